@@ -1,0 +1,200 @@
+//! The text of flags' values.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use crate::model::{Domain, Micros, Microwatts};
+
+pub fn duration(text: &str) -> Result<Micros, String> {
+    // The crate computes with whatever numbers it is given, and panics on the very largest.
+    if text.len() > 20 {
+        return Err("that is too long for a duration".into());
+    }
+    let parsed = humantime::parse_duration(text.trim());
+    let parsed = parsed.map_err(|_| "give a number and a unit, such as 250ms, 10s or 5m")?;
+    Ok(parsed.into())
+}
+
+pub fn duration_within(
+    text: &str,
+    least: Micros,
+    most: Micros,
+    why: &str,
+) -> Result<Micros, String> {
+    let shown = |limit: Micros| humantime::format_duration(Duration::from(limit));
+    match duration(text)? {
+        time if (least..=most).contains(&time) => Ok(time),
+        _ => Err(format!(
+            "it must be from {} to {}{why}",
+            shown(least),
+            shown(most)
+        )),
+    }
+}
+
+pub fn records_size(text: &str) -> Result<u64, String> {
+    match parse_size::parse_size(text.trim()) {
+        Ok(size @ (0 | 16_384..)) => Ok(size),
+        Ok(_) => Err("it must be at least 16KiB, or 0 for no records".into()),
+        Err(_) => Err("give a size such as 16MiB, or 0 for no records".into()),
+    }
+}
+
+/// A node's or a cluster's name. It becomes a label, a page title and a field of each record.
+pub fn name(text: &str) -> Result<String, String> {
+    match text.trim() {
+        text if text.len() > 255 => Err("a name has at most 255 bytes".into()),
+        text if text.contains(char::is_control) => Err("a name has no control characters".into()),
+        text => Ok(text.into()),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListenAddress {
+    /// `None` is every interface.
+    host: Option<String>,
+    port: u16,
+}
+
+impl ListenAddress {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let parts = text.trim().rsplit_once(':').and_then(|(host, port)| {
+            let bracketed = host
+                .strip_prefix('[')
+                .and_then(|host| host.strip_suffix(']'));
+            let host = bracketed.or(Some(host).filter(|host| !host.contains([':', '[', '/'])))?;
+            Some((host, port.parse().ok()?))
+        });
+        let (host, port) =
+            parts.ok_or("give :PORT, HOST:PORT or [IPV6]:PORT, with a port up to 65535")?;
+        let host = (!host.is_empty()).then(|| host.into());
+        Ok(Self { host, port })
+    }
+
+    /// To be tried in order. IPv6's wildcard takes IPv4 too, but a node may have no IPv6.
+    pub fn candidates(&self) -> std::io::Result<Vec<SocketAddr>> {
+        Ok(match &self.host {
+            Some(host) => (host.as_str(), self.port).to_socket_addrs()?.collect(),
+            None => vec![
+                (Ipv6Addr::UNSPECIFIED, self.port).into(),
+                (Ipv4Addr::UNSPECIFIED, self.port).into(),
+            ],
+        })
+    }
+}
+
+impl std::fmt::Display for ListenAddress {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.host.as_deref().unwrap_or_default() {
+            host if host.contains(':') => write!(f, "[{host}]:{}", self.port),
+            host => write!(f, "{host}:{}", self.port),
+        }
+    }
+}
+
+/// One value of `--power.idle`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct IdleRule {
+    /// Part of a CPU model, in lower case. Empty fits every model.
+    model: String,
+    /// In the order of `Domain::SHARED`.
+    power: [Option<Microwatts>; 2],
+}
+
+impl IdleRule {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (model, settings) = text.rsplit_once(':').unwrap_or(("", text));
+        let mut rule = Self {
+            model: plain_words(model),
+            power: [None; 2],
+        };
+        for setting in settings
+            .split(',')
+            .filter(|setting| !setting.trim().is_empty())
+        {
+            let (name, watts) = (setting.split_once('='))
+                .ok_or("give watts for each package, such as package=40,dram=5.5")?;
+            let is_named = |domain: &Domain| domain.name().eq_ignore_ascii_case(name.trim());
+            let index = (Domain::SHARED.iter().position(is_named)).ok_or_else(|| {
+                format!("the domains are package and dram, not {:?}", name.trim())
+            })?;
+            let watts = watts
+                .trim()
+                .trim_end_matches(['W', 'w'])
+                .trim()
+                .parse::<f64>()
+                .ok();
+            let watts = (watts.filter(|watts| (0.0..=2_000.0).contains(watts)))
+                .ok_or_else(|| format!("{} needs watts from 0 to 2000", name.trim()))?;
+            if rule.power[index]
+                .replace(Microwatts((watts * 1e6).round() as u64))
+                .is_some()
+            {
+                return Err(format!("{} is given twice", name.trim()));
+            }
+        }
+        Ok(rule)
+    }
+
+    /// For each domain, the rule that names the most of this model wins; of equals, the last.
+    pub fn resolve(rules: &[Self], cpu_model: &str) -> [Option<Microwatts>; 2] {
+        let cpu_model = plain_words(cpu_model);
+        std::array::from_fn(|domain| {
+            let fitting = rules.iter().filter(|rule| cpu_model.contains(&rule.model));
+            let giving = fitting.filter(|rule| rule.power[domain].is_some());
+            giving.max_by_key(|rule| rule.model.len())?.power[domain]
+        })
+    }
+}
+
+/// Without case, trade marks and extra spaces, so that `Xeon Gold` fits `Xeon(R) Gold`.
+fn plain_words(model: &str) -> String {
+    let model = model
+        .to_lowercase()
+        .replace("(r)", " ")
+        .replace("(tm)", " ");
+    model.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_idle_rule_that_names_the_model_wins() {
+        let rules = [
+            "EPYC 7763:package=90",
+            "package=40, DRAM=5.5W",
+            "Xeon Gold:dram=9",
+        ];
+        let rules = rules.map(|rule| IdleRule::parse(rule).unwrap());
+        let watts = |model| IdleRule::resolve(&rules, model).map(|p| p.unwrap().watts());
+        assert_eq!(watts("AMD EPYC 7763 64-Core Processor"), [90.0, 5.5]);
+        assert_eq!(watts("Intel(R) Xeon(R) Gold 6148"), [40.0, 9.0]);
+        assert_eq!(watts("another"), [40.0, 5.5]);
+    }
+
+    #[test]
+    fn wrong_idle_rules_are_refused() {
+        for text in [
+            "40",
+            "core=3",
+            "package=-1",
+            "package=NaN",
+            "package=40,5",
+            "dram=1,dram=2",
+        ] {
+            assert!(IdleRule::parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn listen_addresses() {
+        for text in [":10306", "127.0.0.1:1", "[::1]:10306", "localhost:80"] {
+            assert_eq!(ListenAddress::parse(text).unwrap().to_string(), text);
+        }
+        for text in ["10306", "::1", ":65536", "http://host:1", "host:"] {
+            assert!(ListenAddress::parse(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Learning what a meter draws when its package does next to nothing.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Microjoules, Micros, Microwatts};
+
+/// Quiet intervals are added up to blocks of at least this length; RAPL is noisy over less.
+const BLOCK: Micros = Micros::from_millis(900);
+const BLOCKS_NEEDED: usize = 5;
+const BLOCKS_KEPT: usize = 15;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct IdleLearner {
+    /// Mean power of the latest blocks, oldest first.
+    blocks: Vec<Microwatts>,
+    #[serde(skip)]
+    open: (Microjoules, Micros),
+}
+
+impl IdleLearner {
+    pub fn learn(&mut self, energy: Microjoules, time: Micros) {
+        self.open = (self.open.0 + energy, self.open.1 + time);
+        if self.open.1 >= BLOCK {
+            let (energy, time) = std::mem::take(&mut self.open);
+            // A counter that stands still says nothing about idle power.
+            self.blocks
+                .extend(energy.per(time).filter(|power| !power.is_zero()));
+            let excess = self.blocks.len().saturating_sub(BLOCKS_KEPT);
+            self.blocks.drain(..excess);
+        }
+    }
+
+    /// The median, which one odd block cannot move.
+    pub fn power(&self) -> Option<Microwatts> {
+        let mut sorted = [Microwatts::ZERO; BLOCKS_KEPT];
+        let count = self.blocks.len().min(BLOCKS_KEPT);
+        sorted[..count].copy_from_slice(&self.blocks[..count]);
+        sorted[..count].sort_unstable();
+        (count >= BLOCKS_NEEDED).then(|| sorted[count / 2])
+    }
+}

@@ -1,0 +1,166 @@
+//! One published meter: its zones added up, and its energy split into idle and active.
+
+use serde::{Deserialize, Serialize};
+
+use super::cpus::Socket;
+use super::idle::IdleLearner;
+use super::window::Window;
+use super::zone::{Advance, Zone};
+use super::{Config, Rejections, Tick};
+use crate::model::{
+    Flow, IdleMethod, MeterId, MeterView, Microjoules, Micros, Microwatts, Parts, Rating, ZoneId,
+    ZoneReading, scale,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Meter {
+    pub id: MeterId,
+    zones: Vec<Zone>,
+    /// Unknown until every zone has been read once.
+    pub energy: Option<Microjoules>,
+    measured: Micros,
+    unmeasured: Micros,
+    idle: IdleLearner,
+    /// The latest interval, if it was measured.
+    #[serde(skip)]
+    pub latest: Option<(Microjoules, Micros)>,
+    #[serde(skip)]
+    rating: Rating,
+    #[serde(skip)]
+    stuck: bool,
+    #[serde(skip)]
+    window: Window,
+}
+
+impl Meter {
+    pub fn new(id: MeterId) -> Self {
+        Self {
+            id,
+            zones: Vec::new(),
+            energy: None,
+            measured: Micros::ZERO,
+            unmeasured: Micros::ZERO,
+            idle: IdleLearner::default(),
+            latest: None,
+            rating: Rating::default(),
+            stuck: false,
+            window: Window::default(),
+        }
+    }
+
+    /// What outlasts a reboot.
+    pub fn into_idle(self) -> (MeterId, IdleLearner) {
+        (self.id, self.idle)
+    }
+
+    pub fn with_idle(self, idle: IdleLearner) -> Self {
+        Self { idle, ..self }
+    }
+
+    pub fn add_die(&mut self, die: u32) {
+        if self.zones.iter().all(|zone| zone.die != die) {
+            self.zones.push(Zone::new(die));
+        }
+    }
+
+    /// A meter is measured only when all of its zones are: half a sum is not a measurement.
+    pub fn measure(&mut self, readings: &[ZoneReading], tick: Tick, rejections: &mut Rejections) {
+        self.latest = (!self.zones.is_empty()).then(Default::default);
+        self.stuck = false;
+        let mut rating: Option<Rating> = None;
+        for zone in &mut self.zones {
+            let (meter, die) = (self.id, zone.die);
+            let reading = readings.iter().find(|r| r.id == ZoneId { meter, die });
+            let own = reading.map(|r| r.rating).unwrap_or_default();
+            rating = Some(rating.map_or(own, |others| add_ratings(others, own)));
+            let advance = zone.advance(reading, tick.slept);
+            self.stuck |= advance == Advance::Stuck;
+            if let Advance::Rejected(check) = advance {
+                rejections.count(check);
+            }
+            self.latest = match (self.latest, advance) {
+                (Some((sum, _)), Advance::Measured(energy, time)) => Some((sum + energy, time)),
+                _ => None,
+            };
+        }
+        self.rating = rating.unwrap_or_default();
+
+        let (energy, measured) = self.latest.unwrap_or_default();
+        if !self.zones.is_empty() && self.zones.iter().all(Zone::has_baseline) {
+            *self.energy.get_or_insert_default() += energy;
+        }
+        self.measured += measured;
+        if self.latest.is_none() {
+            self.unmeasured += tick.length();
+        }
+        let flow = Flow {
+            energy,
+            measured,
+            ..Flow::default()
+        };
+        self.window.push(tick.end.boot, flow, tick.window);
+    }
+
+    /// Splits the latest interval's energy, and learns from it if the package was quiet.
+    pub fn split(&mut self, socket: &Socket, length: Micros, config: &Config) -> Option<Parts> {
+        let (energy, time) = self.latest?;
+        if socket.busy_known && socket.is_quiet(length) {
+            self.idle.learn(energy, time);
+        }
+        let idle = match self.idle_power(config) {
+            (Some(power), _) => power.during(time).min(energy),
+            (None, _) => {
+                let capacity = length.times(socket.cpus).0.max(1);
+                energy - Microjoules(scale(energy.0, socket.ran.0, capacity))
+            }
+        };
+        let active = energy - idle;
+        Some(Parts { active, idle })
+    }
+
+    fn idle_power(&self, config: &Config) -> (Option<Microwatts>, IdleMethod) {
+        let index = self.id.domain.shared_index();
+        match index.and_then(|index| config.idle_power[index]) {
+            Some(power) => (Some(power), IdleMethod::Configured),
+            None => match self.idle.power() {
+                Some(power) => (Some(power), IdleMethod::Learned),
+                None => (None, IdleMethod::BusyFraction),
+            },
+        }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.id.domain.shared_index().is_some()
+    }
+
+    pub fn power(&self) -> Option<Microwatts> {
+        self.window.flow().power()
+    }
+
+    pub fn average_power(&self) -> Option<Microwatts> {
+        self.latest.and(self.energy)?.per(self.measured)
+    }
+
+    pub fn view(&self, config: &Config) -> MeterView {
+        let (idle_power, idle_method) = self.idle_power(config);
+        MeterView {
+            id: self.id,
+            energy: self.energy,
+            unmeasured: self.unmeasured,
+            power: self.power(),
+            rating: self.rating,
+            idle_power,
+            idle_method: self.is_shared().then_some(idle_method),
+            stuck: self.stuck,
+        }
+    }
+}
+
+fn add_ratings(a: Rating, b: Rating) -> Rating {
+    let add = |a: Option<Microwatts>, b: Option<Microwatts>| Some(a? + b?);
+    Rating {
+        tdp: add(a.tdp, b.tdp),
+        limit: add(a.limit, b.limit),
+        peak: add(a.peak, b.peak),
+    }
+}

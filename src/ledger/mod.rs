@@ -1,0 +1,328 @@
+//! The books: pure integer arithmetic, with no I/O and no clock. Samples in, accounts out.
+//!
+//! `docs/accounting.md` gives the rules. Whatever derives `Serialize` here is part of the saved
+//! state, so a change to it must still read `tests/fixtures/formats`.
+
+mod cgroup;
+mod counter;
+mod cpus;
+mod idle;
+mod job;
+mod meter;
+mod placement;
+mod possession;
+mod posting;
+mod root;
+mod series;
+mod share;
+mod split;
+mod window;
+mod zone;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Accounts, Check, Consumer, ConsumerView, Domain, Ended, Flow, Limit, Limits, Look, MeterId,
+    Microjoules, Micros, Microwatts, Moment, RootReading, Sample,
+};
+use cpus::Cpus;
+use idle::IdleLearner;
+use meter::Meter;
+use posting::Posting;
+use root::Root;
+use series::Published;
+use share::{Interval, Sharer};
+use window::Window;
+
+/// Running time is booked at scheduler ticks, which on `nohz_full` CPUs are a second apart.
+const BOOKING_LAG: Micros = Micros::from_secs(1);
+/// More than reading two clocks one after the other can explain.
+const SHORTEST_SUSPEND: Micros = Micros::from_millis(500);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub window: Micros,
+    /// For each package, in the order of `Domain::SHARED`. Learned where it is not given.
+    pub idle_power: [Option<Microwatts>; 2],
+    pub linger: Micros,
+    pub max_ended: usize,
+    pub min_step_age: Micros,
+    pub max_steps_per_job: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            window: Micros::from_secs(10),
+            idle_power: [None; 2],
+            linger: Micros::from_secs(300),
+            max_ended: 2_000,
+            min_step_age: Micros::from_secs(2),
+            max_steps_per_job: 64,
+        }
+    }
+}
+
+/// One interval between two samples.
+#[derive(Clone, Copy, Debug)]
+struct Tick {
+    start: Micros,
+    end: Moment,
+    slept: bool,
+    window: Micros,
+}
+
+impl Tick {
+    fn length(self) -> Micros {
+        self.end.boot - self.start
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Rejections([u64; Check::ALL.len()]);
+
+impl Rejections {
+    fn count(&mut self, check: Check) {
+        self.0[check as usize] = self.0[check as usize].saturating_add(1);
+    }
+
+    fn keep_if<T>(&mut self, possible: bool, check: Check, value: T) -> Option<T> {
+        if !possible {
+            self.count(check);
+        }
+        possible.then_some(value)
+    }
+}
+
+/// What is needed to judge a cgroup's reading.
+struct Context<'a> {
+    now: Moment,
+    most_cpus: u32,
+    rejections: &'a mut Rejections,
+}
+
+/// Looks up an entry of a list that is sorted by key, adding it if it is missing.
+fn find_or_insert<T, K: Ord>(
+    list: &mut Vec<T>,
+    key: K,
+    key_of: impl Fn(&T) -> K,
+    new: impl FnOnce() -> T,
+) -> &mut T {
+    let index = list
+        .binary_search_by_key(&key, key_of)
+        .unwrap_or_else(|index| {
+            list.insert(index, new());
+            index
+        });
+    &mut list[index]
+}
+
+/// All that a ledger knows, which is what is saved. Save it only straight after a sample.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Books {
+    sampled_at: Option<Moment>,
+    /// When all cgroups were last read.
+    cgroups_read_at: Option<Micros>,
+    suspended: Micros,
+    rejections: Rejections,
+    /// Sorted by id.
+    meters: Vec<Meter>,
+    /// From an earlier boot, for meters that have not been seen in this one.
+    idle_memory: Vec<(MeterId, IdleLearner)>,
+    /// In the orders of `Consumer::ALL` and `Domain::SHARED`.
+    consumers: [[Microjoules; 2]; Consumer::ALL.len()],
+    cpus: Cpus,
+    sharer: Sharer,
+    /// Sorted by key.
+    roots: Vec<Root>,
+    published: Published,
+}
+
+impl Books {
+    /// Closes every open job and step at the last sample, as after a reboot.
+    pub fn close_all(&mut self) -> Vec<Ended> {
+        let mut ended = Vec::new();
+        for job in self.roots.iter_mut().flat_map(|root| &mut root.jobs) {
+            posting::close(job, &self.cpus.online, self.sampled_at, &mut ended);
+        }
+        ended
+    }
+
+    /// New books, in which only learned idle power is kept.
+    pub fn start_over(mut self) -> Self {
+        (self.idle_memory).extend(self.meters.into_iter().map(Meter::into_idle));
+        Self {
+            idle_memory: self.idle_memory,
+            ..Self::default()
+        }
+    }
+
+    fn meter(&mut self, id: MeterId) -> &mut Meter {
+        let new = || {
+            let remembered = self.idle_memory.iter().position(|(meter, _)| *meter == id);
+            let idle = remembered.map(|index| self.idle_memory.remove(index).1);
+            Meter::new(id).with_idle(idle.unwrap_or_default())
+        };
+        find_or_insert(&mut self.meters, id, |meter| meter.id, new)
+    }
+
+    fn measure(&mut self, sample: &Sample, tick: Tick) {
+        for zone in &sample.zones {
+            self.meter(zone.id.meter).add_die(zone.id.die);
+        }
+        // A package without a zone, beside one with, is a hole in the node's total.
+        let domain = Domain::Package;
+        if self.meters.iter().any(|meter| meter.id.domain == domain) {
+            for index in 0..self.cpus.sockets.len() {
+                if let Some(package) = self.cpus.sockets[index].package {
+                    self.meter(MeterId { domain, package });
+                }
+            }
+        }
+        for meter in &mut self.meters {
+            meter.measure(&sample.zones, tick, &mut self.rejections);
+        }
+    }
+
+    /// With `all`, a root that is not listed has gone.
+    fn observe(&mut self, readings: &[RootReading], all: bool, now: Moment) {
+        let cx = &mut Context {
+            now,
+            most_cpus: self.cpus.most(),
+            rejections: &mut self.rejections,
+        };
+        let read_at = self.cgroups_read_at;
+        for reading in readings {
+            let new = || Root::new(reading, read_at);
+            let root = find_or_insert(&mut self.roots, reading.key, |root| root.key, new);
+            root.observe(reading, read_at, cx);
+        }
+        if all {
+            for root in &mut self.roots {
+                if readings.iter().all(|reading| reading.key != root.key) {
+                    root.vanish(cx);
+                }
+                root.jobs.iter_mut().for_each(|job| job.end_abandoned(now));
+            }
+            self.cgroups_read_at = Some(now.boot);
+        }
+    }
+}
+
+/// What one sample brought about, beside new totals.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub ended: Vec<Ended>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug)]
+pub struct Ledger {
+    config: Config,
+    books: Books,
+    consumer_windows: [Window; Consumer::ALL.len()],
+}
+
+impl Ledger {
+    pub fn new(config: Config, books: Books) -> Self {
+        Self {
+            config,
+            books,
+            consumer_windows: Default::default(),
+        }
+    }
+
+    pub fn books(&self) -> &Books {
+        &self.books
+    }
+
+    /// Takes CPU times that were read between two samples. Their energy follows with the next.
+    pub fn observe(&mut self, look: &Look) {
+        self.books.observe(&look.roots, false, look.at);
+    }
+
+    pub fn account(&mut self, sample: &Sample) -> Outcome {
+        let (books, config) = (&mut self.books, &self.config);
+        let start = books.sampled_at.replace(sample.at).unwrap_or(sample.at);
+        let slept = sample.suspended - std::mem::replace(&mut books.suspended, sample.suspended);
+        let tick = Tick {
+            start: start.boot,
+            end: sample.at,
+            slept: slept >= SHORTEST_SUSPEND,
+            window: config.window,
+        };
+        (books.cpus).advance(&sample.cpus, tick, &mut books.rejections);
+        books.measure(sample, tick);
+        if let Some(roots) = &sample.roots {
+            books.observe(roots, true, sample.at);
+        }
+
+        let shares = books.sharer.share(Interval {
+            tick,
+            config,
+            cpus: &mut books.cpus,
+            meters: &mut books.meters,
+            roots: sample.roots.as_ref().map(|_| books.roots.as_mut_slice()),
+        });
+        let mut shared = books.meters.iter().filter(|meter| meter.is_shared());
+        let complete = shared.all(|meter| meter.latest.is_some());
+        for (index, share) in shares.iter().enumerate() {
+            for (total, parts) in books.consumers[index].iter_mut().zip(share.energy) {
+                *total += parts.unwrap_or_default().total();
+            }
+            let flow = complete.then(|| Flow {
+                energy: share.total_energy().unwrap_or_default(),
+                measured: tick.length(),
+                ..Flow::default()
+            });
+            self.consumer_windows[index].push(tick.end.boot, flow.unwrap_or_default(), tick.window);
+        }
+
+        let mut outcome = Outcome::default();
+        books.published.open_interval();
+        let mut posting = Posting {
+            tick,
+            config,
+            cpus: &books.cpus,
+            published: &mut books.published,
+            ended: &mut outcome.ended,
+        };
+        for root in &mut books.roots {
+            root.jobs.iter_mut().for_each(|job| posting.post(job));
+            root.jobs.retain(|job| !job.cgroup.is_gone());
+        }
+        books.roots.retain(|root| !root.gone);
+        if books.published.close_interval(tick, config) {
+            outcome.limits.insert(Limit::Ended);
+        }
+        outcome
+    }
+
+    pub fn accounts(&self) -> Accounts {
+        let (books, config) = (&self.books, &self.config);
+        let shared = || books.meters.iter().filter(|meter| meter.is_shared());
+        // One unknown meter makes the sum unknown.
+        let node_total = |of: fn(&Meter) -> Option<Microwatts>| {
+            shared().next().and_then(|_| shared().map(of).sum())
+        };
+        let power = node_total(Meter::power);
+        let begun = |domain| shared().any(|m| m.id.domain == domain && m.energy.is_some());
+        let consumer = |index: usize| ConsumerView {
+            energy: [0, 1].map(|d| begun(Domain::SHARED[d]).then_some(books.consumers[index][d])),
+            power: power.and(self.consumer_windows[index].flow().power()),
+        };
+        Accounts {
+            at: books.sampled_at.unwrap_or_default().wall,
+            window: config.window,
+            meters: books.meters.iter().map(|m| m.view(config)).collect(),
+            consumers: std::array::from_fn(consumer),
+            power,
+            average_power: node_total(Meter::average_power),
+            frequency: books.cpus.frequency(),
+            cpus: Some(books.cpus.online.count()).filter(|&count| count > 0),
+            busy: books.cpus.total_busy,
+            jobs: books.published.views(config),
+            implausible: books.rejections.0,
+        }
+    }
+}

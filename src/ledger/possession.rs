@@ -1,0 +1,141 @@
+//! Who held which CPUs during an interval, for sharing idle energy.
+//!
+//! Each CPU offers one [`WHOLE`] interval. Those who want it ask for the fraction that they lived
+//! through; when together they ask for more than is left, each gets a proportional part.
+
+use super::Tick;
+use super::cgroup::Account;
+use super::cpus::Cpus;
+use super::job::Job;
+use super::share::Stake;
+use crate::model::{CpuSet, StepId, scale};
+
+const WHOLE: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Offer {
+    left: u64,
+    wanted: u64,
+}
+
+impl Offer {
+    fn grant(self, asked: u64) -> u64 {
+        if self.wanted <= self.left {
+            asked
+        } else {
+            asked * self.left / self.wanted
+        }
+    }
+
+    fn close(&mut self) {
+        self.left = self.left.saturating_sub(std::mem::take(&mut self.wanted));
+    }
+}
+
+/// Buffers by CPU id, kept between intervals.
+#[derive(Clone, Debug, Default)]
+pub struct Possession {
+    /// The node's offer to jobs.
+    node: Vec<Offer>,
+    /// The offer to its steps of the job being worked on, and how much of the CPU the job holds.
+    job: Vec<(Offer, u64)>,
+}
+
+fn fraction(account: &Account, tick: Tick) -> u64 {
+    scale(account.presence(tick).0, WHOLE, tick.length().0.max(1)).min(WHOLE)
+}
+
+fn job_fraction(job: &Job, tick: Tick) -> u64 {
+    match &job.cgroup.account {
+        Some(account) if !job.is_suspended() => fraction(account, tick),
+        _ => 0,
+    }
+}
+
+/// Steps of a lower rank are served first.
+fn rank(step: StepId) -> usize {
+    match step {
+        StepId::Numbered(_) | StepId::Interactive | StepId::Other => 0,
+        StepId::Batch => 1,
+        StepId::Extern => 2,
+    }
+}
+
+/// A job that Slurm does not confine holds every CPU.
+pub fn cpus_of<'a>(job: &'a Job, cpus: &'a Cpus) -> &'a CpuSet {
+    job.cgroup.cpus.as_ref().unwrap_or(&cpus.online)
+}
+
+impl Possession {
+    /// Collects the jobs' requests, and gives what none of them wants to `unallocated`.
+    pub fn open<'a>(
+        &mut self,
+        jobs: impl Iterator<Item = &'a Job>,
+        cpus: &Cpus,
+        tick: Tick,
+        unallocated: &mut [Stake],
+    ) {
+        let offer = Offer {
+            left: WHOLE,
+            wanted: 0,
+        };
+        self.node.clear();
+        self.node.resize(cpus.by_id.len(), offer);
+        self.job.resize(cpus.by_id.len(), Default::default());
+        for job in jobs {
+            let asked = job_fraction(job, tick);
+            for (id, _) in cpus.among(cpus_of(job, cpus)) {
+                self.node[id].wanted += asked;
+            }
+        }
+        for (id, cpu) in cpus.among(&cpus.online) {
+            unallocated[cpu.socket].held += WHOLE.saturating_sub(self.node[id].wanted) * WHOLE;
+        }
+    }
+
+    /// Shares a job's CPUs among its open steps, which have a row of `steps` each, and itself.
+    pub fn share_job(
+        &mut self,
+        job: &Job,
+        cpus: &Cpus,
+        tick: Tick,
+        steps: &mut [Stake],
+        alone: &mut [Stake],
+    ) {
+        let job_cpus = cpus_of(job, cpus);
+        let left = job_fraction(job, tick);
+        for (id, _) in cpus.among(job_cpus) {
+            self.job[id] = (Offer { left, wanted: 0 }, self.node[id].grant(WHOLE));
+        }
+        for served in 0..=rank(StepId::Extern) {
+            let askers = || {
+                let rows = job.open_steps().enumerate();
+                rows.filter(|(_, (step, account))| rank(step.id) == served && !account.frozen)
+                    .map(|(row, (step, account))| {
+                        let set = step.cgroup.cpus.as_ref().unwrap_or(job_cpus);
+                        (row, set, fraction(account, tick))
+                    })
+            };
+            for (_, set, asked) in askers() {
+                for (id, _) in cpus.among(set) {
+                    self.job[id].0.wanted += asked;
+                }
+            }
+            for (row, set, asked) in askers() {
+                for (id, cpu) in cpus.among(set) {
+                    let (offer, job_part) = self.job[id];
+                    steps[row * alone.len() + cpu.socket].held += offer.grant(asked) * job_part;
+                }
+            }
+            for (id, _) in cpus.among(job_cpus) {
+                self.job[id].0.close();
+            }
+        }
+        for (id, cpu) in cpus.among(job_cpus) {
+            // Left at zero, so that another job's step gets nothing from a CPU outside its job.
+            let (offer, job_part) = std::mem::take(&mut self.job[id]);
+            alone[cpu.socket].held += offer.left * job_part;
+            alone[cpu.socket].touched = true;
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The directory above the jobs, which keeps the time of those that have gone.
+
+use serde::{Deserialize, Serialize};
+
+use super::cgroup::{Estate, FULL_PACE, Seen, is_born_since};
+use super::counter::{Advance, CpuCounter, Pool};
+use super::job::Job;
+use super::{Context, find_or_insert};
+use crate::model::{CgroupKey, CpuTime, Micros, Occupancy, RootReading};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Root {
+    pub key: CgroupKey,
+    counter: CpuCounter,
+    helpers: CpuCounter,
+    /// `None` until the root and all its children have been read together.
+    pool: Option<Pool>,
+    /// Sorted by key.
+    pub jobs: Vec<Job>,
+    /// CPU time in this interval that fits no job.
+    #[serde(skip)]
+    pub unidentified: Micros,
+    #[serde(skip)]
+    pub gone: bool,
+}
+
+impl Root {
+    /// `sampled_at` is when all roots were last read whole, if ever.
+    pub fn new(reading: &RootReading, sampled_at: Option<Micros>) -> Self {
+        // A root made since then holds only what is new, so that even its first job has a tail.
+        let is_new = sampled_at.is_some_and(|at| is_born_since(reading.born, at));
+        Self {
+            key: reading.key,
+            counter: CpuCounter::default(),
+            helpers: CpuCounter::default(),
+            pool: is_new.then(Pool::default),
+            jobs: Vec::new(),
+            unidentified: Micros::ZERO,
+            gone: false,
+        }
+    }
+
+    pub fn observe(&mut self, reading: &RootReading, sampled_at: Option<Micros>, cx: &mut Context) {
+        if reading.whole {
+            self.jobs.iter_mut().for_each(|job| job.cgroup.miss());
+        }
+        for job_reading in &reading.jobs {
+            let job = find_or_insert(
+                &mut self.jobs,
+                job_reading.cgroup.key,
+                |job| job.cgroup.key,
+                || Job::new(job_reading, sampled_at, cx.now),
+            );
+            job.list(job_reading, cx.now);
+            if job_reading.cgroup.state == Occupancy::Gone {
+                job.cgroup.miss();
+                continue;
+            }
+            let observed = job.observe(job_reading, cx);
+            match (observed.advance, &mut self.pool) {
+                // The pool can be trusted only while every child's time is known to be new.
+                (Advance::Reset(_), pool) => *pool = None,
+                (_, pool) if observed.historic => *pool = None,
+                (advance, Some(pool)) => pool.remove(advance.time().unwrap_or_default()),
+                (_, None) => {}
+            }
+        }
+        if reading.whole {
+            let known = self.read_own_counters(reading, cx);
+            self.pay_ended_jobs(known, cx);
+        }
+    }
+
+    /// Returns whether the pool now shows what the root holds beyond its children.
+    fn read_own_counters(&mut self, reading: &RootReading, cx: &mut Context) -> bool {
+        let own = self.counter.advance(reading.cpu, cx);
+        let helpers = self.helpers.advance(reading.helpers, cx);
+        match (own, helpers, &mut self.pool) {
+            (Advance::Gain(own), Advance::Gain(helpers), Some(pool))
+            | (Advance::First(own), Advance::First(helpers), Some(pool)) => {
+                pool.add(own);
+                pool.remove(helpers);
+                true
+            }
+            _ => {
+                self.pool = own.time().and(helpers.time()).map(|_| Pool::default());
+                false
+            }
+        }
+    }
+
+    /// What the root holds beyond its children belongs to the jobs that just ended.
+    fn pay_ended_jobs(&mut self, known: bool, cx: &mut Context) {
+        let mut unknown = Pool::default();
+        let pool = self.pool.as_mut().filter(|_| known).unwrap_or(&mut unknown);
+        let claims = self.jobs.iter().map(|job| job.cgroup.claim(FULL_PACE, cx));
+        let mut estate = Estate::new(*pool, claims.flatten());
+        for job in &mut self.jobs {
+            if job.cgroup.seen == Seen::Ending {
+                let claim = job.cgroup.claim(FULL_PACE, cx);
+                let tail = claim.map_or(CpuTime::default(), |claim| estate.pay(claim, pool));
+                job.settle(known.then_some(tail), estate.is_guess(), cx);
+            }
+        }
+        if !estate.has_claims {
+            self.unidentified += pool.take(pool.surplus()).total;
+        }
+    }
+
+    /// Ends every job of a root that has itself been removed.
+    pub fn vanish(&mut self, cx: &mut Context) {
+        self.gone = true;
+        self.jobs.iter_mut().for_each(|job| job.cgroup.miss());
+        self.pay_ended_jobs(false, cx);
+    }
+}

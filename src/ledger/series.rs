@@ -1,0 +1,237 @@
+//! The published totals by job id and step id, which outlive the cgroups that feed them.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::window::Window;
+use super::{Config, Tick, find_or_insert};
+use crate::model::{
+    Figures, Flow, JobId, JobView, Micros, Microwatts, StepId, StepView, UnixMicros, Usage,
+};
+
+/// How many jobs' totals are kept after their series have gone, in case they are requeued.
+const REMEMBERED_JOBS: usize = 1_024;
+/// CPU time that fits no step earns `other` a series only past this. Less is bookkeeping.
+const OTHER_WORTH_SHOWING: Micros = Micros::from_millis(100);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Series {
+    usage: Usage,
+    /// When it was seen to have ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ended_at: Option<Micros>,
+    #[serde(skip)]
+    window: Window,
+    /// This interval's part of the window.
+    #[serde(skip)]
+    recent: Flow,
+    /// Measured time in this interval. Two cgroups that feed one series live through the same time.
+    #[serde(skip)]
+    measured: Micros,
+    /// Whether a cgroup that is still open fed it in this interval.
+    #[serde(skip)]
+    live: bool,
+}
+
+impl Series {
+    pub fn feed(&mut self, mut usage: Usage, recent: Flow, live: bool) {
+        self.measured = self.measured.max(std::mem::take(&mut usage.flow.measured));
+        self.usage += usage;
+        let measured = self.recent.measured.max(recent.measured);
+        self.recent += recent;
+        self.recent.measured = measured;
+        self.live |= live;
+        self.ended_at = None;
+    }
+
+    fn close_interval(&mut self, tick: Tick) {
+        self.usage.flow.measured += std::mem::take(&mut self.measured);
+        let recent = std::mem::take(&mut self.recent);
+        if std::mem::take(&mut self.live) {
+            self.window.push(tick.end.boot, recent, tick.window);
+        } else if self.ended_at.is_none() {
+            self.ended_at = Some(tick.end.boot);
+            self.window = Window::default();
+        }
+    }
+
+    fn figures(&self) -> Figures {
+        let recent = self.window.flow();
+        Figures {
+            usage: self.usage,
+            power: match self.ended_at {
+                Some(_) => self.usage.total_energy().map(|_| Microwatts::ZERO),
+                None => recent.power(),
+            },
+            frequency: recent.frequency(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobSeries {
+    pub total: Series,
+    pub runs: u32,
+    start: UnixMicros,
+    pub end: Option<UnixMicros>,
+    /// Sorted by id.
+    steps: Vec<(StepId, Series)>,
+    /// Fed from the start, and shown once there is something in it.
+    other: Series,
+    pub shows_other: bool,
+    /// CPUs held at the end of this interval.
+    #[serde(skip)]
+    pub cpus: u32,
+}
+
+impl JobSeries {
+    pub fn step(&mut self, id: StepId) -> &mut Series {
+        if id == StepId::Other {
+            return &mut self.other;
+        }
+        let new = || (id, Series::default());
+        &mut find_or_insert(&mut self.steps, id, |step| step.0, new).1
+    }
+
+    fn close_interval(&mut self, tick: Tick) {
+        // `other` has no life of its own: its power is over the job's time.
+        self.other.recent.measured = self.total.recent.measured;
+        self.other.measured = self.total.measured;
+        self.other.live = self.total.live;
+        self.shows_other |= (self.other.usage.cpu).is_some_and(|c| c.total >= OTHER_WORTH_SHOWING);
+        if self.total.live {
+            self.end = None;
+        }
+        self.total.close_interval(tick);
+        self.other.close_interval(tick);
+        for (_, step) in &mut self.steps {
+            step.close_interval(tick);
+        }
+    }
+
+    fn view(&self, id: JobId, config: &Config) -> JobView {
+        let other = (StepId::Other, &self.other);
+        let other = (self.shows_other && config.max_steps_per_job > 0).then_some(other);
+        let steps = self.steps.iter().map(|(id, series)| (*id, series));
+        let step_view = |(id, series): (StepId, &Series)| StepView {
+            id,
+            figures: series.figures(),
+            ended: series.ended_at.is_some(),
+        };
+        JobView {
+            id,
+            figures: self.total.figures(),
+            cpus: self.cpus,
+            start: self.start,
+            end: self.end,
+            steps: steps.chain(other).map(step_view).collect(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Remembered {
+    id: JobId,
+    runs: u32,
+    start: UnixMicros,
+    usage: Usage,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Published {
+    jobs: BTreeMap<JobId, JobSeries>,
+    /// Oldest first.
+    remembered: VecDeque<Remembered>,
+}
+
+impl Published {
+    pub fn open_interval(&mut self) {
+        self.jobs.values_mut().for_each(|job| job.cpus = 0);
+    }
+
+    /// The job's series, which resume their totals if the job has been here before.
+    pub fn job(&mut self, id: JobId, start: UnixMicros) -> &mut JobSeries {
+        self.jobs.entry(id).or_insert_with(|| {
+            let place = self.remembered.iter().rposition(|job| job.id == id);
+            let earlier = place.and_then(|place| self.remembered.remove(place));
+            let (runs, start, usage) = earlier.map_or((0, start, Usage::default()), |job| {
+                (job.runs, job.start, job.usage)
+            });
+            JobSeries {
+                total: Series {
+                    usage,
+                    ..Series::default()
+                },
+                runs,
+                start,
+                end: None,
+                steps: Vec::new(),
+                other: Series::default(),
+                shows_other: false,
+                cpus: 0,
+            }
+        })
+    }
+
+    /// Returns whether anything had to go before its time.
+    pub fn close_interval(&mut self, tick: Tick, config: &Config) -> bool {
+        for job in self.jobs.values_mut() {
+            job.close_interval(tick);
+        }
+        // Even without any lingering, final values are in one snapshot.
+        let now = tick.end.boot;
+        self.drop_ended(|ended_at, _| now - ended_at > config.linger);
+
+        let lingering = self.ended().count();
+        if lingering <= config.max_ended {
+            return false;
+        }
+        // Steps go first, since their jobs still hold their usage.
+        let mut ended: Vec<_> = self.ended().collect();
+        let mut excess = lingering - config.max_ended;
+        let (before, &mut last, _) = ended.select_nth_unstable(excess - 1);
+        excess -= before.iter().filter(|&&rank| rank < last).count();
+        self.drop_ended(|ended_at, is_job| match (is_job, ended_at).cmp(&last) {
+            std::cmp::Ordering::Equal if excess > 0 => {
+                excess -= 1;
+                true
+            }
+            order => order.is_lt(),
+        });
+        true
+    }
+
+    /// Whether it is a job, and when it ended, for everything that lingers.
+    fn ended(&self) -> impl Iterator<Item = (bool, Micros)> {
+        self.jobs.values().flat_map(|job| {
+            let steps = job.steps.iter().map(|(_, step)| (false, step.ended_at));
+            let all = steps.chain([(true, job.total.ended_at)]);
+            all.filter_map(|(is_job, ended_at)| Some((is_job, ended_at?)))
+        })
+    }
+
+    fn drop_ended(&mut self, mut due: impl FnMut(Micros, bool) -> bool) {
+        self.jobs.retain(|&id, job| {
+            (job.steps).retain(|(_, step)| !step.ended_at.is_some_and(|at| due(at, false)));
+            let goes = job.total.ended_at.is_some_and(|at| due(at, true));
+            if goes {
+                if self.remembered.len() >= REMEMBERED_JOBS {
+                    self.remembered.pop_front();
+                }
+                self.remembered.push_back(Remembered {
+                    id,
+                    runs: job.runs,
+                    start: job.start,
+                    usage: job.total.usage,
+                });
+            }
+            !goes
+        });
+    }
+
+    pub fn views(&self, config: &Config) -> Vec<JobView> {
+        let jobs = self.jobs.iter();
+        jobs.map(|(&id, job)| job.view(id, config)).collect()
+    }
+}

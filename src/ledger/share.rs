@@ -1,0 +1,279 @@
+//! Sharing one interval's energy among jobs, steps and the node's other consumers.
+//!
+//! Everyone gets a row of stakes, one for each socket. Each meter's energy is then split by the
+//! stakes in its socket, so the shares add up to the meter whatever the stakes are.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::cpus::Cpus;
+use super::job::Job;
+use super::meter::Meter;
+use super::placement::{place_as_run, place_by_load};
+use super::possession::{Possession, cpus_of};
+use super::root::Root;
+use super::split::Split;
+use super::{Config, Tick};
+use crate::model::{Consumer, Flow, Kilocycles, Microjoules, Micros, Parts, Usage};
+
+/// How far, for each CPU, cgroups may be ahead of the coarser ticks of `/proc/stat`.
+const TICK_SKEW: Micros = Micros::from_millis(100);
+
+/// One party's claim on one socket.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stake {
+    pub time: Micros,
+    /// The weight for active energy.
+    pub cycles: Kilocycles,
+    /// The weight for idle energy.
+    pub held: u64,
+    /// Whether the job has a CPU there.
+    pub touched: bool,
+}
+
+/// One meter's energy while it is being handed out.
+#[derive(Clone, Debug)]
+struct Pot {
+    domain: usize,
+    socket: Option<usize>,
+    measured: bool,
+    active: Split,
+    idle: Split,
+    /// Whether so little ran that active energy follows possession too.
+    quiet: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sharer {
+    /// By package, or -1 if that is unknown: how far the cgroups are ahead of `/proc/stat`.
+    ahead: BTreeMap<i64, Micros>,
+    /// A row for each consumer, then for each job: its open steps, `other`, and the job alone.
+    #[serde(skip)]
+    stakes: Vec<Stake>,
+    #[serde(skip)]
+    totals: Vec<Stake>,
+    #[serde(skip)]
+    pots: Vec<Pot>,
+    #[serde(skip)]
+    possession: Possession,
+}
+
+/// One interval's facts.
+pub struct Interval<'a> {
+    pub tick: Tick,
+    pub config: &'a Config,
+    pub cpus: &'a mut Cpus,
+    pub meters: &'a mut [Meter],
+    /// `None` when it is unknown which jobs there are.
+    pub roots: Option<&'a mut [Root]>,
+}
+
+fn open_jobs(roots: &mut [Root]) -> impl Iterator<Item = &mut Job> {
+    let jobs = roots.iter_mut().flat_map(|root| &mut root.jobs);
+    jobs.filter(|job| job.cgroup.account.is_some())
+}
+
+impl Sharer {
+    /// Adds each job's and step's share to its fresh usage, and returns the consumers' shares.
+    pub fn share(&mut self, interval: Interval) -> [Usage; Consumer::ALL.len()] {
+        let Interval { tick, cpus, .. } = interval;
+        let jobs_known = interval.roots.is_some();
+        let roots = interval.roots.unwrap_or_default();
+        let width = cpus.sockets.len().max(1);
+        self.stakes.clear();
+        (self.stakes).resize(Consumer::ALL.len() * width, Stake::default());
+
+        // While the jobs are unknown, neither idle CPUs nor busy ones can be given a name.
+        let (free, outside) = match jobs_known {
+            true => (Consumer::Unallocated, Consumer::System),
+            false => (Consumer::Unidentified, Consumer::Unidentified),
+        };
+        let row = |consumer: Consumer| consumer as usize * width..(consumer as usize + 1) * width;
+        let holders = roots.iter().flat_map(|root| &root.jobs);
+        (self.possession).open(holders, cpus, tick, &mut self.stakes[row(free)]);
+        for job in open_jobs(roots) {
+            self.stake_job(job, cpus, tick, width);
+        }
+        let stray = roots
+            .iter_mut()
+            .map(|root| std::mem::take(&mut root.unidentified));
+        let unidentified = &mut self.stakes[row(Consumer::Unidentified)];
+        place_by_load(stray.sum(), &cpus.online, cpus, unidentified);
+        self.add_up_stakes(cpus, width, row(outside).start);
+        self.fill_pots(interval.meters, cpus, tick, interval.config);
+
+        let (consumer_rows, job_rows) = self.stakes.split_at(Consumer::ALL.len() * width);
+        let mut rows = job_rows.chunks(width);
+        let mut shares = [Usage::default(); Consumer::ALL.len()];
+        for job in open_jobs(roots) {
+            shares[Consumer::Jobs as usize] += pay_job(job, &mut rows, &mut self.pots, tick);
+        }
+        for (share, row) in shares.iter_mut().zip(consumer_rows.chunks(width)) {
+            *share += draw(&mut self.pots, row, [true; 2]);
+        }
+        // Only a package with no online CPU has anything left.
+        for pot in &self.pots {
+            let active = Microjoules(pot.active.rest());
+            let idle = Microjoules(pot.idle.rest());
+            *shares[free as usize].energy[pot.domain].get_or_insert_default() +=
+                Parts { active, idle };
+        }
+        shares
+    }
+
+    fn stake_job(&mut self, job: &mut Job, cpus: &Cpus, tick: Tick, width: usize) {
+        let first = self.stakes.len();
+        let step_rows = job.open_steps().count() * width;
+        (self.stakes).resize(first + step_rows + 2 * width, Stake::default());
+        let (steps, rest) = self.stakes[first..].split_at_mut(step_rows);
+        let (other, alone) = rest.split_at_mut(width);
+        self.possession.share_job(job, cpus, tick, steps, alone);
+
+        let job_cpus = cpus_of(job, cpus).clone();
+        let Some(job_account) = &mut job.cgroup.account else {
+            return;
+        };
+        let mut beyond_steps = job_account.worked;
+        let open = job.steps.iter_mut().filter(|s| s.cgroup.account.is_some());
+        for (step, row) in open.zip(steps.chunks_mut(width)) {
+            let set = step.cgroup.cpus.as_ref().unwrap_or(&job_cpus);
+            let Some(account) = &mut step.cgroup.account else {
+                continue;
+            };
+            let flow = match step.ran_on.as_slice() {
+                [] => place_by_load(account.worked, set, cpus, row),
+                ran => place_as_run(account.worked, ran, cpus, row),
+            };
+            account.fresh.flow += flow;
+            job_account.fresh.flow += flow;
+            beyond_steps -= account.worked;
+        }
+        let flow = place_by_load(beyond_steps, &job_cpus, cpus, other);
+        job.other.flow += flow;
+        job_account.fresh.flow += flow;
+    }
+
+    /// Totals the stakes, after giving the row at `outside` the busy time that no cgroup explains.
+    fn add_up_stakes(&mut self, cpus: &mut Cpus, width: usize, outside: usize) {
+        self.totals.clear();
+        self.totals.resize(width, Stake::default());
+        for row in self.stakes.chunks(width) {
+            for (total, stake) in self.totals.iter_mut().zip(row) {
+                total.time += stake.time;
+                total.cycles += stake.cycles;
+                total.held += stake.held;
+            }
+        }
+        for (index, socket) in cpus.sockets.iter_mut().enumerate() {
+            let total = &mut self.totals[index];
+            socket.ran = socket.busy.max(total.time);
+            if socket.busy_known {
+                let package = socket.package.map_or(-1, i64::from);
+                let ahead = self.ahead.entry(package).or_default();
+                let explained = total.time + *ahead;
+                *ahead = (explained - socket.busy).min(TICK_SKEW.times(socket.cpus));
+                let cycles = socket.typical_clock().during(socket.busy - explained);
+                self.stakes[outside + index].cycles += cycles;
+                total.cycles += cycles;
+            }
+        }
+    }
+
+    fn fill_pots(&mut self, meters: &mut [Meter], cpus: &Cpus, tick: Tick, config: &Config) {
+        self.pots.clear();
+        for meter in meters {
+            let Some(domain) = meter.id.domain.shared_index() else {
+                continue;
+            };
+            let index = cpus.socket_of_package(meter.id.package);
+            let socket = index.map(|i| cpus.sockets[i].clone()).unwrap_or_default();
+            let total = index.map(|i| self.totals[i]).unwrap_or_default();
+            let parts = meter.split(&socket, tick.length(), config);
+            let Parts { active, idle } = parts.unwrap_or_default();
+            let quiet = socket.is_quiet(tick.length()) || total.cycles.is_zero();
+            self.pots.push(Pot {
+                domain,
+                socket: index,
+                measured: parts.is_some(),
+                active: Split::new(active.0, if quiet { total.held } else { total.cycles.0 }),
+                idle: Split::new(idle.0, total.held),
+                quiet,
+            });
+        }
+    }
+}
+
+/// Takes one row's share from every pot. A domain that is not `known` stays unknown, not zero.
+fn draw(pots: &mut [Pot], row: &[Stake], known: [bool; 2]) -> Usage {
+    let mut usage = Usage {
+        energy: known.map(|known| known.then(Parts::default)),
+        ..Usage::default()
+    };
+    for pot in pots {
+        let Some(stake) = pot.socket.map(|socket| row[socket]) else {
+            continue;
+        };
+        let weight = if pot.quiet {
+            stake.held
+        } else {
+            stake.cycles.0
+        };
+        let parts = Parts {
+            active: Microjoules(pot.active.take(weight)),
+            idle: Microjoules(pot.idle.take(stake.held)),
+        };
+        if !parts.total().is_zero() {
+            *usage.energy[pot.domain].get_or_insert_default() += parts;
+        }
+    }
+    usage
+}
+
+/// Returns the job's share, which is the sum of its rows.
+fn pay_job<'a>(
+    job: &mut Job,
+    rows: &mut (impl Iterator<Item = &'a [Stake]> + Clone),
+    pots: &mut [Pot],
+    tick: Tick,
+) -> Usage {
+    let alone = rows
+        .clone()
+        .nth(job.open_steps().count() + 1)
+        .unwrap_or(&[]);
+    let (mut known, mut complete) = ([false; 2], true);
+    for pot in pots.iter() {
+        if pot.socket.is_some_and(|socket| alone[socket].touched) {
+            known[pot.domain] |= pot.measured;
+            complete &= pot.measured;
+        }
+    }
+    complete &= known.contains(&true);
+
+    let mut total = Usage::default();
+    let mut next_share = |lived: Micros| {
+        let mut share = rows
+            .next()
+            .map(|row| draw(pots, row, known))
+            .unwrap_or_default();
+        if complete {
+            share.flow.energy = share.total_energy().unwrap_or_default();
+        }
+        total += share;
+        share.flow.measured = if complete { lived } else { Micros::ZERO };
+        share
+    };
+    for account in job.steps.iter_mut().flat_map(|s| &mut s.cgroup.account) {
+        account.fresh += next_share(account.presence(tick));
+    }
+    job.other += next_share(Micros::ZERO);
+    if let Some(account) = &mut job.cgroup.account {
+        let measured = next_share(account.presence(tick)).flow.measured;
+        account.fresh += total;
+        account.fresh.flow += Flow {
+            measured,
+            ..Flow::default()
+        };
+    }
+    total
+}

@@ -1,0 +1,111 @@
+//! Unwrapping one RAPL counter, and deciding whether to believe it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Check, Domain, EnergyCounter, Microjoules, Micros, Microwatts, ZoneReading, scale,
+};
+
+/// Counters are updated in steps, so a reading may hold a little more than its own interval.
+const UPDATE_LAG: Micros = Micros::from_millis(50);
+/// Past this an interval says too little about who used the energy, whatever the range.
+const LONGEST_INTERVAL: Micros = Micros::from_secs(3_600);
+/// A package always draws power, so a counter that stands still for this long is broken.
+const STUCK_AFTER: Micros = Micros::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advance {
+    Measured(Microjoules, Micros),
+    /// No reading now, or none before it.
+    Unknown,
+    Stuck,
+    Rejected(Check),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Zone {
+    pub die: u32,
+    last: Option<Last>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Last {
+    at: Micros,
+    value: Microjoules,
+    moved_at: Micros,
+}
+
+impl Zone {
+    pub fn new(die: u32) -> Self {
+        Self { die, last: None }
+    }
+
+    pub fn has_baseline(&self) -> bool {
+        self.last.is_some()
+    }
+
+    /// `slept` says that the machine was suspended since the last reading, which resets counters.
+    pub fn advance(&mut self, reading: Option<&ZoneReading>, slept: bool) -> Advance {
+        let last = self.last.take();
+        let Some((reading, counter)) = reading.and_then(|r| Some((r, r.counter?))) else {
+            return Advance::Unknown;
+        };
+        if counter.value > counter.range {
+            return Advance::Rejected(Check::Power);
+        }
+        let unmoved = last.filter(|last| last.value == counter.value);
+        let moved_at = unmoved.map_or(reading.at, |last| last.moved_at);
+        self.last = Some(Last {
+            at: reading.at,
+            value: counter.value,
+            moved_at,
+        });
+        let Some(last) = last else {
+            return Advance::Unknown;
+        };
+
+        let time = reading.at - last.at;
+        let ceiling = ceiling(reading, counter);
+        let energy = unwrap(last.value, counter);
+        if slept || time > LONGEST_INTERVAL || ceiling.during(time) >= counter.range {
+            Advance::Rejected(Check::Gap)
+        } else if energy > ceiling.during(time + UPDATE_LAG) + hardware_step(counter) {
+            Advance::Rejected(Check::Power)
+        } else if reading.id.meter.domain == Domain::Package && reading.at - moved_at >= STUCK_AFTER
+        {
+            Advance::Stuck
+        } else {
+            Advance::Measured(energy, time)
+        }
+    }
+}
+
+/// The range is the value of a 32-bit register that holds all ones.
+fn hardware_step(counter: EnergyCounter) -> Microjoules {
+    Microjoules(counter.range.0 / u64::from(u32::MAX))
+}
+
+fn unwrap(previous: Microjoules, counter: EnergyCounter) -> Microjoules {
+    if counter.value >= previous {
+        counter.value - previous
+    } else {
+        (counter.range - previous) + hardware_step(counter) + counter.value
+    }
+}
+
+/// The most that the zone can credibly draw.
+fn ceiling(reading: &ZoneReading, counter: EnergyCounter) -> Microwatts {
+    let watts = Microwatts::from_watts;
+    let rating = reading.rating;
+    match (reading.id.meter.domain, rating.tdp) {
+        // A whole server can draw kilowatts; a platform with a short range is a laptop.
+        (Domain::Psys, _) => Microwatts(counter.range.0 / 120).clamp(watts(500), watts(20_000)),
+        (_, Some(tdp)) => {
+            let stated = rating.peak.max(rating.limit).unwrap_or_default();
+            let margin = scale(tdp.0, 5, 2).max(scale(stated.0, 6, 5));
+            Microwatts(margin).max(watts(150))
+        }
+        (Domain::Dram, None) => watts(500),
+        (_, None) => watts(1_000),
+    }
+}

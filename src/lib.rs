@@ -1,0 +1,32 @@
+//! jobwatt tells a Slurm site what each job and step cost in joules, watts, CPU seconds and clock
+//! rate. It is a program: its interfaces are its flags, metrics and files, not this crate.
+//!
+//! Each module uses only those after it in `docs/architecture.md`.
+
+mod cli;
+mod export;
+mod ledger;
+mod metrics;
+mod model;
+mod probe;
+mod sampler;
+mod sim;
+mod store;
+
+pub use cli::run;
+
+/// For this crate's own tests, benchmarks and fuzz targets. Anything here may change.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::cli::values;
+    pub use crate::export::{page, scrape, server};
+    pub use crate::ledger::{Books, Config, Ledger, Outcome};
+    pub use crate::metrics::{Kind, Metric, Selection, catalogue, reference};
+    pub use crate::model::*;
+    pub use crate::probe::{
+        Budget, Kernel, Observation, Paths, cgroup, clock, cpu, energy, guard, machine,
+    };
+    pub use crate::sim::{node::*, workload::*};
+    pub use crate::store::{Encoded, Store, StoreConfig, record, state};
+}

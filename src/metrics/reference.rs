@@ -1,0 +1,48 @@
+//! The text of `docs/metrics.md`. A test keeps the file equal to it.
+
+use super::{Kind, SECTIONS};
+
+const INTRODUCTION: &str = "\
+# Metrics
+
+<!-- Generated from src/metrics by `UPDATE=1 cargo test exposition`. -->
+
+A figure that is unknown has no series: it is never published as 0. Every energy family can be
+summed without counting a joule twice, except `platform`, whose meters overlap. Do not add one
+family to another: steps are parts of jobs, jobs are parts of the node, and the node is the meters.
+
+`slurm_job_id` is Slurm's raw job id, so each element of an array has its own. `slurm_step_id` is a
+number, `batch`, `extern`, `interactive` or `other`. *The window* is `--power.window`.
+[Accounting](accounting.md) says how each figure is obtained.
+
+A job's counters start at 0, so its total is the last value, not an `increase()`:
+
+```promql
+# kWh of job 4242 over all its nodes, even after it has ended
+sum(max_over_time(jobwatt_job_energy_joules_total{slurm_job_id=\"4242\"}[7d])) / 3.6e6
+# The ten jobs that draw the most now
+topk(10, sum by (slurm_job_id) (jobwatt_job_power_watts))
+# The share of its CPUs that each job keeps busy
+sum by (slurm_job_id) (rate(jobwatt_job_cpu_seconds_total[5m])) / sum by (slurm_job_id) (jobwatt_job_cpus > 0)
+```
+";
+
+pub fn markdown() -> String {
+    let mut text = String::from(INTRODUCTION);
+    for (title, metrics) in SECTIONS {
+        text += &format!("\n## {title}\n\n| Name | Type | Labels | Meaning |\n|---|---|---|---|\n");
+        for metric in metrics {
+            let kind = match metric.kind {
+                Kind::Counter => "counter",
+                Kind::Gauge => "gauge",
+            };
+            let labels: Vec<_> = metric
+                .label_names()
+                .map(|name| format!("`{name}`"))
+                .collect();
+            let (name, labels, help) = (metric.name, labels.join(", "), metric.help);
+            text += &format!("| `{name}` | {kind} | {labels} | {help} |\n");
+        }
+    }
+    text
+}

@@ -1,0 +1,115 @@
+//! Sets of CPUs in the kernel's list syntax, such as `0-3,8`.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// The largest `NR_CPUS` that Linux can be built with.
+pub const MAX_CPUS: u32 = 8_192;
+
+/// Cheap to clone. The ranges are inclusive, sorted, and never touch.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CpuSet(Arc<[(u32, u32)]>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("not a list of CPUs below {MAX_CPUS}")]
+pub struct BadCpuList;
+
+impl CpuSet {
+    fn from_ranges(mut ranges: Vec<(u32, u32)>) -> Self {
+        ranges.sort_unstable();
+        ranges.dedup_by(|next, kept| {
+            let touches = next.0 <= kept.1 + 1;
+            if touches {
+                kept.1 = kept.1.max(next.1);
+            }
+            touches
+        });
+        Self(ranges.into())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
+        self.0.iter().flat_map(|&(first, last)| first..last + 1)
+    }
+
+    pub fn count(&self) -> u32 {
+        self.0.iter().map(|(first, last)| last - first + 1).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl FromIterator<u32> for CpuSet {
+    fn from_iter<I: IntoIterator<Item = u32>>(cpus: I) -> Self {
+        let possible = cpus.into_iter().filter(|&cpu| cpu < MAX_CPUS);
+        Self::from_ranges(possible.map(|cpu| (cpu, cpu)).collect())
+    }
+}
+
+impl FromStr for CpuSet {
+    type Err = BadCpuList;
+
+    fn from_str(text: &str) -> Result<Self, BadCpuList> {
+        let cpu = |text: &str| text.trim().parse().ok().filter(|&cpu| cpu < MAX_CPUS);
+        let range = |text: &str| {
+            let (first, last) = text.split_once('-').unwrap_or((text, text));
+            Some((cpu(first)?, cpu(last)?)).filter(|(first, last)| first <= last)
+        };
+        let ranges: Option<_> = text.trim().split_terminator(',').map(range).collect();
+        ranges.map(Self::from_ranges).ok_or(BadCpuList)
+    }
+}
+
+impl fmt::Display for CpuSet {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for (index, (first, last)) in self.0.iter().enumerate() {
+            write!(f, "{}{first}", if index == 0 { "" } else { "," })?;
+            if last > first {
+                write!(f, "-{last}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Serialize for CpuSet {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for CpuSet {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        text.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_are_sorted_and_merged() {
+        let set: CpuSet = "8,0-2,3,1\n".parse().unwrap();
+        assert_eq!(set.to_string(), "0-3,8");
+        assert_eq!(set.count(), 5);
+        assert_eq!(set.iter().collect::<Vec<_>>(), [0, 1, 2, 3, 8]);
+    }
+
+    #[test]
+    fn a_lone_newline_is_the_empty_set() {
+        assert!("\n".parse::<CpuSet>().unwrap().is_empty());
+    }
+
+    #[test]
+    fn nonsense_and_huge_ranges_are_refused() {
+        for text in ["3-1", "a", "0-", "-1", "0,,1", "0-4294967295", "8192"] {
+            assert!(text.parse::<CpuSet>().is_err(), "{text}");
+        }
+    }
+}

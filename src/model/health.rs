@@ -1,0 +1,187 @@
+//! How each source of figures is doing, and which limits and checks have been hit.
+
+use std::fmt;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Rapl,
+    Cgroup,
+    Cpu,
+    Frequency,
+    State,
+    Records,
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rapl => "rapl",
+            Self::Cgroup => "cgroup",
+            Self::Cpu => "cpu",
+            Self::Frequency => "frequency",
+            Self::State => "state",
+            Self::Records => "records",
+        }
+    }
+}
+
+/// What is wrong, and what an administrator can do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub cause: Arc<str>,
+    pub remedy: &'static str,
+}
+
+impl Problem {
+    pub fn new(cause: impl fmt::Display, remedy: &'static str) -> Self {
+        let cause = cause.to_string().into();
+        Self { cause, remedy }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}. {}", self.cause, self.remedy)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Up,
+    /// There, but not working, in whole or in part.
+    Failing(Problem),
+    /// This node does not have it, or it is turned off.
+    Absent(Problem),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub source: Source,
+    pub method: &'static str,
+    pub condition: Condition,
+}
+
+impl Status {
+    /// A source that is there, and up unless it has a problem.
+    pub fn present(source: Source, method: &'static str, problem: Option<Problem>) -> Self {
+        let condition = problem.map_or(Condition::Up, Condition::Failing);
+        Self {
+            source,
+            method,
+            condition,
+        }
+    }
+
+    pub fn absent(source: Source, why: Problem) -> Self {
+        Self {
+            source,
+            method: "none",
+            condition: Condition::Absent(why),
+        }
+    }
+}
+
+/// Why a reading was left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    Power,
+    Gap,
+    Frequency,
+    CpuTime,
+}
+
+impl Check {
+    pub const ALL: [Self; 4] = [Self::Power, Self::Gap, Self::Frequency, Self::CpuTime];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Power => "power",
+            Self::Gap => "gap",
+            Self::Frequency => "frequency",
+            Self::CpuTime => "cpu_time",
+        }
+    }
+}
+
+/// A bound past which jobwatt does less instead of growing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Jobs,
+    Steps,
+    Search,
+    FileSize,
+    Descriptors,
+    Watches,
+    Ended,
+    Records,
+}
+
+impl Limit {
+    pub const ALL: [Self; 8] = [
+        Self::Jobs,
+        Self::Steps,
+        Self::Search,
+        Self::FileSize,
+        Self::Descriptors,
+        Self::Watches,
+        Self::Ended,
+        Self::Records,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Jobs => "jobs",
+            Self::Steps => "steps",
+            Self::Search => "search",
+            Self::FileSize => "file_size",
+            Self::Descriptors => "descriptors",
+            Self::Watches => "watches",
+            Self::Ended => "ended",
+            Self::Records => "records",
+        }
+    }
+
+    pub fn consequence(self) -> &'static str {
+        match self {
+            Self::Jobs => {
+                "Further jobs are booked as unidentified. Remove leaked job cgroups, if there are any."
+            }
+            Self::Steps => "Further steps are booked to their job's step \"other\".",
+            Self::Search => {
+                "The search for Slurm's cgroups was cut short. If jobs are missing, point --path.cgroupfs closer to them."
+            }
+            Self::FileSize => "A file was too large to be what it should be, and was left out.",
+            Self::Descriptors => {
+                "Further files are opened for each read, which costs more CPU time. Raise LimitNOFILE."
+            }
+            Self::Watches => {
+                "Cgroups are found by rescanning, so the shortest steps are booked to \"other\". Raise the fs.inotify sysctls."
+            }
+            Self::Ended => {
+                "The oldest ended steps and jobs leave the scrape early; their records are kept. Raise --ended.max."
+            }
+            Self::Records => {
+                "New records are dropped until the waiting ones can be written. Repair the state folder."
+            }
+        }
+    }
+}
+
+/// A set of limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits(u16);
+
+impl Limits {
+    pub fn insert(&mut self, limit: Limit) {
+        self.0 |= 1 << limit as u16;
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+
+    pub fn contains(self, limit: Limit) -> bool {
+        self.0 & (1 << limit as u16) != 0
+    }
+}

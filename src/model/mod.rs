@@ -1,0 +1,17 @@
+//! Plain data that every other layer shares: ids, units, samples and snapshots.
+
+mod cpuset;
+mod health;
+mod ids;
+mod sample;
+mod snapshot;
+mod units;
+mod usage;
+
+pub use cpuset::*;
+pub use health::*;
+pub use ids::*;
+pub use sample::*;
+pub use snapshot::*;
+pub use units::*;
+pub use usage::*;

@@ -1,0 +1,129 @@
+//! Everything that is published, frozen at one sample. Outputs read this and nothing else.
+
+use std::sync::Arc;
+
+use super::{
+    Check, Consumer, JobId, Kilohertz, Limit, MeterId, Microjoules, Micros, Microwatts, Rating,
+    Status, StepId, UnixMicros, Usage,
+};
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub node: Arc<NodeInfo>,
+    pub accounts: Accounts,
+    pub sources: Vec<Status>,
+    /// In the order of [`Limit::ALL`].
+    pub limit_hits: [u64; Limit::ALL.len()],
+    pub sample_duration: Micros,
+    pub process: Option<ProcessStats>,
+}
+
+/// Fixed at start.
+#[derive(Clone, Debug, Default)]
+pub struct NodeInfo {
+    pub name: String,
+    pub cpu_model: String,
+    pub min_frequency: Option<Kilohertz>,
+    pub max_frequency: Option<Kilohertz>,
+    pub simulated: bool,
+}
+
+/// The ledger's part of a snapshot.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Accounts {
+    pub at: UnixMicros,
+    pub window: Micros,
+    pub meters: Vec<MeterView>,
+    /// In the order of [`Consumer::ALL`].
+    pub consumers: [ConsumerView; Consumer::ALL.len()],
+    pub power: Option<Microwatts>,
+    pub average_power: Option<Microwatts>,
+    pub frequency: Option<Kilohertz>,
+    pub cpus: Option<u32>,
+    pub busy: Option<Micros>,
+    pub jobs: Vec<JobView>,
+    /// In the order of [`Check::ALL`].
+    pub implausible: [u64; Check::ALL.len()],
+}
+
+impl Accounts {
+    /// How idle power is known, going by the meter that knows least.
+    pub fn idle_method(&self) -> Option<IdleMethod> {
+        self.meters.iter().filter_map(|m| m.idle_method).min()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MeterView {
+    pub id: MeterId,
+    pub energy: Option<Microjoules>,
+    pub unmeasured: Micros,
+    pub power: Option<Microwatts>,
+    pub rating: Rating,
+    pub idle_power: Option<Microwatts>,
+    /// `None` for a domain that is not shared out.
+    pub idle_method: Option<IdleMethod>,
+    /// Whether the counter can be read but has stopped.
+    pub stuck: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum IdleMethod {
+    BusyFraction,
+    Learned,
+    Configured,
+}
+
+impl IdleMethod {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BusyFraction => "busy_fraction",
+            Self::Learned => "learned",
+            Self::Configured => "configured",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ConsumerView {
+    /// In the order of `Domain::SHARED`.
+    pub energy: [Option<Microjoules>; 2],
+    pub power: Option<Microwatts>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobView {
+    pub id: JobId,
+    pub figures: Figures,
+    pub cpus: u32,
+    pub start: UnixMicros,
+    pub end: Option<UnixMicros>,
+    pub steps: Vec<StepView>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StepView {
+    pub id: StepId,
+    pub figures: Figures,
+    pub ended: bool,
+}
+
+/// What jobs and steps have in common.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Figures {
+    pub usage: Usage,
+    /// Over the window.
+    pub power: Option<Microwatts>,
+    /// Over the window.
+    pub frequency: Option<Kilohertz>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProcessStats {
+    pub cpu: Micros,
+    pub start: UnixMicros,
+    pub resident_bytes: u64,
+    pub virtual_bytes: u64,
+    pub open_descriptors: u64,
+    pub max_descriptors: Option<u64>,
+}

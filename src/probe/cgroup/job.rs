@@ -1,0 +1,276 @@
+//! One job's directory and its steps.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::directory::{Children, Sighting, remaining_subdirectories};
+use super::layout::{Layout, Method, collect_pids, own_pids};
+use super::parse::{self, JobName};
+use super::processes::{ProcessTable, hidden};
+use super::tracked::{Tracked, midpoint};
+use super::watch::Watch;
+use super::{MAX_STEPS_PER_JOB, Pass, STEADY_READ_ATTEMPTS};
+use crate::model::{JobId, JobReading, Limit, Micros, Occupancy, Sluid, StepId, StepReading};
+use crate::probe::file::{KeptFile, ReadError};
+
+/// The safety net for events that never came.
+const RELISTING: Micros = Micros::from_secs(60);
+/// How long processes may be out of sight before that is a fault and not a race.
+const PATIENCE: Micros = Micros::from_secs(3);
+
+pub struct JobDirectory {
+    pub cgroup: Tracked,
+    id: Option<JobId>,
+    sluid: Option<Sluid>,
+    steps: Children<StepDirectory>,
+    watch: Option<Watch>,
+    relisting_due: Micros,
+    processes: ProcessTable,
+    out_of_sight_since: Option<Micros>,
+}
+
+struct StepDirectory {
+    id: StepId,
+    cgroup: Tracked,
+    /// Version 1's time on each CPU, with its last values.
+    per_cpu: Option<(KeptFile, Vec<Micros>)>,
+    ran_on: Vec<(u32, Micros)>,
+}
+
+impl StepDirectory {
+    fn read_counter(&mut self, layout: &Layout, pass: &mut Pass) {
+        let moved = self.cgroup.read_counter(layout, pass);
+        let pinned = self
+            .cgroup
+            .cpus
+            .as_ref()
+            .is_some_and(|cpus| cpus.count() == 1);
+        let Some((file, last)) = self.per_cpu.as_mut().filter(|_| moved && !pinned) else {
+            return;
+        };
+        // It only refines where the time is placed, so a failed read needs no report.
+        if let Ok(times) = file.read(&mut pass.reader, parse::cpuacct_per_cpu) {
+            let gains = (0..).zip(
+                times
+                    .iter()
+                    .zip(last.iter())
+                    .map(|(&now, &last)| now - last),
+            );
+            self.ran_on
+                .extend(gains.filter(|(_, gain)| !gain.is_zero()));
+            *last = times;
+        }
+    }
+
+    fn reading(&mut self, is_gone: bool, pass: &Pass) -> StepReading {
+        StepReading {
+            id: self.id,
+            cgroup: self.cgroup.reading(is_gone, pass),
+            ran_on: std::mem::take(&mut self.ran_on),
+        }
+    }
+}
+
+impl JobDirectory {
+    pub fn open(path: &str, sighting: Sighting, layout: &Layout, pass: &mut Pass) -> Option<Self> {
+        let (id, sluid) = match parse::job_at(path)? {
+            JobName::Id(id) => (Some(id), None),
+            JobName::Sluid(sluid) => (None, Some(sluid)),
+        };
+        let permit = pass.admit(pass.jobs.take(), Limit::Jobs)?;
+        Some(Self {
+            cgroup: Tracked::open(path.into(), false, sighting, permit, layout, pass),
+            id,
+            sluid,
+            steps: Children::default(),
+            watch: None,
+            relisting_due: Micros::ZERO,
+            processes: ProcessTable::default(),
+            out_of_sight_since: None,
+        })
+    }
+
+    pub fn follow_up(&self) -> Option<Micros> {
+        let steps = self.steps.iter().map(|step| &step.cgroup);
+        steps
+            .chain([&self.cgroup])
+            .filter_map(Tracked::follow_up)
+            .min()
+    }
+
+    pub fn has_news(&self, pass: &Pass) -> bool {
+        pass.watcher.has_news(self.watch.as_ref())
+            || self.follow_up().is_some_and(|due| due <= pass.now.boot)
+    }
+
+    pub fn read(&mut self, layout: &Layout, pass: &mut Pass) {
+        let unwatched = self.watch.is_none() || pass.watcher.overflowed;
+        if self.watch.is_none() {
+            self.watch = pass.watch(&self.path(layout));
+        }
+        self.steps.hear(pass.watcher.take(self.watch.as_ref()), "");
+        self.steps.is_stale |= unwatched || pass.now.boot >= self.relisting_due;
+        if layout.method == Method::Processes {
+            self.list_steps(layout, pass);
+            self.read_processes(layout, pass);
+        } else {
+            self.read_counters(layout, pass);
+        }
+        if self.cgroup.is_gone {
+            return;
+        }
+
+        let idle = self.cgroup.inspect(layout, pass);
+        // Freezing a stopped task uses no CPU time, so an idle job's steps have to be asked.
+        let mut maybe_suspended = idle;
+        for step in self.steps.iter_mut() {
+            let inspected = step.cgroup.inspect(layout, pass);
+            if maybe_suspended && step.id != StepId::Extern {
+                if !inspected {
+                    step.cgroup.read_state(layout, pass);
+                }
+                maybe_suspended = step.cgroup.state != Occupancy::Running;
+            }
+        }
+        if self.id.is_none() {
+            self.find_id(layout, pass);
+        }
+    }
+
+    fn path(&self, layout: &Layout) -> PathBuf {
+        layout.root.join(&self.cgroup.relative)
+    }
+
+    /// A step that has gone gets what the job holds beyond the others, so then all must be read
+    /// at one instant. They were, if the job's counter is the same before and after.
+    fn read_counters(&mut self, layout: &Layout, pass: &mut Pass) {
+        let moved = self.cgroup.read_counter(layout, pass);
+        let unread = self.steps.iter().any(|step| step.cgroup.cpu.is_none());
+        if !moved && !unread && !self.steps.is_stale {
+            return;
+        }
+        for attempt in 1..=STEADY_READ_ATTEMPTS {
+            let before = self.cgroup.cpu;
+            self.list_steps(layout, pass);
+            (self.steps.iter_mut()).for_each(|step| step.read_counter(layout, pass));
+            self.steps.retire(|_, _, step| step.cgroup.is_gone);
+            if self.steps.gone.is_empty() || !self.cgroup.read_counter(layout, pass) {
+                return;
+            }
+            if attempt == STEADY_READ_ATTEMPTS {
+                self.cgroup.cpu = midpoint(before, self.cgroup.cpu);
+            }
+            self.steps.is_stale = true;
+        }
+    }
+
+    fn list_steps(&mut self, layout: &Layout, pass: &mut Pass) {
+        if self.steps.is_stale {
+            match remaining_subdirectories(&self.path(layout)) {
+                Ok(listing) => self.sync_steps(listing, layout, pass),
+                Err(error) => pass.report(&error),
+            }
+            let spread = Micros(self.cgroup.identity.key.0 % (RELISTING.0 / 2));
+            self.relisting_due = pass.now.boot + RELISTING - spread;
+        }
+    }
+
+    fn sync_steps(&mut self, listing: Vec<(String, u64)>, layout: &Layout, pass: &mut Pass) {
+        let staying = listing.len().min(self.steps.iter().len());
+        let mut room = MAX_STEPS_PER_JOB.saturating_sub(staying);
+        let open = |name: &str, sighting| {
+            let id = parse::step_name(name)?;
+            let permit = pass.admit(pass.steps.take().filter(|_| room > 0), Limit::Steps)?;
+            room -= 1;
+            let relative = self.cgroup.relative.join(name);
+            let per_cpu = layout.root.join(&relative).join("cpuacct.usage_percpu");
+            let per_cpu = (layout.method == Method::Cpuacct).then(|| KeptFile::new(per_cpu));
+            Some(StepDirectory {
+                id,
+                cgroup: Tracked::open(relative, true, sighting, permit, layout, pass),
+                per_cpu: per_cpu.map(|file| (file, Vec::new())),
+                ran_on: Vec::new(),
+            })
+        };
+        self.steps
+            .sync(listing, |step| step.cgroup.has_gone(layout), open);
+        self.steps.retire(|_, _, step| step.cgroup.is_gone);
+    }
+
+    fn read_processes(&mut self, layout: &Layout, pass: &mut Pass) {
+        let members = || -> Result<_, ReadError> {
+            let own = own_pids(&self.path(layout))?.into_iter().flatten();
+            let mut members: BTreeMap<_, _> = own.map(|pid| (pid, None)).collect();
+            for step in self.steps.iter().map(|step| &step.cgroup) {
+                let mut pids = Vec::new();
+                collect_pids(&layout.root.join(&step.relative), usize::MAX, &mut pids)?;
+                members.extend(pids.into_iter().map(|pid| (pid, Some(step.identity.key))));
+            }
+            Ok(members)
+        };
+        let members = members().inspect_err(|error| pass.report(error));
+        let table = &mut self.processes;
+        let seen = members.is_ok_and(|members| table.update(&members, self.watch.as_ref(), pass));
+        self.cgroup.set_cpu(seen.then_some(table.total));
+        let earlier = std::mem::take(&mut table.steps);
+        for step in self.steps.iter_mut().map(|step| &mut step.cgroup) {
+            let time = earlier.get(&step.identity.key).copied().unwrap_or_default();
+            table.steps.insert(step.identity.key, time);
+            step.set_cpu(seen.then_some(time));
+        }
+        self.note_sight(seen, "a job's processes", pass);
+    }
+
+    fn find_id(&mut self, layout: &Layout, pass: &mut Pass) {
+        let stepd_cgroup =
+            |step: &StepDirectory| layout.root.join(&step.cgroup.relative).join("slurm");
+        let lists = self
+            .steps
+            .iter()
+            .filter_map(|step| own_pids(&stepd_cgroup(step)).ok()?);
+        self.id = lists
+            .flatten()
+            .find_map(|pid| pass.procfs.job_of_stepd(pid));
+        let hopeless = self.cgroup.state == Occupancy::Empty;
+        let what = "the slurmstepd that tells the job id of a SLUID directory";
+        self.note_sight(self.id.is_some() || hopeless, what, pass);
+    }
+
+    fn note_sight(&mut self, seen: bool, what: &str, pass: &mut Pass) {
+        let since = self.out_of_sight_since.unwrap_or(pass.now.boot);
+        self.out_of_sight_since = (!seen).then_some(since);
+        if !seen && pass.now.boot - since >= PATIENCE {
+            pass.reader
+                .findings
+                .problem
+                .get_or_insert_with(|| hidden(what));
+        }
+    }
+
+    /// The last reading of a job that has gone, with any steps that passed through it unseen.
+    pub fn last_reading(&mut self, layout: &Layout, pass: &mut Pass) -> JobReading {
+        self.steps.hear(pass.watcher.take(self.watch.as_ref()), "");
+        self.sync_steps(Vec::new(), layout, pass);
+        self.cgroup.is_gone = true;
+        self.reading(layout, pass)
+    }
+
+    pub fn reading(&mut self, layout: &Layout, pass: &Pass) -> JobReading {
+        let mut steps = Vec::with_capacity(self.steps.iter().len() + self.steps.gone.len());
+        steps.extend(
+            self.steps
+                .gone
+                .iter_mut()
+                .map(|step| step.reading(true, pass)),
+        );
+        steps.extend(self.steps.iter_mut().map(|step| step.reading(false, pass)));
+        self.steps.forget_gone();
+        JobReading {
+            id: self.id,
+            sluid: self.sluid,
+            cgroup: self.cgroup.reading(self.cgroup.is_gone, pass),
+            summed: layout.method == Method::Processes,
+            steps,
+        }
+    }
+}

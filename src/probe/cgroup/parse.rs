@@ -1,0 +1,157 @@
+//! Slurm's directory names and process titles, and the text of cgroup files.
+
+use crate::model::{CpuTime, JobId, Micros, Occupancy, Sluid, StepId, scale};
+
+/// Plain decimal digits: `str::parse` alone would take a sign too.
+fn number(text: &str) -> Option<u32> {
+    let digits = text.bytes().all(|byte| byte.is_ascii_digit());
+    digits.then(|| text.parse().ok())?
+}
+
+pub fn is_v2_root(name: &str) -> bool {
+    name == "slurmstepd.scope" || name.ends_with("_slurmstepd.scope")
+}
+
+pub fn is_v1_root(name: &str) -> bool {
+    name == "slurm" || name.starts_with("slurm_")
+}
+
+pub fn is_user_directory(name: &str) -> bool {
+    name.strip_prefix("uid_").and_then(number).is_some()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobName {
+    Id(JobId),
+    Sluid(Sluid),
+}
+
+/// From a path below the root, such as `uid_1000/job_42`.
+pub fn job_at(path: &str) -> Option<JobName> {
+    let name = path.rsplit('/').next()?;
+    match name.strip_prefix("job_") {
+        Some(id) => number(id).map(|id| JobName::Id(JobId(id))),
+        None => Sluid::parse(name).map(JobName::Sluid),
+    }
+}
+
+pub fn step_name(name: &str) -> Option<StepId> {
+    let name = name.strip_prefix("step_")?;
+    // A heterogeneous step has its component after a plus.
+    let name = name.split_once('+').map_or(name, |(step, _)| step);
+    Some(match name {
+        "batch" | "4294967294" | "4294967291" => StepId::Batch,
+        "extern" | "4294967295" | "4294967292" => StepId::Extern,
+        "interactive" | "4294967290" => StepId::Interactive,
+        _ => number(name).map_or(StepId::Other, StepId::Numbered),
+    })
+}
+
+/// From a title such as `slurmstepd: [42.batch]`.
+pub fn job_in_title(title: &str) -> Option<JobId> {
+    let inside = title.strip_prefix("slurmstepd: [")?;
+    number(&inside[..inside.find(['.', ']', ':'])?]).map(JobId)
+}
+
+/// From `/proc/<pid>/status`. Any process can choose its title, but not its real user id.
+pub fn is_run_by_root(status: &str) -> bool {
+    let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"));
+    ids.and_then(|ids| ids.split_ascii_whitespace().next()) == Some("0")
+}
+
+fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| {
+        let rest = line.strip_prefix(name)?;
+        rest.starts_with([' ', '\t'])
+            .then(|| rest.trim().parse().ok())?
+    })
+}
+
+/// Version 2's `cpu.stat`.
+pub fn cpu_stat(text: &str) -> Option<CpuTime> {
+    let total = Micros(field(text, "usage_usec")?);
+    let system = Micros(field(text, "system_usec")?).min(total);
+    Some(CpuTime { total, system })
+}
+
+/// Version 1's `cpuacct.usage`, which is in nanoseconds.
+pub fn cpuacct_usage(text: &str) -> Option<Micros> {
+    text.trim()
+        .parse()
+        .ok()
+        .map(|nanos: u64| Micros(nanos / 1_000))
+}
+
+/// Splits the precise total by `cpuacct.stat`. Only its ratio is used, so its unit cannot matter.
+pub fn cpuacct_stat(text: &str, total: Micros) -> Option<CpuTime> {
+    let (user, system) = (field(text, "user")?, field(text, "system")?);
+    let system = Micros(scale(total.0, system, user.checked_add(system)?.max(1)));
+    Some(CpuTime { total, system })
+}
+
+/// Version 1's `cpuacct.usage_percpu`.
+pub fn cpuacct_per_cpu(text: &str) -> Option<Vec<Micros>> {
+    text.split_ascii_whitespace().map(cpuacct_usage).collect()
+}
+
+/// Version 2's `cgroup.events`. Kernels before 5.2 have no `frozen`.
+pub fn events(text: &str) -> Option<Occupancy> {
+    Some(match (field(text, "populated")?, field(text, "frozen")) {
+        (0, _) => Occupancy::Empty,
+        (_, Some(1)) => Occupancy::Frozen,
+        _ => Occupancy::Running,
+    })
+}
+
+/// `cgroup.procs`. A process in another PID namespace shows as 0.
+pub fn pids(text: &str) -> Option<Vec<u32>> {
+    text.split_ascii_whitespace().map(number).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn step_names() {
+        assert_eq!(step_name("step_0+1"), Some(StepId::Numbered(0)));
+        assert_eq!(step_name("step_4294967294"), Some(StepId::Batch));
+        assert_eq!(step_name("step_\"<b>"), Some(StepId::Other));
+        assert_eq!(step_name("task_0"), None);
+    }
+
+    #[test]
+    fn job_names() {
+        assert_eq!(job_at("job_42"), Some(JobName::Id(JobId(42))));
+        for name in [
+            "job_",
+            "job_+4",
+            "job_4x",
+            "job_4294967296",
+            "system",
+            "slurmd",
+        ] {
+            assert_eq!(job_at(name), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn titles() {
+        for title in ["[7.extern]\0\0", "[7.0 stepmgr]", "[7:namespace]", "[7]"] {
+            assert_eq!(
+                job_in_title(&format!("slurmstepd: {title}")),
+                Some(JobId(7))
+            );
+        }
+        assert_eq!(job_in_title("slurmstepd: [s5C5MAPFAQ3F00.0]"), None);
+        assert_eq!(job_in_title("slurmstepd\0infinity"), None);
+    }
+
+    #[test]
+    fn version_ones_cpu_stat_is_not_usage() {
+        assert_eq!(
+            cpu_stat("nr_periods 0\nnr_throttled 0\nthrottled_time 0\n"),
+            None
+        );
+    }
+}

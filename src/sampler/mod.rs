@@ -1,0 +1,293 @@
+//! The clock: read, account, save, publish. It runs on its own thread and never waits for a scrape.
+
+mod reporter;
+mod watchdog;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use tokio::sync::watch;
+use tracing::warn;
+
+use crate::ledger::Ledger;
+use crate::model::{
+    Accounts, Condition, Look, Micros, NodeInfo, Problem, ProcessStats, Snapshot, Source, Status,
+};
+use crate::probe::guard::Pulse;
+use crate::probe::{Kernel, Observation, clock, process};
+use crate::store::{Encoded, Store};
+use reporter::Reporter;
+use watchdog::Alarm;
+
+/// After a look, cgroup events wait this many times the CPU time that it took. However fast steps
+/// come and go, looking at them then costs at most 5% of one CPU.
+const LOOK_SPACING: u32 = 19;
+const PROCESS_STATS_INTERVAL: Micros = Micros::from_secs(5);
+const STOP_DEADLINE: Duration = Duration::from_secs(4);
+
+/// What is sampled: this machine, or a simulated one.
+pub trait Node: Send + Sync {
+    fn sample(&self, pulse: &Pulse) -> Observation;
+
+    /// Becomes readable when there is something to look at.
+    fn bell(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// What changed since the last sample or look, and when to look again.
+    fn look(&self, _: &Pulse) -> Option<(Look, Option<Micros>)> {
+        None
+    }
+}
+
+impl Node for Kernel {
+    fn sample(&self, pulse: &Pulse) -> Observation {
+        self.sample(pulse)
+    }
+
+    fn bell(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.bell().as_fd())
+    }
+
+    fn look(&self, pulse: &Pulse) -> Option<(Look, Option<Micros>)> {
+        self.look(pulse)
+    }
+}
+
+/// The latest snapshot, once there is one.
+pub type Latest = watch::Receiver<Option<Arc<Snapshot>>>;
+
+pub struct Setup {
+    pub node: Box<dyn Node>,
+    pub info: Arc<NodeInfo>,
+    pub ledger: Ledger,
+    pub store: Option<Store>,
+    pub interval: Micros,
+}
+
+pub struct Sampler {
+    shared: Arc<Shared>,
+    stopped: Receiver<()>,
+}
+
+struct Shared {
+    node: Box<dyn Node>,
+    info: Arc<NodeInfo>,
+    store: Option<Store>,
+    interval: Micros,
+    /// Never held during I/O, so that a thread which hangs leaves it free for the next.
+    core: Mutex<Core>,
+    publish: watch::Sender<Option<Arc<Snapshot>>>,
+    alarm: Alarm,
+    stop: OwnedFd,
+    stopped: SyncSender<()>,
+}
+
+struct Core {
+    ledger: Ledger,
+    reporter: Reporter,
+    process: Option<(ProcessStats, Micros)>,
+}
+
+impl Sampler {
+    pub fn start(setup: Setup) -> io::Result<Self> {
+        let (stopped_sender, stopped) = mpsc::sync_channel(1);
+        let shared = Arc::new(Shared {
+            node: setup.node,
+            info: setup.info,
+            store: setup.store,
+            interval: setup.interval,
+            core: Mutex::new(Core {
+                ledger: setup.ledger,
+                reporter: Reporter::default(),
+                process: None,
+            }),
+            publish: watch::Sender::new(None),
+            alarm: Alarm::new()?,
+            stop: eventfd(0, EventfdFlags::CLOEXEC)?,
+            stopped: stopped_sender,
+        });
+        let (watched, first) = (shared.clone(), shared.spawn_thread()?);
+        let watchdog = thread::Builder::new().name("watchdog".into());
+        watchdog.spawn(move || watched.replace_hung_threads(first))?;
+        Ok(Self { shared, stopped })
+    }
+
+    pub fn latest(&self) -> Latest {
+        self.shared.publish.subscribe()
+    }
+
+    /// Takes and saves a last sample.
+    pub fn stop(self) {
+        _ = rustix::io::write(&self.shared.stop, &1_u64.to_ne_bytes());
+        if self.stopped.recv_timeout(STOP_DEADLINE).is_err() {
+            warn!("stopping without a last sample, because a read or write hangs");
+        }
+    }
+}
+
+#[derive(PartialEq)]
+enum Wake {
+    Bell,
+    Stop,
+    Time,
+}
+
+impl Shared {
+    fn spawn_thread(self: &Arc<Self>) -> io::Result<Arc<Pulse>> {
+        let pulse = Arc::new(Pulse::default());
+        let (shared, own) = (self.clone(), pulse.clone());
+        let sampler = thread::Builder::new().name("sampler".into());
+        sampler.spawn(move || shared.run(&own)).map(|_| pulse)
+    }
+
+    fn replace_hung_threads(self: Arc<Self>, mut pulse: Arc<Pulse>) {
+        loop {
+            self.alarm.wait_for_hang(&pulse);
+            pulse = loop {
+                match self.spawn_thread() {
+                    Ok(pulse) => break pulse,
+                    Err(_) => thread::sleep(self.interval.into()),
+                }
+            };
+        }
+    }
+
+    fn core(&self) -> MutexGuard<'_, Core> {
+        self.core.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn run(&self, pulse: &Pulse) {
+        let mut encoded = Encoded::default();
+        let mut due = clock::since_boot();
+        loop {
+            let follow_up = self.sample(pulse, &mut encoded);
+            let now = clock::since_boot();
+            due += self.interval;
+            // After a stall it does not catch up: energy over a very short time is a side channel.
+            if due < now + Micros(self.interval.0 / 2) {
+                due = now + self.interval;
+            }
+            let wake = self.look_until(due, follow_up, pulse);
+            if pulse.is_abandoned() {
+                return;
+            }
+            if wake == Wake::Stop {
+                self.sample(pulse, &mut encoded);
+                if !pulse.is_abandoned() {
+                    _ = self.stopped.try_send(());
+                }
+                return;
+            }
+        }
+    }
+
+    /// Follows cgroups as they come and go until the next sample is due.
+    fn look_until(&self, due: Micros, mut follow_up: Option<Micros>, pulse: &Pulse) -> Wake {
+        let mut resting_until = Micros::ZERO;
+        while !pulse.is_abandoned() {
+            if self.wait(resting_until.min(due), None) == Wake::Stop {
+                return Wake::Stop;
+            }
+            let wake = self.wait(follow_up.map_or(due, |at| at.min(due)), self.node.bell());
+            if wake == Wake::Stop || clock::since_boot() >= due {
+                return wake;
+            }
+            let (began, _armed) = (clock::thread_cpu_time(), self.alarm.arm(pulse));
+            resting_until = due;
+            if let Some((look, next)) = self.node.look(pulse) {
+                self.core().ledger.observe(&look);
+                follow_up = next;
+                let cost = clock::thread_cpu_time() - began;
+                resting_until = clock::since_boot() + cost.times(LOOK_SPACING);
+            }
+        }
+        Wake::Time
+    }
+
+    fn wait(&self, until: Micros, bell: Option<BorrowedFd>) -> Wake {
+        let timeout = Timespec::try_from(Duration::from(until - clock::since_boot()));
+        let stop = self.stop.as_fd();
+        let mut waited =
+            [stop, bell.unwrap_or(stop)].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        // An interruption is an early wake-up, which is harmless.
+        _ = poll(&mut waited, Some(&timeout.unwrap_or_default()));
+        match waited.map(|fd| !fd.revents().is_empty()) {
+            [true, _] => Wake::Stop,
+            [_, true] => Wake::Bell,
+            _ => Wake::Time,
+        }
+    }
+
+    /// Returns when to look at new cgroups again.
+    fn sample(&self, pulse: &Pulse, encoded: &mut Encoded) -> Option<Micros> {
+        let (began, _armed) = (clock::since_boot(), self.alarm.arm(pulse));
+        let Observation {
+            sample,
+            mut sources,
+            mut limits,
+            follow_up,
+        } = self.node.sample(pulse);
+        if pulse.is_abandoned() {
+            return None;
+        }
+
+        let mut core = self.core();
+        let outcome = core.ledger.account(&sample);
+        limits.extend(outcome.limits);
+        if let Some(store) = &self.store {
+            store.encode(core.ledger.books(), &outcome.ended, encoded, &mut limits);
+            drop(core);
+            // Saved before it is served, so that no counter falls across a crash.
+            sources.extend(store.write(encoded, pulse));
+            if pulse.is_abandoned() {
+                return None;
+            }
+            core = self.core();
+        }
+
+        let accounts = core.ledger.accounts();
+        note_stuck_meter(&accounts, &mut sources);
+        core.reporter.sources(&sources, began);
+        core.reporter.limits(limits);
+        core.reporter.implausible(accounts.implausible);
+        let snapshot = Snapshot {
+            node: self.info.clone(),
+            accounts,
+            sources,
+            limit_hits: core.reporter.limit_hits,
+            process: core.process_stats(began),
+            sample_duration: clock::since_boot() - began,
+        };
+        self.publish.send_replace(Some(Arc::new(snapshot)));
+        follow_up
+    }
+}
+
+impl Core {
+    fn process_stats(&mut self, now: Micros) -> Option<ProcessStats> {
+        if (self.process).is_none_or(|(_, at)| now - at >= PROCESS_STATS_INTERVAL) {
+            let start = self.process.map(|(stats, _)| stats.start);
+            self.process = process::own_stats(start).map(|stats| (stats, now));
+        }
+        let cpu = clock::process_cpu_time();
+        self.process.map(|(stats, _)| ProcessStats { cpu, ..stats })
+    }
+}
+
+/// Only the ledger can tell that a counter which reads well has stopped.
+fn note_stuck_meter(accounts: &Accounts, sources: &mut [Status]) {
+    let stuck = accounts.meters.iter().find(|meter| meter.stuck);
+    let is_sound_rapl = |s: &&mut Status| s.source == Source::Rapl && s.condition == Condition::Up;
+    if let (Some(meter), Some(rapl)) = (stuck, sources.iter_mut().find(is_sound_rapl)) {
+        rapl.condition = Condition::Failing(Problem::new(
+            format_args!("the counter of package {} stands still", meter.id.package),
+            "Its energy is unknown. Enable RAPL in the firmware; a virtual machine may only pretend to have it.",
+        ));
+    }
+}

@@ -1,0 +1,53 @@
+//! A mark, outside the state folder, that the saved state is older than what was served.
+//!
+//! Restoring such state would make counters fall. It is needed when the folder is read-only or
+//! hangs, and only until a reboot, after which counters start from 0 anyway.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rustix::process::geteuid;
+
+pub struct StaleMark {
+    path: PathBuf,
+    is_set: AtomicBool,
+}
+
+impl StaleMark {
+    pub fn for_folder(folder: &Path) -> Self {
+        let absolute = std::path::absolute(folder).unwrap_or_else(|_| folder.into());
+        let tidy: PathBuf = absolute.components().collect();
+        let hash = crc32fast::hash(tidy.as_os_str().as_encoded_bytes());
+        let place = Some(Path::new("/dev/shm")).filter(|place| place.is_dir());
+        let place = place.map_or_else(std::env::temp_dir, PathBuf::from);
+        let path = place.join(format!("jobwatt-{}-{hash:08x}.stale", geteuid().as_raw()));
+        // Anyone can write there, so only a file of our own counts.
+        let ours = fs::symlink_metadata(&path).is_ok_and(|mark| mark.uid() == geteuid().as_raw());
+        let is_set = ours.into();
+        Self { path, is_set }
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.is_set.load(Relaxed)
+    }
+
+    pub fn set(&self) {
+        if !self.is_set() {
+            _ = fs::remove_file(&self.path);
+            let made = File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(&self.path);
+            self.is_set.store(made.is_ok(), Relaxed);
+        }
+    }
+
+    pub fn clear(&self) {
+        if self.is_set.swap(false, Relaxed) {
+            _ = fs::remove_file(&self.path);
+        }
+    }
+}
