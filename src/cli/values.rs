@@ -6,10 +6,6 @@ use std::time::Duration;
 use crate::model::{Domain, Micros, Microwatts};
 
 pub fn duration(text: &str) -> Result<Micros, String> {
-    // The crate computes with whatever numbers it is given, and panics on the very largest.
-    if text.len() > 20 {
-        return Err("that is too long for a duration".into());
-    }
     let parsed = humantime::parse_duration(text.trim());
     let parsed = parsed.map_err(|_| "give a number and a unit, such as 250ms, 10s or 5m")?;
     Ok(parsed.into())
@@ -33,10 +29,12 @@ pub fn duration_within(
 }
 
 pub fn records_size(text: &str) -> Result<u64, String> {
-    match parse_size::parse_size(text.trim()) {
-        Ok(size @ (0 | 16_384..)) => Ok(size),
-        Ok(_) => Err("it must be at least 16KiB, or 0 for no records".into()),
-        Err(_) => Err("give a size such as 16MiB, or 0 for no records".into()),
+    // The crate overflows on twenty digits.
+    let short = Some(text.trim()).filter(|text| text.len() < 20);
+    match short.and_then(|text| parse_size::parse_size(text).ok()) {
+        Some(size @ (0 | 16_384..)) => Ok(size),
+        Some(_) => Err("it must be at least 16KiB, or 0 for no records".into()),
+        None => Err("give a size such as 16MiB, or 0 for no records".into()),
     }
 }
 

@@ -118,6 +118,9 @@ impl Job {
             );
             step.cgroup.cpus.clone_from(&cgroup.cpus);
             step.ran_on.extend(ran_on);
+            if cgroup.state == Occupancy::Gone {
+                step.cgroup.miss();
+            }
         }
     }
 

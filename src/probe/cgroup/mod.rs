@@ -278,12 +278,13 @@ impl CgroupProbe {
                     .occupancy(path.as_ref(), false)
                     .is_ok_and(|s| s != Occupancy::Empty)
         };
-        let by_process = match current.map(|root| (root.layout.method, root.has_jobs())) {
-            Some((Method::Cpuacct, true)) => false,
-            _ if jobs(cpuacct).next().is_some() => false,
-            Some((Method::Processes, _)) => true,
-            _ => jobs(processes).any(is_settled),
-        };
+        let in_use = |method| current.filter(|root| root.layout.method == method);
+        // slurmd makes `freezer` first, so a choice made without `cpuacct` in sight does not stand.
+        let passed_over = |root: &RootDirectory| root.layout.controllers.cpuacct.is_some();
+        let by_process = !in_use(Method::Cpuacct).is_some_and(RootDirectory::has_jobs)
+            && jobs(cpuacct).next().is_none()
+            && (in_use(Method::Processes).is_some_and(passed_over)
+                || jobs(processes).any(is_settled));
         Some(if by_process { processes } else { cpuacct }.clone())
     }
 }

@@ -1,0 +1,492 @@
+//! Cgroup trees that have broken other tools, and trees past the limits.
+
+use jobwatt::internals::clock::UserHz;
+use jobwatt::internals::{Limit, Micros, Source};
+
+use crate::support::assert_near;
+use crate::support::exporter::{Exporter, PROGRAM, command_for};
+use crate::support::rig::Rig;
+use crate::support::tree::{INTEL_RANGE, SCOPE, Tree};
+
+const SLUID: &str = "s5C5MAPFAQ3F00";
+const FREEZER_JOB: &str = "sys/fs/cgroup/freezer/slurm/uid_7/job_42";
+
+/// Sets the counters of cgroups under the scope, making them if need be.
+fn set(tree: &Tree, counters: &[(&str, f64)]) {
+    for (cgroup, seconds) in counters {
+        tree.set_cpu_stat(&format!("{SCOPE}/{cgroup}"), *seconds);
+    }
+}
+
+fn running_job() -> Tree {
+    let tree = Tree::new(1, 2);
+    tree.add_zone("intel-rapl:0", "package-0", INTEL_RANGE, 0);
+    set(&tree, &[("", 5.0), ("job_42", 5.0), ("job_42/step_0", 5.0)]);
+    tree
+}
+
+#[test]
+fn version_2_trees_are_found_with_no_configuration() {
+    let pod = "kubepods.slice/kubepods-burstable.slice/pod1.slice/cri-containerd-ab12.scope";
+    for scope in [
+        "system.slice/n01_slurmstepd.scope",
+        "slurm.slice/slurmstepd.scope",
+        "unified/system.slice/slurmstepd.scope",
+        &format!("{pod}/system.slice/slurmstepd.scope"),
+        "system.slice/slurmstepd.scope/slurmd/system.slice/slurmstepd.scope",
+    ] {
+        let tree = Tree::new(1, 2);
+        tree.set_cpu_stat(&format!("sys/fs/cgroup/{scope}/job_42"), 10.0);
+        let scrape = Rig::new(&tree).scrape();
+        assert_eq!(
+            scrape.sum("job_cpu_seconds_total job=42 cpu_mode=user"),
+            9.0,
+            "{scope}"
+        );
+        assert_eq!(
+            scrape.sum("job_cpu_seconds_total job=42 cpu_mode=system"),
+            1.0
+        );
+        assert_eq!(scrape.sum("source_info source=cgroup method=v2"), 1.0);
+    }
+}
+
+#[test]
+fn a_co_mounted_version_1_tree_beside_an_empty_version_2_counts_once() {
+    let tree = Tree::new(1, 2);
+    let job = "slurm_n01.example.org/uid_1000/job_42";
+    tree.set_cpuacct(&format!("sys/fs/cgroup/cpu,cpuacct/{job}"), 10.0, 100);
+    tree.write(&format!("sys/fs/cgroup/cpuset/{job}/cpuset.cpus"), 1);
+    tree.mkdir(&format!("sys/fs/cgroup/memory/{job}"));
+    tree.set_cpu_stat("sys/fs/cgroup/unified", 99.0);
+    for link in ["cpu", "cpuacct"] {
+        std::os::unix::fs::symlink("cpu,cpuacct", tree.path("sys/fs/cgroup").join(link)).unwrap();
+    }
+    let scrape = Rig::new(&tree).scrape();
+    assert_eq!(scrape.sum("job_cpu_seconds_total"), 10.0);
+    assert_eq!(scrape.sum("job_cpus job=42"), 1.0);
+    assert_eq!(scrape.sum("source_info source=cgroup method=v1"), 1.0);
+}
+
+#[test]
+fn a_tree_that_appears_later_is_found_at_the_next_sample() {
+    let tree = Tree::new(1, 2);
+    let mut rig = Rig::new(&tree);
+    assert_eq!(
+        rig.scrape().sum("source_info source=cgroup method=none"),
+        1.0
+    );
+    assert_eq!(rig.scrape().get("source_up source=cgroup"), None);
+    set(&tree, &[("job_42", 0.5)]);
+    assert_eq!(rig.after(1.0).jobs(), ["42"]);
+}
+
+#[test]
+fn one_job_under_two_slurmds_is_one_series() {
+    let tree = Tree::new(1, 2);
+    for node in ["n1", "n2"] {
+        for cgroup in ["job_42", "job_42/step_0"] {
+            tree.set_cpu_stat(
+                &format!("sys/fs/cgroup/system.slice/{node}_slurmstepd.scope/{cgroup}"),
+                2.0,
+            );
+        }
+    }
+    let scrape = Rig::new(&tree).scrape();
+    assert_eq!(scrape.sum("job_cpu_seconds_total job=42"), 4.0);
+    assert_eq!(scrape.sum("step_cpu_seconds_total step=0"), 4.0);
+}
+
+#[test]
+fn a_sluid_is_accounted_at_once_and_published_when_root_names_it() {
+    let tree = Tree::new(1, 2);
+    tree.add_zone("intel-rapl:0", "package-0", INTEL_RANGE, 0);
+    let step = format!("{SLUID}/step_extern");
+    set(
+        &tree,
+        &[("system", 1.0), ("slurmd", 1.0), (SLUID, 0.0), (&step, 0.0)],
+    );
+    tree.write(&format!("{SCOPE}/{step}/slurm/cgroup.procs"), "70\n71");
+    tree.set_title(70, 1_000, "slurmstepd: [666.extern]");
+    let mut rig = Rig::new(&tree);
+    tree.set_energy("intel-rapl:0", 200_000_000);
+    assert!(rig.after(4.0).jobs().is_empty());
+    assert!(
+        rig.failure(Source::Cgroup)
+            .unwrap()
+            .remedy
+            .contains("hidepid")
+    );
+
+    tree.set_title(71, 0, "slurmstepd: [42.extern]\0\0");
+    let scrape = rig.after(0.1);
+    assert_eq!(scrape.jobs(), ["42"]);
+    assert_eq!(scrape.sum("job_energy_joules_total"), 200.0);
+    assert_eq!(rig.failure(Source::Cgroup), None);
+}
+
+#[test]
+fn names_that_fit_no_pattern_never_become_labels() {
+    let tree = running_job();
+    for name in [
+        "job_",
+        "job_x",
+        "job_-1",
+        "job_99999999999",
+        "s123",
+        "init",
+        "job_42/task_0",
+    ] {
+        set(&tree, &[(name, 1.0)]);
+    }
+    set(
+        &tree,
+        &[
+            ("job_42", 9.0),
+            ("job_42/step_0+1", 1.0),
+            ("job_42/step_\"<b>\n", 3.0),
+        ],
+    );
+    let scrape = Rig::new(&tree).scrape();
+    assert_eq!(scrape.jobs(), ["42"]);
+    assert_eq!(scrape.steps(42), ["0", "other"]);
+    assert_eq!(scrape.sum("step_cpu_seconds_total step=0"), 6.0);
+    assert_eq!(scrape.sum("step_cpu_seconds_total step=other"), 3.0);
+}
+
+#[test]
+fn a_job_that_stays_behind_empty_ends_and_gets_no_more_energy() {
+    let tree = running_job();
+    let mut rig = Rig::new(&tree);
+    tree.write(
+        &format!("{SCOPE}/job_42/cgroup.events"),
+        "populated 0\nfrozen 0",
+    );
+    let mut joules = Vec::new();
+    for second in 1..=12 {
+        tree.set_energy("intel-rapl:0", second * 50_000_000);
+        joules.push(rig.after(1.0).sum("job_energy_joules_total"));
+    }
+    assert_eq!(joules, [50.0; 12]);
+    assert_eq!(rig.scrape().count("job_end_time_seconds"), 1);
+    assert!(
+        Rig::new(&tree).after(1.0).jobs().is_empty(),
+        "found leaked, it is no job at all"
+    );
+}
+
+#[test]
+fn a_removed_step_and_job_get_their_last_interval_from_their_parents() {
+    let tree = running_job();
+    set(&tree, &[("system", 0.0)]);
+    let mut rig = Rig::new(&tree);
+    set(&tree, &[("", 5.4), ("job_42", 5.4)]);
+    tree.remove(&format!("{SCOPE}/job_42/step_0"));
+    rig.look(0.4);
+    set(&tree, &[("job_42/step_1", 0.0)]);
+    rig.look(0.0);
+    set(&tree, &[("", 5.9), ("system", 0.2)]);
+    tree.remove(&format!("{SCOPE}/job_42"));
+    let scrape = rig.after(0.6);
+    assert_near(scrape.sum("step_cpu_seconds_total step=0"), 5.4, 1e-9);
+    assert_near(scrape.sum("step_cpu_seconds_total step=1"), 0.3, 1e-9);
+    assert_near(scrape.sum("job_cpu_seconds_total"), 5.7, 1e-9);
+    assert_eq!(rig.failure(Source::Cgroup), None);
+}
+
+#[test]
+fn a_step_that_came_and_went_unread_has_a_record() {
+    let tree = running_job();
+    let mut rig = Rig::new(&tree);
+    set(&tree, &[("job_42/step_1", 0.0), ("job_42", 5.25)]);
+    tree.remove(&format!("{SCOPE}/job_42/step_1"));
+    assert_eq!(rig.after(1.0).sum("step_cpu_seconds_total step=1"), 0.25);
+    rig.pass(1.0);
+    assert_eq!(rig.ended.len(), 1);
+}
+
+#[test]
+fn a_counter_that_vanishes_or_is_garbled_gives_no_zero_and_loses_nothing() {
+    for cgroup in ["job_42", "job_42/step_0"] {
+        for garbled in [None, Some(""), Some("usage_usec many")] {
+            let tree = running_job();
+            let mut rig = Rig::new(&tree);
+            set(&tree, &[("job_42", 6.0), ("job_42/step_0", 6.0)]);
+            let file = format!("{SCOPE}/{cgroup}/cpu.stat");
+            garbled.map_or_else(|| tree.remove(&file), |text| tree.write(&file, text));
+            rig.pass(1.0);
+            let scrape = rig.after(1.0);
+            let both = scrape.sum("job_cpu_seconds_total") + scrape.sum("step_cpu_seconds_total");
+            assert_eq!(both, 11.0, "only the spoilt one stands still");
+            assert_eq!(scrape.sum("source_up source=cgroup"), 0.0);
+
+            set(&tree, &[("job_42", 7.0), ("job_42/step_0", 7.0)]);
+            let scrape = rig.after(1.0);
+            assert_eq!(scrape.sum("job_cpu_seconds_total"), 7.0);
+            assert_eq!(scrape.sum("step_cpu_seconds_total step=0"), 7.0);
+            assert_eq!(scrape.sum("source_up source=cgroup"), 1.0);
+        }
+    }
+}
+
+#[test]
+fn a_counter_that_was_never_read_has_no_series() {
+    let tree = Tree::new(1, 2);
+    tree.write(&format!("{SCOPE}/job_42/cpu.stat"), "nonsense");
+    let scrape = Rig::new(&tree).after(1.0);
+    assert_eq!(scrape.jobs(), ["42"]);
+    assert_eq!(scrape.get("job_cpu_seconds_total"), None);
+    assert_eq!(scrape.get("job_energy_joules_total"), None);
+}
+
+#[test]
+fn a_frozen_job_holds_no_cpus() {
+    let v2 = running_job();
+    let v1 = Tree::new(1, 2);
+    v1.set_process(50, 1, 0, 0);
+    v1.write(&format!("{FREEZER_JOB}/step_0/cgroup.procs"), 50);
+    for (tree, file, text) in [
+        (
+            v2,
+            format!("{SCOPE}/job_42/step_0/user/cgroup.events"),
+            "populated 1\nfrozen 1",
+        ),
+        (v1, format!("{FREEZER_JOB}/step_0/freezer.state"), "FROZEN"),
+    ] {
+        let mut rig = Rig::new(&tree);
+        assert_eq!(rig.after(100.0).sum("job_cpus"), 2.0);
+        tree.write(&file, text);
+        assert_eq!(rig.after(5.0).sum("job_cpus"), 0.0);
+    }
+}
+
+#[test]
+fn version_1_says_on_which_cpus_a_step_ran() {
+    let tree = Tree::new(2, 2);
+    let job = "sys/fs/cgroup/cpuacct/slurm/uid_7/job_42";
+    let set = |seconds: u64| {
+        tree.set_cpuacct(job, seconds as f64, 100);
+        tree.set_cpuacct(&format!("{job}/step_0"), seconds as f64, 100);
+        tree.write(
+            &format!("{job}/step_0/cpuacct.usage_percpu"),
+            format!("0 {seconds}000000000 "),
+        );
+        tree.set_busy_ticks(&[seconds * 100; 2]);
+        tree.add_zone(
+            "intel-rapl:0",
+            "package-0",
+            INTEL_RANGE,
+            seconds * 10_000_000,
+        );
+        tree.add_zone(
+            "intel-rapl:1",
+            "package-1",
+            INTEL_RANGE,
+            seconds * 70_000_000,
+        );
+    };
+    set(0);
+    let mut rig = Rig::new(&tree);
+    set(1);
+    assert_eq!(rig.after(1.0).sum("job_energy_joules_total"), 70.0);
+}
+
+/// slurmstepd 40 in the job's cgroup, and its task 50 with a child 51 in the step's.
+fn job_without_cpuacct() -> Tree {
+    let tree = Tree::new(1, 2);
+    tree.write(&format!("{FREEZER_JOB}/cgroup.procs"), 40);
+    tree.write(&format!("{FREEZER_JOB}/step_0/cgroup.procs"), "50\n51");
+    for (pid, parent, ticks) in [(40, 1, 0), (50, 40, 100), (51, 50, 200)] {
+        tree.set_process(pid, parent, ticks, 0);
+    }
+    tree
+}
+
+#[test]
+fn without_cpuacct_processes_are_added_up_and_never_fall() {
+    let tree = job_without_cpuacct();
+    let mut rig = Rig::new(&tree);
+    let mut step_seconds = |members: &str, gone: Option<u32>, changed: (u32, u32, u64, u64)| {
+        tree.write(&format!("{FREEZER_JOB}/step_0/cgroup.procs"), members);
+        gone.inspect(|pid| tree.remove(&format!("proc/{pid}")));
+        tree.set_process(changed.0, changed.1, changed.2, changed.3);
+        let scrape = rig.after(1.0);
+        assert_eq!(
+            scrape.sum("job_cpu_seconds_total"),
+            scrape.sum("step_cpu_seconds_total step=0")
+        );
+        assert_eq!(scrape.sum("source_info method=v1_processes"), 1.0);
+        scrape.sum("job_cpu_seconds_total")
+    };
+    // The child is reaped after another half second.
+    assert_eq!(step_seconds("50", Some(51), (50, 40, 100, 250)), 3.5);
+    // A daemon comes, and goes without anyone in the job reaping it.
+    assert_eq!(step_seconds("50\n52", None, (52, 1, 100, 0)), 4.5);
+    assert_eq!(step_seconds("50", Some(52), (50, 40, 150, 250)), 5.0);
+    assert_eq!(step_seconds("50", None, (50, 40, 200, 250)), 5.5);
+    // slurmstepd reaps the task.
+    assert_eq!(step_seconds("", Some(50), (40, 1, 0, 475)), 5.75);
+}
+
+#[test]
+fn without_cpuacct_a_restart_keeps_the_time_of_steps_that_have_ended() {
+    let tree = job_without_cpuacct();
+    tree.write(&format!("{FREEZER_JOB}/step_1/cgroup.procs"), 60);
+    tree.set_process(60, 1, 900, 0);
+    let mut rig = Rig::new(&tree);
+    tree.remove(&format!("{FREEZER_JOB}/step_1"));
+    tree.remove("proc/60");
+    assert_eq!(rig.after(1.0).sum("job_cpu_seconds_total"), 12.0);
+
+    tree.set_process(50, 40, 300, 0);
+    let saved = serde_json::to_string(rig.ledger.books()).unwrap();
+    let later = rig.now + Micros::from_secs(2);
+    let mut rig = Rig::resume(
+        &tree,
+        UserHz(100),
+        serde_json::from_str(&saved).unwrap(),
+        later,
+    );
+    tree.set_process(50, 40, 400, 0);
+    let scrape = rig.after(1.0);
+    assert_eq!(scrape.sum("job_cpu_seconds_total"), 15.0);
+    assert_eq!(scrape.sum("step_cpu_seconds_total step=0"), 6.0);
+    assert_eq!(scrape.sum("implausible_readings_total"), 0.0);
+}
+
+#[test]
+fn hidden_processes_are_unknown_not_zero() {
+    let tree = job_without_cpuacct();
+    ["proc/40", "proc/50", "proc/51"]
+        .iter()
+        .for_each(|process| tree.remove(process));
+    let mut rig = Rig::new(&tree);
+    assert_eq!(rig.after(4.0).get("job_cpu_seconds_total"), None);
+    assert!(
+        rig.failure(Source::Cgroup)
+            .unwrap()
+            .remedy
+            .contains("hidepid")
+    );
+}
+
+#[test]
+fn a_cpuacct_tree_left_from_another_plugin_is_passed_over() {
+    let tree = job_without_cpuacct();
+    tree.set_cpuacct("sys/fs/cgroup/cpuacct/slurm", 99.0, 100);
+    let mut rig = Rig::new(&tree);
+    let scrape = crate::support::wait_for("the job", || {
+        Some(rig.after(1.0)).filter(|s| s.count("job_cpus") > 0)
+    });
+    assert_eq!(scrape.sum("job_cpu_seconds_total"), 3.0);
+}
+
+#[test]
+fn a_cpuacct_tree_that_comes_just_after_the_freezer_is_used() {
+    let tree = Tree::new(1, 2);
+    tree.mkdir("sys/fs/cgroup/freezer/slurm");
+    tree.mkdir("sys/fs/cgroup/cpuacct");
+    let mut rig = Rig::new(&tree);
+    tree.set_cpuacct("sys/fs/cgroup/cpuacct/slurm", 0.0, 100);
+    assert_eq!(
+        rig.after(1.0).sum("source_info source=cgroup method=v1"),
+        1.0
+    );
+}
+
+#[test]
+fn past_the_limit_on_steps_the_rest_is_other() {
+    let tree = running_job();
+    (1..4_100).for_each(|step| set(&tree, &[(&format!("job_42/step_{step}"), 1.0)]));
+    set(&tree, &[("job_42", 4_104.0)]);
+    let mut rig = Rig::new(&tree);
+    tree.set_energy("intel-rapl:0", 50_000_000);
+    let scrape = rig.after(1.0);
+    assert!(rig.limits.contains(Limit::Steps));
+    assert_eq!(scrape.steps(42).len(), 65);
+    assert_near(scrape.sum("step_cpu_seconds_total"), 4_104.0, 1e-6);
+}
+
+#[test]
+fn past_the_limit_on_jobs_the_rest_is_unidentified() {
+    let tree = running_job();
+    (100..8_300).for_each(|job| set(&tree, &[(&format!("job_{job}"), 0.0)]));
+    let mut rig = Rig::new(&tree);
+    // Directories are taken in the order of their names, so this one is among those left out.
+    set(&tree, &[("", 7.0), ("job_999", 2.0)]);
+    tree.set_busy_ticks(&[100, 100]);
+    tree.set_energy("intel-rapl:0", 50_000_000);
+    let scrape = rig.after(1.0);
+    assert!(rig.limits.contains(Limit::Jobs));
+    assert_eq!(scrape.count("job_cpus"), 8_192);
+    assert_eq!(
+        scrape.sum("node_energy_joules_total consumer=unidentified"),
+        50.0
+    );
+}
+
+#[test]
+fn the_search_stops_at_its_depth() {
+    let tree = running_job();
+    tree.set_cpu_stat(
+        &format!("sys/fs/cgroup/{}slurmstepd.scope/job_1", "d/".repeat(20)),
+        1.0,
+    );
+    let exporter = Exporter::on(&tree, &[]);
+    let scrape = exporter.after_samples(3);
+    assert_eq!(scrape.jobs(), ["42"]);
+    assert!(scrape.sum("limit_hits_total limit=search") > 0.0);
+    assert_eq!(
+        exporter
+            .warnings()
+            .iter()
+            .filter(|line| line.contains("limit on search"))
+            .count(),
+        1
+    );
+}
+
+#[test]
+fn two_thousand_counters_are_read_with_1024_descriptors() {
+    let tree = Tree::new(1, 2);
+    let set_all = |seconds: f64| {
+        for job in 0..500 {
+            for step in ["step_batch", "step_0", "step_1"] {
+                set(&tree, &[(&format!("job_{job}/{step}"), seconds)]);
+            }
+            set(&tree, &[(&format!("job_{job}"), 3.0 * seconds)]);
+        }
+    };
+    set_all(1.0);
+    let limited = [
+        "-c",
+        "ulimit -n 1024; exec \"$0\" --steps.min-age=0s",
+        PROGRAM,
+    ];
+    let exporter = Exporter::start(command_for(&tree, "/bin/sh").args(limited));
+    set_all(1.25);
+    let scrape = exporter.until("every job", |s| {
+        (s.sum("job_cpu_seconds_total") - 1_875.0).abs() < 1e-6
+    });
+    assert_near(scrape.sum("step_cpu_seconds_total"), 1_875.0, 1e-6);
+    assert_eq!(scrape.sum("process_max_fds"), 1_024.0);
+    assert_eq!(scrape.sum("source_up"), scrape.count("source_up") as f64);
+    assert!(scrape.sum("limit_hits_total limit=descriptors") > 0.0);
+}
+
+#[test]
+fn cgroups_that_hang_delay_no_energy_and_lose_no_cpu_time() {
+    let tree = running_job();
+    let exporter = Exporter::on(&tree, &[]);
+    let file = format!("{SCOPE}/job_42/cpu.stat");
+    tree.make_hang(&file);
+    exporter.until_value("source_up source=cgroup", 0.0);
+    tree.set_energy("intel-rapl:0", 2_000_000);
+    exporter.until_value("node_energy_joules_total consumer=unidentified", 2.0);
+    tree.end_hang(
+        &file,
+        "usage_usec 6000000\nuser_usec 6000000\nsystem_usec 0",
+    );
+    let scrape = exporter.until_value("job_cpu_seconds_total", 6.0);
+    assert_eq!(scrape.get("job_end_time_seconds"), None);
+}

@@ -1,0 +1,119 @@
+//! The public interface: names, labels, and the reference made from them.
+
+use std::fs;
+use std::sync::Arc;
+
+use jobwatt::internals::StepId::{Batch, Extern, Numbered};
+use jobwatt::internals::{
+    Config, Domain, Hardware, Kilohertz, Kind, Micros, NodeInfo, ProcessStats, Snapshot, Source,
+    Status, catalogue, reference,
+};
+
+use crate::support::project_file;
+use crate::support::scrape::{Scrape, snapshot};
+use crate::support::simulation::Simulation;
+
+/// `UPDATE=1` rewrites the file instead.
+#[track_caller]
+fn assert_file_is(path: &str, text: &str) {
+    if std::env::var_os("UPDATE").is_some() {
+        fs::write(project_file(path), text).unwrap();
+    }
+    let kept = fs::read_to_string(project_file(path)).unwrap();
+    assert!(
+        kept == text,
+        "{path} differs. If that is meant, run `UPDATE=1 cargo test exposition`"
+    );
+}
+
+/// A node on which every metric has a series.
+pub fn full_snapshot() -> Snapshot {
+    let hardware = Hardware {
+        cpus_per_socket: 4,
+        ..Hardware::default()
+    };
+    let mut node = Simulation::new(hardware, Config::default());
+    let run = |node: &mut Simulation, seconds| {
+        for _ in 0..seconds {
+            node.spoilt_second(|sample| {
+                for domain in [Domain::Core, Domain::Psys] {
+                    let mut zone = sample.zones[0];
+                    zone.id.meter.domain = domain;
+                    sample.zones.push(zone);
+                }
+            });
+        }
+    };
+    run(&mut node, 6);
+    for (job, cpus) in [(41, "0-1"), (42, "2-5")] {
+        node.start_job(job, cpus);
+        node.start_step(job, Extern, cpus, 0.0);
+        node.start_step(job, Batch, cpus, 0.01);
+        node.start_step_at(job, Numbered(0), cpus, 0.9, 3.0);
+    }
+    run(&mut node, 1);
+    node.end_step(41, Numbered(0));
+    run(&mut node, 4);
+    node.end_job(41);
+    run(&mut node, 2);
+
+    let sources = [Source::Rapl, Source::Cgroup].map(|s| Status::present(s, "simulated", None));
+    Snapshot {
+        node: Arc::new(NodeInfo {
+            name: "n\"01\\".into(),
+            cpu_model: "Test CPU".into(),
+            min_frequency: Some(Kilohertz(800_000)),
+            max_frequency: Some(Kilohertz(3_500_000)),
+            simulated: true,
+        }),
+        process: Some(ProcessStats {
+            cpu: Micros::from_secs(1),
+            max_descriptors: Some(1_024),
+            ..ProcessStats::default()
+        }),
+        ..snapshot(node.ledger.accounts(), sources.into())
+    }
+}
+
+#[test]
+fn the_golden_scrape_pins_every_name_and_label() {
+    let scrape = Scrape::of(&full_snapshot());
+    for metric in catalogue() {
+        assert!(
+            scrape.text.contains(&format!("# TYPE {} ", metric.name)),
+            "{}",
+            metric.name
+        );
+    }
+    let version = format!("version=\"{}\"", env!("CARGO_PKG_VERSION"));
+    assert_file_is(
+        "tests/fixtures/scrape.prom",
+        &scrape.text.replace(&version, "version=\"any\""),
+    );
+}
+
+#[test]
+fn the_reference_is_current() {
+    assert_file_is("docs/metrics.md", &reference::markdown());
+}
+
+#[test]
+fn each_opentelemetry_name_translates_to_the_prometheus_name() {
+    for metric in catalogue() {
+        let mut parts: Vec<_> = metric.otel_name.split(['.', '_']).collect();
+        let unit = match metric.unit {
+            "J" => Some("joules"),
+            "W" => Some("watts"),
+            "Hz" => Some("hertz"),
+            "s" => Some("seconds"),
+            "By" => Some("bytes"),
+            other => {
+                assert!(other.is_empty() || other.starts_with('{'), "{other}");
+                None
+            }
+        };
+        parts.extend(unit.filter(|unit| !parts.contains(unit)));
+        parts.extend((metric.kind == Kind::Counter).then_some("total"));
+        assert_eq!(parts.join("_"), metric.name);
+    }
+}

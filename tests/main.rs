@@ -1,0 +1,18 @@
+//! Every test that needs more than one module. Those under `system` need root or other programs,
+//! are ignored by plain `cargo test`, and are run by `tests/run`.
+
+mod captures;
+mod cgroups;
+mod command_line;
+mod energy;
+mod exposition;
+mod faults;
+mod frequency;
+mod lives;
+mod parsers;
+mod properties;
+mod sharing;
+mod state;
+mod support;
+mod system;
+mod year;

@@ -1,0 +1,134 @@
+//! What must hold for each parser on any text. The fuzz targets and the seeded tests share these.
+
+use jobwatt::internals::cgroup::{Stat, parse};
+use jobwatt::internals::clock::UserHz;
+use jobwatt::internals::machine::Processor;
+use jobwatt::internals::state::State;
+use jobwatt::internals::values::{self, IdleRule, ListenAddress};
+use jobwatt::internals::{
+    Config, CpuSet, Hardware, JobId, Ledger, MAX_CPUS, Micros, SimNode, UnixMicros, cpu, energy,
+    record, server,
+};
+
+pub fn cpu_list(text: &str) {
+    if let Ok(set) = text.parse::<CpuSet>() {
+        assert!(set.count() <= MAX_CPUS && set.iter().is_sorted_by(|a, b| a < b));
+        assert_eq!(set.to_string().parse::<CpuSet>().unwrap(), set);
+    }
+}
+
+pub fn proc_stat(text: &str) {
+    if let Some(cpus) = cpu::parse_stat(text, UserHz(100)) {
+        assert!(cpus.is_sorted_by(|a, b| a.id < b.id) && cpus.last().unwrap().id < MAX_CPUS);
+    }
+}
+
+pub fn cpuinfo(text: &str) {
+    let model = Processor::parse(text).model;
+    assert!(model.chars().count() <= 128 && !model.contains(char::is_control));
+}
+
+pub fn zone_names(text: &str) {
+    let (name, parent) = text.split_once(' ').unwrap_or((text, ""));
+    if let Some(on_amd) = energy::identify(name, Some(parent), true) {
+        let on_intel = energy::identify(name, Some(parent), false).unwrap();
+        assert_eq!((on_amd.meter, on_amd.die), (on_intel.meter, 0));
+    }
+}
+
+pub fn slurm_names(text: &str) {
+    if let Some(parse::JobName::Sluid(sluid)) = parse::job_at(text) {
+        assert!(text.ends_with(&sluid.to_string()));
+    }
+    if let Some(label) = parse::step_name(text).map(|step| step.to_string()) {
+        assert!(!label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+    }
+    if let Some(JobId(id)) = parse::job_in_title(text) {
+        assert!(text.contains(&id.to_string()));
+    }
+    assert!(!(parse::is_user_directory(text) && parse::is_v1_root(text)));
+}
+
+pub fn cgroup_files(text: &str) {
+    let total = parse::cpuacct_usage(text).unwrap_or(Micros(u64::MAX));
+    for time in [parse::cpu_stat(text), parse::cpuacct_stat(text, total)]
+        .into_iter()
+        .flatten()
+    {
+        assert_eq!(time.user() + time.system, time.total);
+    }
+    let words = text.split_ascii_whitespace().count();
+    assert!(parse::cpuacct_per_cpu(text).is_none_or(|times| times.len() == words));
+    assert!(parse::pids(text).is_none_or(|pids| pids.len() == words));
+    assert!(parse::events(text).is_none() || text.contains("populated"));
+}
+
+pub fn process_files(text: &str) {
+    assert!(Stat::parse(text, UserHz(100)).is_none() || text.split(' ').count() > 30);
+    assert!(!parse::is_run_by_root(text) || text.contains("Uid:"));
+}
+
+pub fn flag_values(text: &str) {
+    if let Ok(rule) = IdleRule::parse(text) {
+        let watts = IdleRule::resolve(&[rule], text).into_iter().flatten();
+        assert!(watts.into_iter().all(|power| power.watts() <= 2_000.0));
+    }
+    if let Ok(address) = ListenAddress::parse(text) {
+        assert!(address.to_string().contains(':'));
+    }
+    let (least, most) = (Micros(1), Micros::from_secs(30));
+    assert!(
+        values::duration_within(text, least, most, "")
+            .ok()
+            .is_none_or(|time| time <= most)
+    );
+    assert!(
+        values::records_size(text)
+            .ok()
+            .is_none_or(|size| size == 0 || size >= 16_384)
+    );
+    assert!(
+        values::name(text)
+            .ok()
+            .is_none_or(|name| !name.contains('\n'))
+    );
+}
+
+pub fn accept_encoding(text: &str) {
+    assert!(!server::offers_gzip(text) || text.to_ascii_lowercase().contains("gzip"));
+}
+
+pub fn record_line(text: &str) {
+    if let Some(identity) = record::identity(text.as_bytes()) {
+        assert!(record::identity(identity.as_bytes()).is_some());
+    }
+}
+
+/// Whatever state opens can be carried on from and saved again.
+pub fn saved_state(text: &str) {
+    // With a right checksum too, or no change would ever get past that.
+    let body = text
+        .split_once("\"state\":")
+        .and_then(|(_, rest)| rest.rsplit_once(",\"crc32\""));
+    let sealed = body.map(|(body, _)| {
+        format!(
+            r#"{{"version":1,"state":{body},"crc32":{}}}"#,
+            crc32fast::hash(body.as_bytes())
+        )
+    });
+    for state in [text]
+        .into_iter()
+        .chain(sealed.as_deref())
+        .flat_map(|text| State::decode(text.as_bytes()))
+    {
+        let mut node = SimNode::boot(Hardware::default(), UnixMicros::ZERO);
+        node.advance(Micros::from_secs(21));
+        let mut ledger = Ledger::new(Config::default(), state.books.clone().into_owned());
+        ledger.account(&node.sample());
+        assert_eq!(ledger.accounts().cpus, Some(64));
+        state.books.clone().into_owned().close_all();
+        let mut again = Vec::new();
+        state.encode(&mut again).unwrap();
+        State::decode(&again).unwrap();
+    }
+}

@@ -1,0 +1,116 @@
+//! The status page in headless Chromium.
+
+use std::fs;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::succeed;
+use crate::support::exporter::{Exporter, PROGRAM, command};
+use crate::support::tree::{INTEL_RANGE, SCOPE, Tree};
+
+/// Returns the document as Chromium has it. The screenshot is left in `target/tmp`.
+fn open(exporter: &Exporter, screenshot: &str) -> String {
+    let (profile, picture) = (
+        TempDir::new().unwrap(),
+        format!("{}/{screenshot}", env!("CARGO_TARGET_TMPDIR")),
+    );
+    _ = fs::remove_file(&picture);
+    let mut chromium = Command::new(std::env::var("CHROMIUM").unwrap_or("chromium".into()));
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-sync",
+    ]);
+    chromium.args([
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--no-proxy-server",
+    ]);
+    chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
+    chromium.args(
+        rustix::process::geteuid()
+            .is_root()
+            .then_some("--no-sandbox"),
+    );
+    chromium.arg(format!("--user-data-dir={}", profile.path().display()));
+    chromium.args(["--window-size=1100,1150", "--hide-scrollbars", "--dump-dom"]);
+    let document = succeed(
+        chromium
+            .arg(format!("--screenshot={picture}"))
+            .arg(exporter.url("/")),
+    );
+    assert!(
+        fs::metadata(picture).unwrap().len() > 20_000,
+        "the screenshot is all but blank"
+    );
+    for outside in ["<script", "src=", "http://", "https://", "url(", "@import"] {
+        assert!(
+            !document.replace("&lt;script", "").contains(outside),
+            "{outside}"
+        );
+    }
+    document
+}
+
+/// The watts that are shown after each `mark`.
+fn watts_after(text: &str, mark: &str) -> Vec<f64> {
+    let number = |rest: &str| rest.split(" W").next().unwrap().parse().unwrap();
+    text.split(mark).skip(1).map(number).collect()
+}
+
+#[test]
+#[ignore = "needs Chromium; tests/run runs it"]
+fn the_demo_shows_who_draws_the_power() {
+    let demo = Exporter::start(command(PROGRAM).args(["demo", "--sample.interval=30s"]));
+    let (page, scrape) = (open(&demo, "status-page.png"), demo.scrape());
+    assert!(page.contains("<b>Simulated.</b>"));
+
+    let node = watts_after(&page, "id=\"node-power\">")[0];
+    assert!((node - scrape.sum("node_power_watts")).abs() < 0.06);
+    let legend = page
+        .split("id=\"legend\"")
+        .nth(1)
+        .unwrap()
+        .split("</ul>")
+        .next()
+        .unwrap();
+    let shares = watts_after(legend, "<b>");
+    assert!(
+        shares.len() >= 4 && (shares.iter().sum::<f64>() - node).abs() < 0.5,
+        "{legend}"
+    );
+    assert_eq!(page.matches("style=\"flex-grow:").count(), shares.len());
+
+    assert_eq!(
+        page.matches("<tr class=\"job\">").count(),
+        scrape.jobs().len()
+    );
+    for job in scrape.jobs() {
+        for step in scrape.steps(job.parse().unwrap()) {
+            assert!(
+                page.contains(&format!("<td>{job}.{step}</td>")),
+                "{job}.{step}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium; tests/run runs it"]
+fn a_failing_source_shows_its_remedy_and_names_stay_text() {
+    let tree = Tree::new(1, 2);
+    tree.add_zone("intel-rapl:0", "package-0", INTEL_RANGE, 0);
+    tree.set_energy("intel-rapl:0", "garbled");
+    tree.set_cpu_stat(&format!("{SCOPE}/job_42"), 3.0);
+    let exporter = Exporter::on(&tree, &["--node.name=<script>alert(1)</script>"]);
+    let page = open(&exporter, "status-page-failing.png");
+    assert!(page.contains("<h1>jobwatt on &lt;script&gt;alert(1)&lt;/script&gt;</h1>"));
+    assert!(page.contains("<td>rapl</td><td class=\"failing\">failing</td>"));
+    assert!(page.contains("Look in the kernel log") && page.contains("id=\"no-power\""));
+    assert!(
+        page.contains("<td>3.0 s</td>") && !page.contains("0.0 W") && !page.contains("Simulated")
+    );
+}

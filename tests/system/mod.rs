@@ -1,0 +1,24 @@
+//! Tests against the real thing. `tests/run` installs what they need and runs them one at a time.
+
+mod browser;
+mod kernel;
+mod prometheus;
+mod slurm;
+
+use std::process::Command;
+
+/// Returns its standard output.
+#[track_caller]
+fn succeed(command: &mut Command) -> String {
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    assert!(
+        output.status.success(),
+        "{command:?} failed:\n{}{}",
+        text(&output.stdout),
+        text(&output.stderr)
+    );
+    text(&output.stdout)
+}

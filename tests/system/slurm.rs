@@ -1,0 +1,296 @@
+//! Real Slurm jobs under a real Prometheus, on whichever cgroup version this kernel has mounted.
+//! The meter and the clock are simulated; the meter is driven by the machine's real load.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::prometheus::Prometheus;
+use super::succeed;
+use crate::support::exporter::{
+    Exporter, Process, record_cpu_seconds, record_microjoules, records,
+};
+use crate::support::real_node::{Meter, command_on, kernel_seconds, metered_tree};
+use crate::support::{assert_near, project_file, wait_for};
+
+/// Each task writes what the kernel counted for it and its children.
+const BURN: &str = r#"#!/bin/bash
+timeout "$1" sha1sum /dev/zero
+times >"times.$SLURM_JOB_ID.${SLURM_STEP_ID:-batch}.$$"
+"#;
+
+const STEPS: &str = "#!/bin/sh
+./burn 4.3
+srun -n1 ./burn 5.4
+srun -n2 ./burn 4.7
+srun --overlap -n1 ./burn 7.2 &
+srun --overlap -n2 ./burn 8.5
+wait
+";
+
+struct Lab(TempDir);
+
+impl Lab {
+    fn up(gather: &str) -> Self {
+        let lab = Self(TempDir::new().unwrap());
+        succeed(lab.script("up").env("SLURM_LAB_GATHER", gather));
+        fs::write(lab.work().join("burn"), BURN).unwrap();
+        fs::write(lab.work().join("steps"), STEPS).unwrap();
+        succeed(lab.client("chmod").args(["+x", "burn"]));
+        lab
+    }
+
+    fn script(&self, action: &str) -> Command {
+        let mut script = Command::new(project_file("tests/lab/slurm-lab"));
+        script.arg(action).arg(self.0.path());
+        script
+    }
+
+    fn work(&self) -> PathBuf {
+        self.0.path().join("work")
+    }
+
+    fn client(&self, program: &str) -> Command {
+        let mut client = Command::new(program);
+        client
+            .env("SLURM_CONF", self.0.path().join("etc/slurm.conf"))
+            .current_dir(self.work());
+        client
+    }
+
+    /// Runs a job to its end, while watching the kernel's counters: each cgroup's last value.
+    fn run_job(&self, arguments: &[&str]) -> BTreeMap<(String, String), f64> {
+        let mut sbatch = Process(
+            self.client("sbatch")
+                .args(["--wait", "--quiet"])
+                .args(arguments)
+                .spawn()
+                .unwrap(),
+        );
+        let parent = Path::new(match is_v2() {
+            true => "/sys/fs/cgroup/system.slice/lab1_slurmstepd.scope",
+            false => "/sys/fs/cgroup/cpuacct/slurm_lab1/uid_0",
+        });
+        let children = |parent: &Path, prefix: &'static str| {
+            let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+            entries.filter_map(move |e| {
+                Some((
+                    e.file_name().to_str()?.strip_prefix(prefix)?.to_owned(),
+                    e.path(),
+                ))
+            })
+        };
+        let mut counts = BTreeMap::new();
+        loop {
+            for (job, path) in children(parent, "job_") {
+                for (step, path) in children(&path, "step_").chain([(String::new(), path.clone())])
+                {
+                    counts.extend(kernel_seconds(&path).map(|count| ((job.clone(), step), count)));
+                }
+            }
+            if let Some(status) = sbatch.0.try_wait().unwrap() {
+                assert!(status.success());
+                return counts;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    /// What the tasks themselves reported.
+    fn task_times(&self) -> BTreeMap<(String, String), f64> {
+        let mut times = BTreeMap::new();
+        for file in fs::read_dir(self.work()).unwrap().flatten() {
+            let name = file.file_name().into_string().unwrap();
+            if let ["times", job, step, _] = name.split('.').collect::<Vec<_>>()[..] {
+                let seconds = |time: &str| {
+                    let (minutes, seconds) = time.trim_end_matches('s').split_once('m').unwrap();
+                    minutes.parse::<f64>().unwrap() * 60.0 + seconds.parse::<f64>().unwrap()
+                };
+                let total: f64 = fs::read_to_string(file.path())
+                    .unwrap()
+                    .split_whitespace()
+                    .map(seconds)
+                    .sum();
+                *times.entry((job.into(), step.into())).or_default() += total;
+            }
+        }
+        times
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        _ = self.script("down").status();
+    }
+}
+
+fn is_v2() -> bool {
+    Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
+}
+
+fn run_jobs(gather: &str, method: &str, tolerance: f64) {
+    let tree = metered_tree();
+    // Before Slurm, so that it has to notice the tree appear.
+    let exporter = Exporter::start(&mut command_on(&tree, Path::new("/sys/fs/cgroup")));
+    let mut meter = Meter::drive(&tree);
+    let prometheus = Prometheus::scraping(&exporter);
+    let lab = Lab::up(gather);
+    let mut counts = lab.run_job(&["-n2", "steps"]);
+    counts.extend(lab.run_job(&["--array=1-3", "--wrap=./burn 4.6"]));
+    if method == "v1_processes" {
+        counts = lab.task_times();
+    }
+    prometheus.until("count(jobwatt_job_end_time_seconds) == 4");
+    assert_eq!(
+        prometheus.value(&format!(
+            "jobwatt_source_info{{source='cgroup',method='{method}'}}"
+        )),
+        1.0
+    );
+    assert_eq!(exporter.warnings(), [""; 0]);
+
+    counts.retain(|(_, step), _| step != "extern");
+    assert_eq!(
+        counts.keys().filter(|(_, step)| !step.is_empty()).count(),
+        8,
+        "{counts:?}"
+    );
+    for ((job, step), kernel) in counts {
+        let (level, labels) = match step.as_str() {
+            "" => ("job", format!("slurm_job_id='{job}'")),
+            step => (
+                "step",
+                format!("slurm_job_id='{job}',slurm_step_id='{step}'"),
+            ),
+        };
+        let of = |name| prometheus.value(&format!("sum(jobwatt_{level}_{name}{{{labels}}})"));
+        let (seconds, joules) = (of("cpu_seconds_total"), of("energy_joules_total"));
+        let error = (seconds / kernel - 1.0) * 100.0;
+        println!(
+            "{job}.{step:<5} kernel {kernel:7.3} s, jobwatt {seconds:7.3} s ({error:+.2}%), {joules:6.1} J"
+        );
+        assert_near(seconds, kernel, kernel * tolerance);
+        // A busy CPU adds 15 W, and holding it costs its share of 20 W.
+        assert!(joules > seconds * 15.0 * 0.7, "{joules} J");
+        assert_near(of("cpu_frequency_average_hertz"), 2.5e9, 1e6);
+        assert_eq!(of("power_watts"), 0.0);
+    }
+
+    let drawn = meter.stop() as f64 / 1e6;
+    prometheus.until(&format!(
+        "abs(jobwatt_rapl_energy_joules_total - {drawn}) < 1e-4"
+    ));
+    assert_near(
+        prometheus.value("sum(jobwatt_node_energy_joules_total)"),
+        drawn,
+        1e-4,
+    );
+    let jobs = prometheus.value("sum(jobwatt_job_energy_joules_total)");
+    assert_near(
+        prometheus.value("jobwatt_node_energy_joules_total{consumer='jobs'}"),
+        jobs,
+        1e-6,
+    );
+    assert!(prometheus.value("sum(jobwatt_step_energy_joules_total)") <= jobs + 1e-6);
+    assert_eq!(
+        prometheus.value("sum(jobwatt_implausible_readings_total)"),
+        0.0
+    );
+    println!("meter {drawn:.6} J, of which jobs {jobs:.6} J");
+
+    let records = records(&tree.path("state"));
+    let job_records: Vec<_> = records
+        .iter()
+        .filter(|record| record["kind"] == "job")
+        .collect();
+    let lines: Vec<_> = records.iter().map(ToString::to_string).collect();
+    assert_eq!(
+        (job_records.len(), records.len()),
+        (4, 16),
+        "{}",
+        lines.join("\n")
+    );
+    assert_near(
+        job_records
+            .iter()
+            .map(|job| record_microjoules(job))
+            .sum::<u64>() as f64,
+        jobs * 1e6,
+        1.0,
+    );
+}
+
+#[test]
+#[ignore = "needs root, Slurm and Prometheus; tests/run runs it"]
+fn steps_are_within_2_percent_and_energy_adds_up() {
+    run_jobs("cgroup", if is_v2() { "v2" } else { "v1" }, 0.02);
+}
+
+#[test]
+#[ignore = "needs root, Slurm and Prometheus; tests/run runs it"]
+fn under_jobacct_gather_linux_steps_are_within_5_percent() {
+    run_jobs("linux", if is_v2() { "v2" } else { "v1_processes" }, 0.05);
+}
+
+#[test]
+#[ignore = "needs root and Slurm; tests/run runs it"]
+fn a_job_is_followed_through_suspension_and_requeue() {
+    let (tree, lab) = (metered_tree(), Lab::up("cgroup"));
+    let _meter = Meter::drive(&tree);
+    succeed(
+        lab.client("sbatch")
+            .args(["-n1", "--requeue", "--wrap=srun ./burn 300"]),
+    );
+    wait_for("the step", || {
+        succeed(lab.client("squeue").args(["--steps", "--noheader"]))
+            .contains("1.0")
+            .then_some(())
+    });
+    let exporter = Exporter::start(&mut command_on(&tree, Path::new("/sys/fs/cgroup")));
+    let scontrol = |arguments: &[&str]| succeed(lab.client("scontrol").args(arguments));
+    let running = exporter.until("the step", |s| {
+        s.get("step_cpu_seconds_total step=0") > Some(1.0)
+    });
+    let cpus = running.sum("job_cpus");
+
+    scontrol(&["suspend", "1"]);
+    let suspended = exporter.until_value("job_cpus", 0.0);
+    let later = exporter.after_samples(3);
+    let idle = "job_energy_joules_total part=idle";
+    assert_eq!(
+        (later.sum(idle), later.get("job_end_time_seconds")),
+        (suspended.sum(idle), None)
+    );
+    scontrol(&["resume", "1"]);
+    exporter.until_value("job_cpus", cpus);
+
+    scontrol(&["requeue", "1"]);
+    let first_run = exporter.until("the end", |scrape| {
+        scrape.get("job_end_time_seconds").is_some()
+    });
+    let again = wait_for("the second run", || {
+        // Slurm holds a requeued job back, and may not have it pending yet.
+        _ = lab
+            .client("scontrol")
+            .args(["update", "job=1", "starttime=now"])
+            .output();
+        Some(exporter.after_samples(1))
+            .filter(|scrape| scrape.get("job_end_time_seconds").is_none())
+    });
+    let used = first_run.sum("job_cpu_seconds_total");
+    assert!(again.sum("job_cpu_seconds_total") >= used);
+    assert_eq!(
+        again.sum("job_start_time_seconds"),
+        running.sum("job_start_time_seconds")
+    );
+    let records = records(&tree.path("state"));
+    assert_near(
+        record_cpu_seconds(records.iter().find(|r| r["kind"] == "job").unwrap()),
+        used,
+        1e-6,
+    );
+}
