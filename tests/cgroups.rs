@@ -490,3 +490,38 @@ fn cgroups_that_hang_delay_no_energy_and_lose_no_cpu_time() {
     let scrape = exporter.until_value("job_cpu_seconds_total", 6.0);
     assert_eq!(scrape.get("job_end_time_seconds"), None);
 }
+
+#[test]
+fn a_job_cannot_hide_in_nested_cgroups_or_spoil_another_with_them() {
+    let tree = job_without_cpuacct();
+    let step = format!("{FREEZER_JOB}/step_0");
+    tree.write(&format!("{step}/cgroup.procs"), "");
+    tree.write(&format!("{step}/{}cgroup.procs", "a/".repeat(20)), "50\n51");
+    tree.write("sys/fs/cgroup/freezer/slurm/uid_8/job_43/cgroup.procs", 60);
+    tree.set_process(60, 1, 100, 0);
+    let mut rig = Rig::new(&tree);
+    assert_eq!(rig.scrape().sum("job_cpu_seconds_total job=42"), 3.0);
+
+    (0..100).for_each(|nest| tree.mkdir(&format!("{step}/{nest}")));
+    tree.set_process(60, 1, 200, 0);
+    let scrape = rig.after(1.0);
+    assert!(rig.limits.contains(Limit::Processes));
+    assert_eq!(scrape.sum("job_cpu_seconds_total job=43"), 2.0);
+    assert_eq!(scrape.get("job_end_time_seconds"), None);
+}
+
+#[test]
+fn a_suspension_is_seen_although_slurmstepd_goes_on_running() {
+    let tree = running_job();
+    let mut rig = Rig::new(&tree);
+    tree.write(
+        &format!("{SCOPE}/job_42/step_0/user/cgroup.events"),
+        "populated 1\nfrozen 1",
+    );
+    for second in 1..=6 {
+        let seconds = 5.0 + f64::from(second) * 1e-4;
+        set(&tree, &[("job_42", seconds), ("job_42/step_0", seconds)]);
+        rig.pass(1.0);
+    }
+    assert_eq!(rig.scrape().sum("job_cpus"), 0.0);
+}

@@ -134,6 +134,23 @@ fn an_unreadable_meter_is_logged_once_with_its_remedy() {
 }
 
 #[test]
+fn cgroups_that_cannot_be_searched_are_a_failure_not_an_absence() {
+    let tree = Tree::new(1, 2);
+    tree.set_cpu_stat(&format!("{SCOPE}/job_42"), 3.0);
+    let set_mode = |mode| {
+        fs::set_permissions(
+            tree.path("sys/fs/cgroup/system.slice"),
+            Permissions::from_mode(mode),
+        )
+    };
+    set_mode(0o000).unwrap();
+    let exporter = Exporter::start(&mut unprivileged(&tree));
+    assert_eq!(exporter.scrape().sum("source_up source=cgroup"), 0.0);
+    set_mode(0o755).unwrap();
+    exporter.until_value("job_cpu_seconds_total", 3.0);
+}
+
+#[test]
 fn a_fault_that_comes_and_goes_is_logged_once() {
     let tree = Tree::new(1, 2);
     let exporter = Exporter::on(&tree, &[]);
@@ -199,6 +216,7 @@ fn flags_shape_the_scrape() {
     command
         .env("SLURMD_NODENAME", "n01")
         .env("JOBWATT_CLUSTER_NAME", "a\"b");
+    command.env("JOBWATT_POWER_WINDOW", "");
     command.args(["--metrics.exclude=process_*", "--metrics.exclude=node_cpu*"]);
     let scrape = Exporter::start(&mut command).scrape();
     assert_eq!(scrape.sum("rapl_idle_power_watts"), 55.5);

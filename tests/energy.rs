@@ -5,7 +5,7 @@ use jobwatt::internals::{Limit, Micros, Source};
 use crate::support::exporter::Exporter;
 use crate::support::rig::Rig;
 use crate::support::simulation::Simulation;
-use crate::support::tree::{AMD_RANGE, DRAM_RANGE, INTEL_RANGE, Tree};
+use crate::support::tree::{AMD_RANGE, DRAM_RANGE, INTEL_RANGE, SCOPE, Tree};
 use crate::support::{assert_near, wait_for};
 
 const PACKAGE: &str = "intel-rapl:0";
@@ -135,11 +135,31 @@ fn a_suspend_is_left_out_even_if_the_counter_looks_sound() {
 
 #[test]
 fn a_package_counter_that_stands_still_is_unknown_not_zero() {
-    let mut rig = Rig::new(&one_package(INTEL_RANGE, 7));
-    (0..6).for_each(|_| rig.pass(1.0));
-    let scrape = rig.scrape();
+    let tree = one_package(INTEL_RANGE, 7);
+    tree.set_cpu_stat(&format!("{SCOPE}/job_42"), 1.0);
+    let mut rig = Rig::new(&tree);
+    let scrape = rig.after(1.0);
     assert_eq!(scrape.get("node_power_watts"), None);
-    assert_eq!(scrape.get("rapl_idle_power_watts"), None);
+    assert_eq!(scrape.get("job_energy_joules_total"), None);
+
+    tree.set_energy(PACKAGE, 50_000_007);
+    assert_eq!(rig.after(1.0).sum("node_power_watts"), 50.0);
+    (0..6).for_each(|_| rig.pass(1.0));
+    assert_eq!(rig.scrape().get("node_power_watts"), None);
+    assert_eq!(rig.scrape().get("rapl_idle_power_watts"), None);
+    let exporter = Exporter::on(&tree, &[]);
+    exporter.until_value("source_up source=rapl", 0.0);
+    assert!(exporter.warnings()[0].contains("stands still"));
+}
+
+#[test]
+fn a_dram_zone_that_never_counts_is_absent_not_zero() {
+    let scrape = drawing(
+        &Tree::new(1, 2),
+        &[(PACKAGE, "package-0", 50.0), (DRAM, "dram", 0.0)],
+    );
+    assert_eq!(scrape.sum("node_power_watts"), 50.0);
+    assert!(!scrape.series.keys().any(|series| series.contains("dram")));
 }
 
 #[test]
@@ -347,7 +367,12 @@ fn a_zone_that_hangs_delays_no_other() {
     );
 
     tree.end_hang(&file, 0);
-    exporter.until("dram", |scrape| {
-        scrape.get("rapl_power_watts domain=dram").is_some()
+    let mut joules = 0;
+    wait_for("dram", || {
+        joules += 1;
+        tree.set_energy(DRAM, joules * 1_000_000);
+        exporter
+            .after_samples(1)
+            .get("rapl_power_watts domain=dram")
     });
 }

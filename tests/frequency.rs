@@ -159,15 +159,19 @@ fn slow_cpufreq_reads_delay_neither_energy_nor_scrapes() {
         tree.make_hang(&clock_file(cpu));
     }
     let mut exporter = Exporter::on(&tree, &[]);
-    let mut round = 0;
+    tree.set_energy("intel-rapl:0", 1_000_000);
+    let unmeasured = exporter
+        .until_value("rapl_energy_joules_total", 1.0)
+        .sum("rapl_unmeasured_seconds_total");
+    let mut round = 1;
     wait_for("the hang to be reported", || {
         round += 1;
         tree.set_busy_ticks(&[round * 50; 256]);
         tree.set_energy("intel-rapl:0", round * 1_000_000);
         let scrape = exporter.until_value("rapl_energy_joules_total", round as f64);
-        assert_eq!(scrape.sum("rapl_unmeasured_seconds_total"), 0.0);
+        assert_eq!(scrape.sum("rapl_unmeasured_seconds_total"), unmeasured);
         (scrape.sum("source_up source=frequency") == 0.0).then_some(())
     });
-    assert!(round > 3, "energy was sampled only {round} times meanwhile");
+    assert!(round > 4, "energy was sampled only {round} times meanwhile");
     assert!(exporter.stop().success());
 }

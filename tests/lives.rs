@@ -309,3 +309,71 @@ fn a_job_that_ended_during_a_long_outage_is_marked_as_estimated() {
     assert_eq!(scrape.sum("job_measured_seconds_total"), 10.0);
     assert!(node.ended.iter().all(|ended| ended.estimated));
 }
+
+#[test]
+fn a_tree_that_was_out_of_sight_is_not_counted_twice() {
+    let mut node = Simulation::plain();
+    node.start_job(1, "0");
+    node.start_step(1, Batch, "0", 1.0);
+    node.run(10.0);
+    for _ in 0..3 {
+        node.spoilt_second(|sample| sample.roots = Some(Vec::new()));
+    }
+    let scrape = node.after(7.0);
+    assert_eq!(scrape.sum("job_cpu_seconds_total"), 20.0);
+    assert_eq!(scrape.sum("step_cpu_seconds_total"), 20.0);
+    assert_eq!(scrape.get("job_end_time_seconds"), None);
+}
+
+#[test]
+fn the_past_of_a_cgroup_found_leaked_is_nobodys() {
+    let mut node = Simulation::plain();
+    node.start_job(1, "0");
+    node.start_step(1, Batch, "0", 1.0);
+    node.run(100.0);
+    node.end_step(1, Batch);
+    node.node.set_state(JobId(1), Occupancy::Empty);
+    node.ledger = Ledger::new(known_idle(), Books::default());
+    assert!(node.after(5.0).jobs().is_empty());
+
+    node.node.set_state(JobId(1), Occupancy::Running);
+    node.start_step(1, Batch, "0", 1.0);
+    let scrape = node.after(5.0);
+    assert_eq!(scrape.sum("job_cpu_seconds_total"), 5.0);
+    assert_eq!(scrape.sum("step_cpu_seconds_total"), 5.0);
+}
+
+#[test]
+fn folding_a_long_step_gives_other_its_energy_but_no_spike_of_power() {
+    let mut node = with(|config| config.min_step_age = Micros::from_secs(300));
+    node.start_job(1, "0");
+    node.start_step(1, Numbered(0), "0", 1.0);
+    node.run(240.0);
+    node.end_step(1, Numbered(0));
+    let scrape = node.after(1.0);
+    assert_near(
+        scrape.sum("step_energy_joules_total step=other"),
+        4_800.0,
+        0.1,
+    );
+    assert!(scrape.sum("step_power_watts") <= scrape.sum("job_power_watts"));
+}
+
+#[test]
+fn a_job_that_ended_during_a_restart_is_not_billed_until_the_restart() {
+    let mut node = Simulation::plain();
+    node.start_job(1, "0");
+    node.start_step(1, Batch, "0", 1.0);
+    node.run(3.0);
+    let saved = serde_json::to_string(node.ledger.books()).unwrap();
+    node.node.advance(Micros::from_secs(1));
+    node.node.end_job(JobId(1));
+    node.node.advance(Micros::from_secs(9));
+    node.ledger = Ledger::new(known_idle(), serde_json::from_str(&saved).unwrap());
+    assert_near(node.after(1.0).sum("job_energy_joules_total"), 80.0, 0.01);
+    assert!(
+        node.ended
+            .iter()
+            .all(|ended| ended.estimated && ended.elapsed == Micros::from_secs(4))
+    );
+}

@@ -266,3 +266,25 @@ fn power_is_the_mean_over_the_window() {
     assert_near(scrape.sum("step_power_watts"), 80.0, 0.01);
     assert_near(node.after(2.0).sum("node_power_watts"), 80.0, 0.01);
 }
+
+#[test]
+fn a_job_whose_counters_cannot_be_read_has_no_power_rather_than_too_little() {
+    let mut node = Simulation::plain();
+    node.start_job(1, "0");
+    node.start_step(1, Batch, "0", 1.0);
+    node.run(3.0);
+    let scrape = node.spoilt_second(|sample| {
+        let job = &mut sample.roots.as_mut().unwrap()[0].jobs[0];
+        (job.cgroup.cpu, job.steps[0].cgroup.cpu) = (None, None);
+    });
+    assert_eq!(
+        (
+            scrape.get("job_power_watts"),
+            scrape.get("step_power_watts")
+        ),
+        (None, None)
+    );
+    assert_eq!(scrape.sum("job_measured_seconds_total"), 3.0);
+    assert_joules(&scrape, &[("node consumer=unidentified", 10.0)]);
+    assert_near(node.after(1.0).sum("job_power_watts"), 20.0, 0.01);
+}

@@ -93,6 +93,12 @@ fn sigterm_saves_a_last_sample() {
     tree.remove(&format!("{SCOPE}/job_42"));
     assert!(exporter.stop().success());
     assert_eq!(records(&tree.path("state")).len(), 2);
+    tree.remove("state/records.jsonl");
+    Exporter::on(&tree, &[]).after_samples(1);
+    assert!(
+        records(&tree.path("state")).is_empty(),
+        "archived records came back"
+    );
 }
 
 #[test]
@@ -199,6 +205,70 @@ fn a_state_folder_that_is_unusable_at_first_is_taken_up_later() {
     tree.remove("state");
     exporter.until_value("source_up source=records", 1.0);
     assert_eq!(records(&tree.path("state")).len(), 2);
+}
+
+#[test]
+fn a_job_that_was_open_in_unusable_state_gets_one_record() {
+    for still_running in [false, true] {
+        let tree = node_with_job();
+        let exporter = Exporter::on(&tree, &[]);
+        wait_for("the checkpoint", || {
+            tree.path("state/checkpoint.json").exists().then_some(())
+        });
+        drop(exporter);
+        tree.write("state/state.json", "garbled");
+        let running = still_running.then(|| Exporter::on(&tree, &[]));
+        tree.remove(&format!("{SCOPE}/job_42"));
+        running
+            .unwrap_or_else(|| Exporter::on(&tree, &[]))
+            .after_samples(2);
+        let records = records(&tree.path("state"));
+        assert_eq!(ids(&records), ["42.0", "42.job"]);
+        assert_eq!(records[1]["cut_off"], !still_running);
+    }
+}
+
+#[test]
+fn a_tree_that_cannot_be_listed_at_a_restart_ends_no_job() {
+    let tree = node_with_job();
+    let set_mode =
+        |mode| fs::set_permissions(tree.path(SCOPE), Permissions::from_mode(mode)).unwrap();
+    drop(Exporter::start(&mut unprivileged(&tree)));
+    set_mode(0o111);
+    let exporter = Exporter::start(&mut unprivileged(&tree));
+    assert_eq!(
+        exporter.after_samples(2).sum("source_up source=cgroup"),
+        0.0
+    );
+    set_mode(0o755);
+    assert_eq!(
+        exporter
+            .until_value("source_up source=cgroup", 1.0)
+            .sum("job_cpu_seconds_total"),
+        1.0
+    );
+    assert!(records(&tree.path("state")).is_empty());
+}
+
+#[test]
+fn a_folder_that_is_mounted_late_after_a_reboot_still_gives_its_records() {
+    let (tree, node) = (Tree::new(1, 1), busy_node());
+    save(
+        &open(&tree, "first", "A", 1 << 20).0,
+        node.ledger.books(),
+        &[],
+    );
+    fs::rename(tree.path("state"), tree.path("unmounted")).unwrap();
+    tree.write("state", "a file is in the way");
+    let (store, books) = open(&tree, "second", "A", 1 << 20);
+    save(&store, &books, &[]);
+    tree.remove("state");
+    fs::rename(tree.path("unmounted"), tree.path("state")).unwrap();
+    let found = wait_for("the records", || {
+        save(&store, &books, &[]);
+        Some(records(&tree.path("state"))).filter(|records| !records.is_empty())
+    });
+    assert_eq!(ids(&found), ["42.batch", "42.0", "42.job"]);
 }
 
 #[test]
@@ -412,9 +482,19 @@ fn version_1_of_the_state_opens_whole() {
         Vec::new(),
     ));
     assert_eq!(scrape.steps(41), ["batch", "other"]);
-    assert_eq!(scrape.microjoules("job_energy_joules_total job=41"), 0);
-    assert_eq!(scrape.microjoules("job_energy_joules_total job=42"), 0);
-    assert_eq!(scrape.microjoules(ENERGY), 0);
+    assert_eq!(
+        scrape.microjoules("job_energy_joules_total job=41"),
+        70_086_552
+    );
+    assert_near(
+        scrape.sum("job_cpu_seconds_total job=42"),
+        11.0 * 4.0 * 0.91,
+        1e-3,
+    );
+    assert_eq!(
+        scrape.microjoules(ENERGY),
+        893_717_988 + 884_477_961 + 121_976_496 + 121_206_493
+    );
     assert_near(
         scrape.sum("rapl_idle_power_watts domain=dram package=0"),
         6.01,
@@ -447,24 +527,4 @@ fn records_keep_every_field_of_version_1() {
             );
         }
     }
-}
-
-#[test]
-fn make_samples() {
-    let (tree, node) = (Tree::new(1, 1), busy_node());
-    save(
-        &open(&tree, "boot", "A", 1 << 20).0,
-        node.ledger.books(),
-        &node.ended,
-    );
-    fs::copy(
-        tree.path("state/state.json"),
-        project_file("tests/fixtures/formats/state-v1.json"),
-    )
-    .unwrap();
-    fs::copy(
-        tree.path("state/records.jsonl"),
-        project_file("tests/fixtures/formats/records-v1.jsonl"),
-    )
-    .unwrap();
 }

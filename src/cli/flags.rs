@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use tracing::Level;
+use tracing::{Level, info};
 
 use super::values::{self, IdleRule, ListenAddress};
 use crate::ledger::Config;
@@ -38,7 +38,7 @@ pub struct Flags {
     #[arg(default_value = "10s", value_parser = window)]
     window: Micros,
 
-    /// Idle watts of each package, as [CPU MODEL:]package=40,dram=5. Repeatable [default: learned]
+    /// Idle watts of each package, as [CPU MODEL:]package=40,dram=5. Repeatable, or separated by ; [default: learned]
     #[arg(long = "power.idle", env = "JOBWATT_POWER_IDLE", value_name = "WATTS")]
     #[arg(value_parser = IdleRule::parse, value_delimiter = ';')]
     idle: Vec<IdleRule>,
@@ -142,9 +142,13 @@ impl Flags {
     }
 
     pub fn ledger_config(&self, cpu_model: &str) -> Config {
+        let idle_power = IdleRule::resolve(&self.idle, cpu_model);
+        if !self.idle.is_empty() && idle_power == [None; 2] {
+            info!("no --power.idle fits the CPU model {cpu_model:?}, so idle power is learned");
+        }
         Config {
             window: self.window.max(self.interval),
-            idle_power: IdleRule::resolve(&self.idle, cpu_model),
+            idle_power,
             linger: self.linger,
             max_ended: self.max_ended.into(),
             min_step_age: self.min_step_age,

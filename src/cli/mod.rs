@@ -8,7 +8,7 @@ pub mod values;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use flags::Flags;
 
@@ -32,9 +32,20 @@ enum Command {
     Demo(Flags),
 }
 
+/// An empty variable, as environment files often have, counts as not set.
+fn parse() -> Cli {
+    let ignore_if_empty = |flag: Arg| match flag.get_env().and_then(std::env::var_os) {
+        Some(value) if value.is_empty() => flag.env(None),
+        _ => flag,
+    };
+    let command = Cli::command().mut_args(ignore_if_empty);
+    let command = command.mut_subcommands(|command| command.mut_args(ignore_if_empty));
+    Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+}
+
 /// Runs the `jobwatt` program with this process's arguments.
 pub fn run() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = parse();
     let flags = match &cli.command {
         Some(Command::Demo(flags)) => flags,
         None => &cli.flags,

@@ -102,6 +102,9 @@ pub struct IdleRule {
 impl IdleRule {
     pub fn parse(text: &str) -> Result<Self, String> {
         let (model, settings) = text.rsplit_once(':').unwrap_or(("", text));
+        if model.contains('=') {
+            return Err("separate the rules for different CPU models with a semicolon".into());
+        }
         let mut rule = Self {
             model: plain_words(model),
             power: [None; 2],
@@ -181,6 +184,7 @@ mod tests {
             "package=NaN",
             "package=40,5",
             "dram=1,dram=2",
+            "package=40,EPYC:package=90",
         ] {
             assert!(IdleRule::parse(text).is_err(), "{text}");
         }

@@ -15,7 +15,7 @@ const EMPTY_GRACE: Micros = Micros::from_secs(3);
 const BIRTH_MARGIN: Micros = Micros::from_millis(100);
 /// A rate over less time than this is mostly rounding to scheduler ticks.
 const PACE_SPAN: Micros = Micros::from_millis(50);
-/// An end that is noticed later than this was not watched, so its time is an estimate.
+/// An end that is noticed later than this, or at a restart, was not watched: its time is estimated.
 const UNWATCHED: Micros = Micros::from_secs(35);
 /// One busy CPU, as a pace.
 pub const FULL_PACE: u64 = 1_000;
@@ -73,7 +73,7 @@ impl Account {
     }
 
     fn alive_until(&self, now: Micros) -> Micros {
-        let end = self.end.map_or(now, |end| end.boot);
+        let end = self.end.map_or(now, |end| end.boot.min(now));
         self.empty_since.map_or(end, |since| since.min(end))
     }
 
@@ -252,7 +252,8 @@ impl Cgroup {
         let Some(account) = &mut self.account else {
             return;
         };
-        let unwatched = now.boot - read_at > UNWATCHED;
+        let restored = self.pace_from.is_none();
+        let unwatched = restored || now.boot - read_at > UNWATCHED;
         account.estimated |= estimated || unwatched;
         if !tail.is_zero() {
             account.empty_since = None;

@@ -240,7 +240,7 @@ impl Job {
         }
         if !estate.has_claims || self.cgroup.is_gone() {
             let rest = self.pool.take(self.pool.surplus());
-            if !rest.total.is_zero() {
+            if !rest.total.is_zero() && self.cgroup.account.is_some() {
                 self.other.add_cpu(rest);
             }
         }
@@ -263,6 +263,13 @@ impl Job {
     pub fn open_steps(&self) -> impl Iterator<Item = (&Step, &Account)> {
         let steps = self.steps.iter();
         steps.filter_map(|step| Some((step, step.cgroup.account.as_ref()?)))
+    }
+
+    /// Whether neither its own counter nor its steps' say what it is doing.
+    pub fn is_opaque(&self) -> bool {
+        let unreadable = |cgroup: &Cgroup| cgroup.seen == Seen::Unreadable;
+        unreadable(&self.cgroup)
+            && (self.steps.is_empty() || self.steps.iter().any(|step| unreadable(&step.cgroup)))
     }
 
     /// Slurm suspends a job step by step, and may leave `extern` alone.

@@ -8,8 +8,8 @@ use super::window::Window;
 use super::zone::{Advance, Zone};
 use super::{Config, Rejections, Tick};
 use crate::model::{
-    Flow, IdleMethod, MeterId, MeterView, Microjoules, Micros, Microwatts, Parts, Rating, ZoneId,
-    ZoneReading, scale,
+    Domain, Flow, IdleMethod, MeterFault, MeterId, MeterView, Microjoules, Micros, Microwatts,
+    Parts, Rating, ZoneId, ZoneReading, scale,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,8 +129,19 @@ impl Meter {
         }
     }
 
+    /// Some processors list zones that never count. Every package does count, so there it is a fault.
+    pub fn is_dead(&self) -> bool {
+        let never_moved = |zone: &Zone| zone.has_baseline() && !zone.has_moved;
+        self.id.domain != Domain::Package && self.zones.iter().all(never_moved)
+    }
+
+    /// Its domain's place in `Domain::SHARED`, if its energy is shared out.
+    pub fn shared_index(&self) -> Option<usize> {
+        self.id.domain.shared_index().filter(|_| !self.is_dead())
+    }
+
     pub fn is_shared(&self) -> bool {
-        self.id.domain.shared_index().is_some()
+        self.shared_index().is_some()
     }
 
     pub fn power(&self) -> Option<Microwatts> {
@@ -151,7 +162,11 @@ impl Meter {
             rating: self.rating,
             idle_power,
             idle_method: self.is_shared().then_some(idle_method),
-            stuck: self.stuck,
+            fault: match (self.stuck, self.zones.is_empty()) {
+                (true, _) => Some(MeterFault::Stuck),
+                (_, true) => Some(MeterFault::NoZone),
+                _ => None,
+            },
         }
     }
 }

@@ -19,11 +19,13 @@ mod split;
 mod window;
 mod zone;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Accounts, Check, Consumer, ConsumerView, Domain, Ended, Flow, Limit, Limits, Look, MeterId,
-    Microjoules, Micros, Microwatts, Moment, RootReading, Sample,
+    Accounts, CgroupKey, Check, Consumer, ConsumerView, Domain, Ended, Flow, Limit, Limits, Look,
+    MeterId, Microjoules, Micros, Microwatts, Moment, RootReading, Sample,
 };
 use cpus::Cpus;
 use idle::IdleLearner;
@@ -146,6 +148,15 @@ impl Books {
             posting::close(job, &self.cpus.online, self.sampled_at, &mut ended);
         }
         ended
+    }
+
+    /// The cgroups that have an open account, once cgroups have been read.
+    pub fn open_cgroups(&self) -> Option<BTreeSet<CgroupKey>> {
+        let jobs = self.roots.iter().flat_map(|root| &root.jobs);
+        let cgroups = jobs.flat_map(|job| job.steps.iter().map(|s| &s.cgroup).chain([&job.cgroup]));
+        let open = cgroups.filter(|cgroup| cgroup.account.is_some());
+        self.cgroups_read_at
+            .map(|_| open.map(|cgroup| cgroup.key).collect())
     }
 
     /// New books, in which only learned idle power is kept.
@@ -291,7 +302,9 @@ impl Ledger {
             root.jobs.iter_mut().for_each(|job| posting.post(job));
             root.jobs.retain(|job| !job.cgroup.is_gone());
         }
-        books.roots.retain(|root| !root.gone);
+        books
+            .roots
+            .retain(|root| root.is_worth_keeping(tick.end.boot));
         if books.published.close_interval(tick, config) {
             outcome.limits.insert(Limit::Ended);
         }
@@ -314,7 +327,9 @@ impl Ledger {
         Accounts {
             at: books.sampled_at.unwrap_or_default().wall,
             window: config.window,
-            meters: books.meters.iter().map(|m| m.view(config)).collect(),
+            meters: (books.meters.iter().filter(|m| !m.is_dead()))
+                .map(|m| m.view(config))
+                .collect(),
             consumers: std::array::from_fn(consumer),
             power,
             average_power: node_total(Meter::average_power),

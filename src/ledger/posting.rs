@@ -6,7 +6,7 @@ use super::job::{Decision, Job, Step};
 use super::possession::cpus_of;
 use super::series::{Published, Series};
 use super::{Config, Tick};
-use crate::model::{CpuSet, Ended, Micros, Moment, StepId};
+use crate::model::{CpuSet, Ended, Flow, Micros, Moment, StepId, Usage};
 
 /// `extern` holds a slurmstepd that polls. It has done something only past this much CPU time,
 /// plus a thousandth of its life.
@@ -51,6 +51,7 @@ impl Posting<'_> {
         };
         let taken = job.open_steps().filter(is_live_with_series).count();
         let mut places = self.config.max_steps_per_job.saturating_sub(taken);
+        let mut other_recent = job.other.flow;
         for step in &mut job.steps {
             step.ran_on.clear();
             let Some(account) = &mut step.cgroup.account else {
@@ -67,8 +68,9 @@ impl Posting<'_> {
                     feed(series.step(step.id), account, joining, window);
                 }
                 (Decision::Other, series) => {
-                    let fresh = account.post();
-                    job.other += if joining { account.usage } else { fresh };
+                    let (usage, recent) = contribution(account, joining, window);
+                    job.other += usage;
+                    other_recent += recent;
                     series.iter_mut().for_each(|s| s.shows_other = true);
                 }
                 _ => _ = account.post(),
@@ -76,14 +78,15 @@ impl Posting<'_> {
         }
         if let Some(series) = series {
             let other = std::mem::take(&mut job.other);
-            series.step(StepId::Other).feed(other, other.flow, false);
+            series.step(StepId::Other).feed(other, other_recent, false);
         }
         close(job, &self.cpus.online, None, self.ended);
     }
 }
 
-/// An account that is `joining` a series brings all that it has used so far.
-fn feed(series: &mut Series, account: &mut Account, joining: bool, window: Micros) {
+/// Posts an account, and returns what it adds to a series' total and to its window. One that is
+/// `joining` brings all that it has used so far, which may be more than belongs in the window.
+fn contribution(account: &mut Account, joining: bool, window: Micros) -> (Usage, Flow) {
     let fresh = account.post();
     let usage = if joining { account.usage } else { fresh };
     let recent = if usage.flow.measured <= window {
@@ -91,7 +94,12 @@ fn feed(series: &mut Series, account: &mut Account, joining: bool, window: Micro
     } else {
         fresh
     };
-    series.feed(usage, recent.flow, account.end.is_none());
+    (usage, recent.flow)
+}
+
+fn feed(series: &mut Series, account: &mut Account, joining: bool, window: Micros) {
+    let (usage, recent) = contribution(account, joining, window);
+    series.feed(usage, recent, account.end.is_none());
 }
 
 fn decide(id: StepId, account: &Account, now: Micros, room: bool, config: &Config) -> Decision {
@@ -116,6 +124,7 @@ pub fn close(job: &mut Job, online: &CpuSet, cut_off: Option<Moment>, ended: &mu
         let end = cgroup.account.as_ref()?.end.or(cut_off)?;
         let account = cgroup.account.take()?;
         ended.push(Ended {
+            cgroup: cgroup.key,
             job: id,
             sluid,
             run,

@@ -8,6 +8,9 @@ use super::job::Job;
 use super::{Context, find_or_insert};
 use crate::model::{CgroupKey, CpuTime, Micros, Occupancy, RootReading};
 
+/// How long the jobs of a root that has vanished are remembered.
+const MEMORY: Micros = Micros::from_secs(7 * 86_400);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Root {
     pub key: CgroupKey,
@@ -20,8 +23,8 @@ pub struct Root {
     /// CPU time in this interval that fits no job.
     #[serde(skip)]
     pub unidentified: Micros,
-    #[serde(skip)]
-    pub gone: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    missing_since: Option<Micros>,
 }
 
 impl Root {
@@ -36,11 +39,12 @@ impl Root {
             pool: is_new.then(Pool::default),
             jobs: Vec::new(),
             unidentified: Micros::ZERO,
-            gone: false,
+            missing_since: None,
         }
     }
 
     pub fn observe(&mut self, reading: &RootReading, sampled_at: Option<Micros>, cx: &mut Context) {
+        self.missing_since = None;
         if reading.whole {
             self.jobs.iter_mut().for_each(|job| job.cgroup.miss());
         }
@@ -107,10 +111,24 @@ impl Root {
         }
     }
 
-    /// Ends every job of a root that has itself been removed.
+    /// Ends every job of a root that was not found. Their counters are kept: if it was only out
+    /// of sight, they go on from there instead of being counted whole a second time.
     pub fn vanish(&mut self, cx: &mut Context) {
-        self.gone = true;
+        if self.missing_since.is_some() {
+            return;
+        }
+        (self.missing_since, self.pool) = (Some(cx.now.boot), None);
         self.jobs.iter_mut().for_each(|job| job.cgroup.miss());
         self.pay_ended_jobs(false, cx);
+        for job in &mut self.jobs {
+            let steps = job.steps.iter_mut().map(|step| &mut step.cgroup);
+            steps
+                .chain([&mut job.cgroup])
+                .for_each(|cgroup| cgroup.seen = Seen::Read);
+        }
+    }
+
+    pub fn is_worth_keeping(&self, now: Micros) -> bool {
+        (self.missing_since).is_none_or(|since| !self.jobs.is_empty() && now - since < MEMORY)
     }
 }

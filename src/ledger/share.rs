@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::cgroup::Seen;
 use super::cpus::Cpus;
 use super::job::Job;
 use super::meter::Meter;
@@ -14,8 +15,8 @@ use super::placement::{place_as_run, place_by_load};
 use super::possession::{Possession, cpus_of};
 use super::root::Root;
 use super::split::Split;
-use super::{Config, Tick};
-use crate::model::{Consumer, Flow, Kilocycles, Microjoules, Micros, Parts, Usage};
+use super::{BOOKING_LAG, Config, Tick};
+use crate::model::{Consumer, CpuSet, Flow, Kilocycles, Microjoules, Micros, Parts, Usage};
 
 /// How far, for each CPU, cgroups may be ahead of the coarser ticks of `/proc/stat`.
 const TICK_SKEW: Micros = Micros::from_millis(100);
@@ -84,11 +85,17 @@ impl Sharer {
         self.stakes.clear();
         (self.stakes).resize(Consumer::ALL.len() * width, Stake::default());
 
-        // While the jobs are unknown, neither idle CPUs nor busy ones can be given a name.
-        let (free, outside) = match jobs_known {
-            true => (Consumer::Unallocated, Consumer::System),
-            false => (Consumer::Unidentified, Consumer::Unidentified),
+        // Idle and busy CPUs are only called unallocated and system if they cannot be a job's.
+        let use_known = jobs_known && !open_jobs(roots).any(|job| job.is_opaque());
+        let named = |known, consumer| {
+            if known {
+                consumer
+            } else {
+                Consumer::Unidentified
+            }
         };
+        let free = named(jobs_known, Consumer::Unallocated);
+        let outside = named(use_known, Consumer::System);
         let row = |consumer: Consumer| consumer as usize * width..(consumer as usize + 1) * width;
         let holders = roots.iter().flat_map(|root| &root.jobs);
         (self.possession).open(holders, cpus, tick, &mut self.stakes[row(free)]);
@@ -135,21 +142,29 @@ impl Sharer {
             return;
         };
         let mut beyond_steps = job_account.worked;
+        // Time that is caught up after a fault was not all used in this interval.
+        let possible = |set: &CpuSet| (tick.length() + BOOKING_LAG).times(set.count());
         let open = job.steps.iter_mut().filter(|s| s.cgroup.account.is_some());
         for (step, row) in open.zip(steps.chunks_mut(width)) {
             let set = step.cgroup.cpus.as_ref().unwrap_or(&job_cpus);
             let Some(account) = &mut step.cgroup.account else {
                 continue;
             };
+            let time = account.worked.min(possible(set));
             let flow = match step.ran_on.as_slice() {
-                [] => place_by_load(account.worked, set, cpus, row),
-                ran => place_as_run(account.worked, ran, cpus, row),
+                [] => place_by_load(time, set, cpus, row),
+                ran => place_as_run(time, ran, cpus, row),
             };
             account.fresh.flow += flow;
             job_account.fresh.flow += flow;
             beyond_steps -= account.worked;
         }
-        let flow = place_by_load(beyond_steps, &job_cpus, cpus, other);
+        let flow = place_by_load(
+            beyond_steps.min(possible(&job_cpus)),
+            &job_cpus,
+            cpus,
+            other,
+        );
         job.other.flow += flow;
         job_account.fresh.flow += flow;
     }
@@ -183,7 +198,7 @@ impl Sharer {
     fn fill_pots(&mut self, meters: &mut [Meter], cpus: &Cpus, tick: Tick, config: &Config) {
         self.pots.clear();
         for meter in meters {
-            let Some(domain) = meter.id.domain.shared_index() else {
+            let Some(domain) = meter.shared_index() else {
                 continue;
             };
             let index = cpus.socket_of_package(meter.id.package);
@@ -248,10 +263,10 @@ fn pay_job<'a>(
             complete &= pot.measured;
         }
     }
-    complete &= known.contains(&true);
+    complete &= known.contains(&true) && !job.is_opaque();
 
     let mut total = Usage::default();
-    let mut next_share = |lived: Micros| {
+    let mut next_share = |lived: Micros, is_readable: bool| {
         let mut share = rows
             .next()
             .map(|row| draw(pots, row, known))
@@ -260,20 +275,22 @@ fn pay_job<'a>(
             share.flow.energy = share.total_energy().unwrap_or_default();
         }
         total += share;
-        share.flow.measured = if complete { lived } else { Micros::ZERO };
+        share.flow.measured = lived;
+        if !(complete && is_readable) {
+            share.flow = Flow::default();
+        }
         share
     };
-    for account in job.steps.iter_mut().flat_map(|s| &mut s.cgroup.account) {
-        account.fresh += next_share(account.presence(tick));
+    for cgroup in job.steps.iter_mut().map(|step| &mut step.cgroup) {
+        if let Some(account) = &mut cgroup.account {
+            account.fresh += next_share(account.presence(tick), cgroup.seen != Seen::Unreadable);
+        }
     }
-    job.other += next_share(Micros::ZERO);
+    job.other += next_share(Micros::ZERO, true);
     if let Some(account) = &mut job.cgroup.account {
-        let measured = next_share(account.presence(tick)).flow.measured;
+        let measured = next_share(account.presence(tick), true).flow.measured;
         account.fresh += total;
-        account.fresh.flow += Flow {
-            measured,
-            ..Flow::default()
-        };
+        account.fresh.flow.measured += measured;
     }
     total
 }

@@ -10,7 +10,7 @@ use crate::model::{
 const UPDATE_LAG: Micros = Micros::from_millis(50);
 /// Past this an interval says too little about who used the energy, whatever the range.
 const LONGEST_INTERVAL: Micros = Micros::from_secs(3_600);
-/// A package always draws power, so a counter that stands still for this long is broken.
+/// Packages and memory always draw power, so a counter that stands still this long is broken.
 const STUCK_AFTER: Micros = Micros::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub enum Advance {
 pub struct Zone {
     pub die: u32,
     last: Option<Last>,
+    /// Until it has, it may be a counter that is not wired to anything.
+    pub has_moved: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -37,7 +39,11 @@ struct Last {
 
 impl Zone {
     pub fn new(die: u32) -> Self {
-        Self { die, last: None }
+        Self {
+            die,
+            last: None,
+            has_moved: false,
+        }
     }
 
     pub fn has_baseline(&self) -> bool {
@@ -64,6 +70,9 @@ impl Zone {
             return Advance::Unknown;
         };
 
+        self.has_moved |= unmoved.is_none();
+        let domain = reading.id.meter.domain;
+        let must_move = domain == Domain::Package || (domain == Domain::Dram && self.has_moved);
         let time = reading.at - last.at;
         let ceiling = ceiling(reading, counter);
         let energy = unwrap(last.value, counter);
@@ -71,9 +80,10 @@ impl Zone {
             Advance::Rejected(Check::Gap)
         } else if energy > ceiling.during(time + UPDATE_LAG) + hardware_step(counter) {
             Advance::Rejected(Check::Power)
-        } else if reading.id.meter.domain == Domain::Package && reading.at - moved_at >= STUCK_AFTER
-        {
+        } else if must_move && reading.at - moved_at >= STUCK_AFTER {
             Advance::Stuck
+        } else if !self.has_moved {
+            Advance::Unknown
         } else {
             Advance::Measured(energy, time)
         }

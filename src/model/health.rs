@@ -109,6 +109,7 @@ impl Check {
 pub enum Limit {
     Jobs,
     Steps,
+    Processes,
     Search,
     FileSize,
     Descriptors,
@@ -118,9 +119,10 @@ pub enum Limit {
 }
 
 impl Limit {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Jobs,
         Self::Steps,
+        Self::Processes,
         Self::Search,
         Self::FileSize,
         Self::Descriptors,
@@ -133,6 +135,7 @@ impl Limit {
         match self {
             Self::Jobs => "jobs",
             Self::Steps => "steps",
+            Self::Processes => "processes",
             Self::Search => "search",
             Self::FileSize => "file_size",
             Self::Descriptors => "descriptors",
@@ -148,6 +151,9 @@ impl Limit {
                 "Further jobs are booked as unidentified. Remove leaked job cgroups, if there are any."
             }
             Self::Steps => "Further steps are booked to their job's step \"other\".",
+            Self::Processes => {
+                "That job's CPU time is unknown. Use JobAcctGatherType=jobacct_gather/cgroup."
+            }
             Self::Search => {
                 "The search for Slurm's cgroups was cut short. If jobs are missing, point --path.cgroupfs closer to them."
             }

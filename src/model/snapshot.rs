@@ -63,8 +63,14 @@ pub struct MeterView {
     pub idle_power: Option<Microwatts>,
     /// `None` for a domain that is not shared out.
     pub idle_method: Option<IdleMethod>,
-    /// Whether the counter can be read but has stopped.
-    pub stuck: bool,
+    pub fault: Option<MeterFault>,
+}
+
+/// Why a package is unmeasured although no read has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MeterFault {
+    Stuck,
+    NoZone,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

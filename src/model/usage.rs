@@ -5,7 +5,8 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    JobId, Kilocycles, Kilohertz, Microjoules, Micros, Microwatts, Sluid, StepId, UnixMicros,
+    CgroupKey, JobId, Kilocycles, Kilohertz, Microjoules, Micros, Microwatts, Sluid, StepId,
+    UnixMicros,
 };
 
 /// The precise total and the part of it spent in the kernel, so that the modes always add up.
@@ -126,6 +127,7 @@ impl AddAssign for Usage {
 /// The final account of one run of a job, or of one step.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ended {
+    pub cgroup: CgroupKey,
     pub job: Option<JobId>,
     pub sluid: Option<Sluid>,
     /// Counts from 1, and goes up when the job comes back.
@@ -141,6 +143,6 @@ pub struct Ended {
     pub usage: Usage,
     /// Whether its last interval had to be shared with others, or could not be recovered.
     pub estimated: bool,
-    /// Whether it was closed at its last sample because the node rebooted.
+    /// Whether it was closed at its last saved sample, because what followed is lost.
     pub cut_off: bool,
 }

@@ -30,6 +30,8 @@ pub enum Fault {
     Garbled,
     #[error("it is larger than {} MiB", MAX_FILE_SIZE >> 20)]
     TooLarge,
+    #[error("it holds too many processes or cgroups")]
+    TooMany,
 }
 
 impl ReadError {
@@ -63,8 +65,10 @@ pub struct Findings {
 
 impl Findings {
     pub fn report(&mut self, error: &ReadError, remedy: &'static str) {
-        if matches!(error.fault, Fault::TooLarge) {
-            self.limits.insert(Limit::FileSize);
+        match error.fault {
+            Fault::TooLarge => self.limits.insert(Limit::FileSize),
+            Fault::TooMany => self.limits.insert(Limit::Processes),
+            _ => {}
         }
         self.problem
             .get_or_insert_with(|| Problem::new(error, remedy));

@@ -14,9 +14,9 @@ pub mod process;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::model::{Limits, Look, Micros, Sample, Source, Status};
+use crate::model::{CpuReading, Limits, Look, Micros, Sample, Source, Status};
 use cgroup::CgroupProbe;
 use clock::UserHz;
 use cpu::CpuProbe;
@@ -53,6 +53,8 @@ pub struct Observation {
 pub struct Kernel {
     energy: Powercap,
     cpus: Guarded<CpuProbe>,
+    /// Without their times, for while `/proc/stat` hangs.
+    last_cpus: Mutex<Vec<CpuReading>>,
     frequency: Guarded<FrequencyProbe>,
     cgroups: Guarded<CgroupProbe>,
     bell: Arc<OwnedFd>,
@@ -69,6 +71,7 @@ impl Kernel {
         Ok(Self {
             energy: Powercap::new(paths, processor.is_amd, descriptors.clone()),
             cpus: Guarded::new(CpuProbe::new(paths, user_hz, descriptors.clone())),
+            last_cpus: Mutex::default(),
             frequency: Guarded::new(FrequencyProbe::new(paths, descriptors)),
             bell: cgroups.bell(),
             cgroups: Guarded::new(cgroups),
@@ -80,6 +83,12 @@ impl Kernel {
         &self.bell
     }
 
+    fn last_cpus(&self) -> MutexGuard<'_, Vec<CpuReading>> {
+        self.last_cpus
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn sample(&self, pulse: &Pulse) -> Observation {
         let hung = |source, what| Status::present(source, "none", Some(hang(what)));
         let mut limits = Limits::default();
@@ -89,12 +98,17 @@ impl Kernel {
         let (mut cpus, cpu) = match self.cpus.with(pulse, |probe| probe.read(at.boot)) {
             Some((cpus, findings)) => {
                 limits.extend(findings.limits);
+                let untimed = cpus.iter().map(|&cpu| CpuReading { busy: None, ..cpu });
+                self.last_cpus().splice(.., untimed);
                 (
                     cpus,
                     Status::present(Source::Cpu, "proc_stat", findings.problem),
                 )
             }
-            None => (Vec::new(), hung(Source::Cpu, "reading /proc/stat")),
+            None => (
+                self.last_cpus().clone(),
+                hung(Source::Cpu, "reading /proc/stat"),
+            ),
         };
         let frequency = (self.frequency)
             .with(pulse, |probe| probe.read(&mut cpus, at.boot, &mut limits))

@@ -16,7 +16,8 @@ use tracing::warn;
 
 use crate::ledger::Ledger;
 use crate::model::{
-    Accounts, Condition, Look, Micros, NodeInfo, Problem, ProcessStats, Snapshot, Source, Status,
+    Accounts, Condition, Ended, Limits, Look, MeterFault, Micros, NodeInfo, Problem, ProcessStats,
+    Snapshot, Source, Status,
 };
 use crate::probe::guard::Pulse;
 use crate::probe::{Kernel, Observation, clock, process};
@@ -179,6 +180,8 @@ impl Shared {
             }
             if wake == Wake::Stop {
                 self.sample(pulse, &mut encoded);
+                // Once more without the records just written, so that their file can be moved away.
+                self.save(&[], &mut encoded, &mut Limits::default(), pulse);
                 if !pulse.is_abandoned() {
                     _ = self.stopped.try_send(());
                 }
@@ -224,6 +227,18 @@ impl Shared {
         }
     }
 
+    fn save(
+        &self,
+        ended: &[Ended],
+        encoded: &mut Encoded,
+        limits: &mut Limits,
+        pulse: &Pulse,
+    ) -> Option<[Status; 2]> {
+        let store = self.store.as_ref().filter(|_| !pulse.is_abandoned())?;
+        store.encode(self.core().ledger.books(), ended, encoded, limits);
+        Some(store.write(encoded, pulse))
+    }
+
     /// Returns when to look at new cgroups again.
     fn sample(&self, pulse: &Pulse, encoded: &mut Encoded) -> Option<Micros> {
         let (began, _armed) = (clock::since_boot(), self.alarm.arm(pulse));
@@ -237,22 +252,21 @@ impl Shared {
             return None;
         }
 
-        let mut core = self.core();
-        let outcome = core.ledger.account(&sample);
+        let outcome = self.core().ledger.account(&sample);
         limits.extend(outcome.limits);
-        if let Some(store) = &self.store {
-            store.encode(core.ledger.books(), &outcome.ended, encoded, &mut limits);
-            drop(core);
-            // Saved before it is served, so that no counter falls across a crash.
-            sources.extend(store.write(encoded, pulse));
-            if pulse.is_abandoned() {
-                return None;
-            }
-            core = self.core();
+        // Saved before it is served, so that no counter falls across a crash.
+        sources.extend(
+            self.save(&outcome.ended, encoded, &mut limits, pulse)
+                .into_iter()
+                .flatten(),
+        );
+        if pulse.is_abandoned() {
+            return None;
         }
 
+        let mut core = self.core();
         let accounts = core.ledger.accounts();
-        note_stuck_meter(&accounts, &mut sources);
+        note_meter_fault(&accounts, &mut sources);
         core.reporter.sources(&sources, began);
         core.reporter.limits(limits);
         core.reporter.implausible(accounts.implausible);
@@ -280,13 +294,20 @@ impl Core {
     }
 }
 
-/// Only the ledger can tell that a counter which reads well has stopped.
-fn note_stuck_meter(accounts: &Accounts, sources: &mut [Status]) {
-    let stuck = accounts.meters.iter().find(|meter| meter.stuck);
+/// Only the ledger can tell that a meter is of no use although every read succeeds.
+fn note_meter_fault(accounts: &Accounts, sources: &mut [Status]) {
+    let fault = accounts
+        .meters
+        .iter()
+        .find_map(|m| Some((m.id.package, m.fault?)));
     let is_sound_rapl = |s: &&mut Status| s.source == Source::Rapl && s.condition == Condition::Up;
-    if let (Some(meter), Some(rapl)) = (stuck, sources.iter_mut().find(is_sound_rapl)) {
+    if let (Some((package, fault)), Some(rapl)) = (fault, sources.iter_mut().find(is_sound_rapl)) {
+        let what = match fault {
+            MeterFault::Stuck => "has a counter that stands still",
+            MeterFault::NoZone => "has no RAPL zone",
+        };
         rapl.condition = Condition::Failing(Problem::new(
-            format_args!("the counter of package {} stands still", meter.id.package),
+            format_args!("package {package} {what}"),
             "Its energy is unknown. Enable RAPL in the firmware; a virtual machine may only pretend to have it.",
         ));
     }

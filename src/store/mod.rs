@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tracing::{info, warn};
 
 use crate::ledger::Books;
-use crate::model::{Ended, Limit, Limits, NodeInfo, Problem, Source, Status};
+use crate::model::{CgroupKey, Ended, Limit, Limits, NodeInfo, Problem, Source, Status};
 use crate::probe::guard::{Guarded, Pulse, hang};
 use folder::{Folder, Loaded};
 use record_file::RecordFile;
@@ -46,8 +46,17 @@ pub struct Store {
     config: StoreConfig,
     disk: Guarded<Disk>,
     records: Option<RecordFile>,
-    unwritten: Mutex<VecDeque<Arc<str>>>,
+    queue: Mutex<Queue>,
     stale: StaleMark,
+}
+
+/// Records on their way to the file.
+#[derive(Default)]
+struct Queue {
+    unwritten: VecDeque<Arc<str>>,
+    /// For what was open in a state too old to go on from. Those found still running are dropped,
+    /// since they get a whole record later.
+    orphans: VecDeque<(CgroupKey, Arc<str>)>,
 }
 
 #[derive(Default)]
@@ -81,7 +90,7 @@ impl Store {
             }),
             records: keeps_records
                 .then(|| RecordFile::new(&config.folder, config.max_records_size)),
-            unwritten: Mutex::default(),
+            queue: Mutex::default(),
             stale: StaleMark::for_folder(&config.folder),
             config,
         };
@@ -93,17 +102,37 @@ impl Store {
         Ok((store, books))
     }
 
-    fn restore(&self, state: State, is_latest: bool) -> Books {
-        let same_boot =
-            state.boot_id.is_some() && state.boot_id.as_deref() == self.config.boot_id.as_deref();
+    fn is_this_boot(&self, state: &State) -> bool {
+        state.boot_id.is_some() && state.boot_id.as_deref() == self.config.boot_id.as_deref()
+    }
+
+    /// Queues the records that a saved state holds, and returns its books.
+    fn take_records(&self, state: State, close_open_jobs: bool) -> Books {
         let mut books = state.books.into_owned();
         if let Some(records) = &self.records {
-            let mut unwritten = self.unwritten();
-            *unwritten = state.unwritten.into_owned();
-            if !same_boot {
-                unwritten.extend(self.lines(&books.close_all()));
+            let mut lines = state.unwritten.into_owned();
+            if close_open_jobs {
+                lines.extend(self.lines(&books.close_all()));
             }
-            records.drop_recorded(&mut unwritten);
+            records.drop_recorded(&mut lines, |line| line);
+            // The state of a folder that was away for a while holds lines that still wait here.
+            let unwritten = &mut self.queue().unwritten;
+            lines.retain(|line| !unwritten.contains(line));
+            unwritten.extend(lines);
+        }
+        books
+    }
+
+    fn restore(&self, state: State, is_latest: bool) -> Books {
+        let same_boot = self.is_this_boot(&state);
+        let same_processor = state.cpu_model == self.config.node.cpu_model;
+        let mut books = self.take_records(state, !same_boot);
+        if let (true, false, Some(records)) = (same_boot, is_latest, &self.records) {
+            let closed = books.close_all();
+            let keys = closed.iter().map(|ended| ended.cgroup);
+            let mut orphans = keys.zip(self.lines(&closed)).collect();
+            records.drop_recorded(&mut orphans, |(_, line)| line);
+            self.queue().orphans = orphans;
         }
         match (same_boot, is_latest) {
             (true, true) => return books,
@@ -111,16 +140,14 @@ impl Store {
             (false, _) => info!("the node has rebooted, so counters start from 0"),
         }
         // One image may boot on many kinds of hardware.
-        match state.cpu_model == self.config.node.cpu_model {
+        match same_processor {
             true => books.start_over(),
             false => Books::default(),
         }
     }
 
-    fn unwritten(&self) -> MutexGuard<'_, VecDeque<Arc<str>>> {
-        self.unwritten
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn lines<'a>(&'a self, ended: &'a [Ended]) -> impl Iterator<Item = Arc<str>> + 'a {
@@ -132,7 +159,11 @@ impl Store {
 
     /// Does no I/O, so the books may be locked meanwhile.
     pub fn encode(&self, books: &Books, ended: &[Ended], out: &mut Encoded, limits: &mut Limits) {
-        let mut unwritten = self.unwritten();
+        let Queue { unwritten, orphans } = &mut *self.queue();
+        if let Some(open) = orphans.front().and_then(|_| books.open_cgroups()) {
+            let gone = orphans.drain(..).filter(|(key, _)| !open.contains(key));
+            unwritten.extend(gone.map(|(_, line)| line));
+        }
         if unwritten.len() >= MAX_UNWRITTEN && !ended.is_empty() {
             limits.insert(Limit::Records);
         } else if self.records.is_some() {
@@ -143,7 +174,7 @@ impl Store {
         let state = State {
             boot_id: self.config.boot_id.as_deref().map(Cow::from),
             cpu_model: self.config.node.cpu_model.as_str().into(),
-            unwritten: Cow::Borrowed(&unwritten),
+            unwritten: Cow::Borrowed(unwritten),
             books: Cow::Borrowed(books),
         };
         (state.encode(&mut out.bytes)).expect("every key in the books is a number or a string");
@@ -188,13 +219,24 @@ impl Store {
     fn save(&self, disk: &mut Disk, state: &[u8]) -> io::Result<()> {
         let folder = match disk.folder.take().filter(Folder::is_in_place) {
             Some(folder) => folder,
-            // Whatever state it holds is older than what has been served.
-            None => Folder::open(&self.config.folder)?.0,
+            None => {
+                let (folder, loaded) = Folder::open(&self.config.folder)?;
+                // Its counters are older than what has been served, but its records are wanted.
+                if let Loaded::Latest(state) | Loaded::Checkpoint(state) = loaded {
+                    let rebooted = !self.is_this_boot(&state);
+                    self.take_records(state, rebooted);
+                }
+                folder
+            }
         };
         disk.folder.insert(folder).save(state)
     }
 
-    fn append(&self, mut lines: &[Arc<str>]) -> Result<(), Problem> {
+    fn append(&self, lines: &[Arc<str>]) -> Result<(), Problem> {
+        // A thread that hung may have written the first of them since they were encoded.
+        let next = self.queue().unwritten.front().cloned();
+        let first = next.and_then(|next| lines.iter().position(|line| Arc::ptr_eq(line, &next)));
+        let mut lines = &lines[first.unwrap_or(lines.len())..];
         while let Some(records) = self.records.as_ref().filter(|_| !lines.is_empty()) {
             let count = records.append(lines).map_err(|error| {
                 Problem::new(
@@ -202,7 +244,7 @@ impl Store {
                     "Free some space or repair its permissions. Records wait in memory meanwhile.",
                 )
             })?;
-            self.unwritten().drain(..count);
+            self.queue().unwritten.drain(..count);
             lines = &lines[count..];
         }
         Ok(())

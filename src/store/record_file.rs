@@ -57,11 +57,11 @@ impl RecordFile {
     }
 
     /// Drops the lines whose job or step has a record already.
-    pub fn drop_recorded(&self, lines: &mut VecDeque<Arc<str>>) {
+    pub fn drop_recorded<T>(&self, lines: &mut VecDeque<T>, text: impl Fn(&T) -> &Arc<str>) {
         if lines.is_empty() {
             return;
         }
-        let mut missing: HashSet<_> = lines.iter().map(|l| identity(l.as_bytes())).collect();
+        let mut missing: HashSet<_> = lines.iter().map(|l| identity(text(l).as_bytes())).collect();
         for file in [&self.older, &self.path].into_iter().flat_map(File::open) {
             let (mut reader, mut line) = (BufReader::new(file), Vec::new());
             while matches!(
@@ -75,7 +75,7 @@ impl RecordFile {
                 line.clear();
             }
         }
-        lines.retain(|line| missing.contains(&identity(line.as_bytes())));
+        lines.retain(|line| missing.contains(&identity(text(line).as_bytes())));
     }
 }
 

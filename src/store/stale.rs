@@ -23,9 +23,7 @@ impl StaleMark {
         let place = Some(Path::new("/dev/shm")).filter(|place| place.is_dir());
         let place = place.map_or_else(std::env::temp_dir, PathBuf::from);
         let path = place.join(format!("jobwatt-{}-{hash:08x}.stale", geteuid().as_raw()));
-        // Anyone can write there, so only a file of our own counts.
-        let ours = fs::symlink_metadata(&path).is_ok_and(|mark| mark.uid() == geteuid().as_raw());
-        let is_set = ours.into();
+        let is_set = is_ours(&path).into();
         Self { path, is_set }
     }
 
@@ -34,7 +32,8 @@ impl StaleMark {
     }
 
     pub fn set(&self) {
-        if !self.is_set() {
+        // Looked for each time, because epilogs often empty that folder.
+        if !is_ours(&self.path) {
             _ = fs::remove_file(&self.path);
             let made = File::options()
                 .write(true)
@@ -50,4 +49,9 @@ impl StaleMark {
             _ = fs::remove_file(&self.path);
         }
     }
+}
+
+/// Anyone can write there, so only a file of our own counts.
+fn is_ours(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|mark| mark.uid() == geteuid().as_raw())
 }

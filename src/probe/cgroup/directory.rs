@@ -11,7 +11,7 @@ use crate::model::{CgroupKey, Micros, Moment, UnixMicros};
 use crate::probe::file::ReadError;
 
 /// Names and inode numbers. Links are not followed: `cpuacct` often is one to `cpu,cpuacct`.
-pub fn subdirectories(path: &Path) -> Result<Vec<(String, u64)>, ReadError> {
+fn subdirectories(path: &Path) -> Result<Vec<(String, u64)>, ReadError> {
     let mut found = Vec::new();
     for entry in fs::read_dir(path).map_err(|error| ReadError::new(path, error))? {
         let entry = entry.map_err(|error| ReadError::new(path, error))?;

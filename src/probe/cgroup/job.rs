@@ -11,12 +11,16 @@ use super::tracked::{Tracked, midpoint};
 use super::watch::Watch;
 use super::{MAX_STEPS_PER_JOB, Pass, STEADY_READ_ATTEMPTS};
 use crate::model::{JobId, JobReading, Limit, Micros, Occupancy, Sluid, StepId, StepReading};
-use crate::probe::file::{KeptFile, ReadError};
+use crate::probe::file::{Fault, KeptFile, ReadError};
 
 /// The safety net for events that never came.
 const RELISTING: Micros = Micros::from_secs(60);
 /// How long processes may be out of sight before that is a fault and not a race.
 const PATIENCE: Micros = Micros::from_secs(3);
+/// Where processes are added up, these bound what one job can make each sample cost. On version 1
+/// a job's owner may make cgroups inside a step.
+const MAX_PROCESSES: usize = 4_096;
+const MAX_NESTED: usize = 64;
 
 pub struct JobDirectory {
     pub cgroup: Tracked,
@@ -120,15 +124,13 @@ impl JobDirectory {
             return;
         }
 
-        let idle = self.cgroup.inspect(layout, pass);
-        // Freezing a stopped task uses no CPU time, so an idle job's steps have to be asked.
-        let mut maybe_suspended = idle;
+        // CPU time does not show a suspension: freezing a stopped task takes none, and slurmstepd
+        // goes on using a little. So the steps are asked, until one is found running.
+        let mut maybe_suspended = self.cgroup.inspect(layout, pass);
         for step in self.steps.iter_mut() {
-            let inspected = step.cgroup.inspect(layout, pass);
+            step.cgroup.inspect(layout, pass);
             if maybe_suspended && step.id != StepId::Extern {
-                if !inspected {
-                    step.cgroup.read_state(layout, pass);
-                }
+                step.cgroup.read_state(layout, pass);
                 maybe_suspended = step.cgroup.state != Occupancy::Running;
             }
         }
@@ -201,10 +203,14 @@ impl JobDirectory {
         let members = || -> Result<_, ReadError> {
             let own = own_pids(&self.path(layout))?.into_iter().flatten();
             let mut members: BTreeMap<_, _> = own.map(|pid| (pid, None)).collect();
+            let mut nested = MAX_NESTED;
             for step in self.steps.iter().map(|step| &step.cgroup) {
-                let mut pids = Vec::new();
-                collect_pids(&layout.root.join(&step.relative), usize::MAX, &mut pids)?;
+                let (path, mut pids) = (layout.root.join(&step.relative), Vec::new());
+                collect_pids(&path, MAX_PROCESSES + 1, &mut nested, &mut pids)?;
                 members.extend(pids.into_iter().map(|pid| (pid, Some(step.identity.key))));
+                if members.len() > MAX_PROCESSES {
+                    return Err(ReadError::new(&path, Fault::TooMany));
+                }
             }
             Ok(members)
         };

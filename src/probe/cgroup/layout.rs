@@ -1,14 +1,15 @@
 //! Where each fact about a job or step is, under cgroup v1 and v2.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::directory::remaining_subdirectories;
 use super::{Pass, parse};
 use crate::model::{CpuSet, CpuTime, Micros, Occupancy};
-use crate::probe::file::{KeptFile, ReadError, Reader, read, value};
+use crate::probe::file::{Fault, KeptFile, ReadError, Reader, read, value};
 
-/// Slurm makes three levels below a job. The rest is room for jobs that make their own.
-const MAX_DEPTH_IN_JOB: usize = 8;
+/// How many cgroups to look in for a sign of life. Slurm makes one for each task.
+const SEARCH_FOR_PROCESS: usize = 1_024;
 
 /// One slurmd's directories on cgroup v1. Each exists only if the plugin that makes it is in use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -126,7 +127,12 @@ impl Layout {
         let mut listed = false;
         for root in self.controllers.all() {
             let mut pids = Vec::new();
-            listed |= collect_pids(&root.join(relative), 1, &mut pids)?;
+            listed |= collect_pids(
+                &root.join(relative),
+                1,
+                &mut { SEARCH_FOR_PROCESS },
+                &mut pids,
+            )?;
             if !pids.is_empty() {
                 return self.freezer_state(relative);
             }
@@ -154,7 +160,12 @@ impl Layout {
         let mut pids = Vec::new();
         for root in self.controllers.all().chain([&self.root]) {
             let enough = pids.len() + 16;
-            _ = collect_pids(&root.join(relative), enough, &mut pids);
+            _ = collect_pids(
+                &root.join(relative),
+                enough,
+                &mut { SEARCH_FOR_PROCESS },
+                &mut pids,
+            );
         }
         pids.sort_unstable();
         let stats = pids
@@ -178,21 +189,32 @@ pub fn own_pids(directory: &Path) -> Result<Option<Vec<u32>>, ReadError> {
 }
 
 /// Gathers processes from a cgroup and those below it, until there are `enough`. Returns whether
-/// any of them had a list.
-pub fn collect_pids(top: &Path, enough: usize, pids: &mut Vec<u32>) -> Result<bool, ReadError> {
+/// any of them had a list. Each cgroup below `top` takes one from `nested`.
+pub fn collect_pids(
+    top: &Path,
+    enough: usize,
+    nested: &mut usize,
+    pids: &mut Vec<u32>,
+) -> Result<bool, ReadError> {
     let mut listed = false;
-    let mut waiting = vec![(top.to_owned(), 0)];
-    while let Some((directory, depth)) = waiting.pop() {
+    let mut waiting = vec![top.to_owned()];
+    while let Some(directory) = waiting.pop() {
         let own = own_pids(&directory)?;
         listed |= own.is_some();
         pids.extend(own.into_iter().flatten());
         if pids.len() >= enough {
             break;
         }
-        if depth < MAX_DEPTH_IN_JOB {
-            let below = remaining_subdirectories(&directory)?.into_iter();
-            waiting.extend(below.map(|(name, _)| (directory.join(name), depth + 1)));
-        }
+        // A directory has two links, and one more for each below it: this saves listing a crowd.
+        let links = std::fs::metadata(&directory).map_or(0, |directory| directory.nlink());
+        let too_many = || ReadError::new(top, Fault::TooMany);
+        let below = match links {
+            2 => continue,
+            _ if links > *nested as u64 + 2 => return Err(too_many()),
+            _ => remaining_subdirectories(&directory)?,
+        };
+        *nested = nested.checked_sub(below.len()).ok_or_else(too_many)?;
+        waiting.extend(below.into_iter().map(|(name, _)| directory.join(name)));
     }
     Ok(listed)
 }

@@ -87,7 +87,7 @@ pub struct CgroupProbe {
     /// On the places where a tree may appear.
     watches: Vec<Watch>,
     search_due: Micros,
-    search_error: Option<ReadError>,
+
     roots: Vec<RootDirectory>,
 }
 
@@ -109,7 +109,7 @@ impl CgroupProbe {
             found: Found::default(),
             watches: Vec::new(),
             search_due: Micros::ZERO,
-            search_error: None,
+
             roots: Vec::new(),
         })
     }
@@ -138,12 +138,12 @@ impl CgroupProbe {
         limits: &mut Limits,
     ) -> (Option<Vec<RootReading>>, Status) {
         let roots = self.read(now, true);
-        if let Some(error) = &self.search_error {
+        if let Some(error) = self.found.unsearched.as_ref().filter(|_| roots.is_empty()) {
             self.pass.report_unless_gone(error);
         }
         let findings = std::mem::take(&mut self.pass.reader.findings);
         limits.extend(findings.limits);
-        let blind = roots.is_empty() && findings.problem.is_some();
+        let blind = findings.problem.is_some() && !roots.iter().any(|root| root.whole);
 
         let busiest = self.roots.iter().max_by_key(|root| root.has_jobs());
         let status = match (busiest, findings.problem) {
@@ -194,11 +194,7 @@ impl CgroupProbe {
         // Twice, if the first made new watches: a tree may have appeared before they were in place.
         for _ in 0..2 {
             let found = search::search(&self.mount, &mut self.pass.reader.findings.limits);
-            let earlier = std::mem::take(&mut self.found);
-            (self.found, self.search_error) = match found {
-                Ok(found) => (found, None),
-                Err(error) => (Found::default(), Some(error)),
-            };
+            let earlier = std::mem::replace(&mut self.found, found);
             let places = self.found.worth_watching.iter();
             self.watches = places.filter_map(|place| self.pass.watch(place)).collect();
             if earlier.worth_watching == self.found.worth_watching {
@@ -208,6 +204,7 @@ impl CgroupProbe {
         // A root that a failed search did not reach is still there.
         self.roots.retain(|root| !root.has_gone());
         let blind = (self.found.v1.is_empty() && self.found.v2.is_empty())
+            || self.found.unsearched.is_some()
             || self.watches.len() < self.found.worth_watching.len();
         let wait = if blind {
             SEARCH_INTERVAL_WHILE_BLIND

@@ -28,6 +28,8 @@ pub struct RootDirectory {
     /// By the prefix of the jobs in it: none for the root, `uid_N/` on version 1.
     watches: BTreeMap<String, Option<Watch>>,
     relisting_due: Micros,
+    /// Until it has been, a job that is not listed may well be there.
+    was_listed: bool,
 }
 
 /// Every directory that may be a job, by its path from the root. `visit` is called with each
@@ -61,6 +63,7 @@ impl RootDirectory {
             jobs: Children::default(),
             watches: BTreeMap::new(),
             relisting_due: Micros::ZERO,
+            was_listed: false,
         })
     }
 
@@ -108,6 +111,7 @@ impl RootDirectory {
         if reading.whole {
             (reading.cpu, reading.helpers) = self.read_all(pass);
             was_read = vec![true; self.jobs.iter().len()];
+            reading.whole = self.was_listed;
         }
 
         for job in &mut self.jobs.gone {
@@ -187,6 +191,7 @@ impl RootDirectory {
             Ok(listing) => listing,
             Err(error) => return pass.report(&error),
         };
+        self.was_listed = true;
         if layout.method != Method::Processes {
             for (name, _) in listing
                 .iter()

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::directory::{remaining_subdirectories, subdirectories};
+use super::directory::remaining_subdirectories;
 use super::layout::Controllers;
 use super::parse;
 use crate::model::{Limit, Limits};
@@ -37,6 +37,8 @@ pub struct Found {
     pub v1: BTreeMap<PathBuf, Controllers>,
     /// Where a tree is likely to appear.
     pub worth_watching: Vec<PathBuf>,
+    /// The first directory that could not be listed.
+    pub unsearched: Option<ReadError>,
 }
 
 /// Whether a directory of this name, made or removed, calls for a new search.
@@ -44,13 +46,15 @@ pub fn may_hold_slurm(name: &str) -> bool {
     parse::is_v1_root(name) || parse::is_v2_root(name) || name.ends_with(".slice")
 }
 
-pub fn search(mount: &Path, limits: &mut Limits) -> Result<Found, ReadError> {
+pub fn search(mount: &Path, limits: &mut Limits) -> Found {
     let mut found = Found::default();
-    let owner = fs::metadata(mount)
-        .map_err(|e| ReadError::new(mount, e))?
-        .uid();
-    subdirectories(mount)?;
-
+    let owner = match fs::metadata(mount) {
+        Ok(mount) => mount.uid(),
+        Err(error) => {
+            found.unsearched = Some(ReadError::new(mount, error));
+            return found;
+        }
+    };
     let mut waiting = VecDeque::from([(mount.to_owned(), 0)]);
     let mut room = MAX_DIRECTORIES;
     while let Some((directory, depth)) = waiting.pop_front() {
@@ -69,7 +73,11 @@ pub fn search(mount: &Path, limits: &mut Limits) -> Result<Found, ReadError> {
         if metadata.nlink() == 2 {
             continue;
         }
-        for (name, _) in remaining_subdirectories(&directory).unwrap_or_default() {
+        let below = remaining_subdirectories(&directory).unwrap_or_else(|error| {
+            found.unsearched.get_or_insert(error);
+            Vec::new()
+        });
+        for (name, _) in below {
             // A slurmd that was reconfigured in a container may have nested a tree in its own.
             let wanted = match depth {
                 _ if is_root => name == "slurmd" || name == "system",
@@ -88,7 +96,7 @@ pub fn search(mount: &Path, limits: &mut Limits) -> Result<Found, ReadError> {
     }
     found.worth_watching.sort_unstable();
     found.worth_watching.dedup();
-    Ok(found)
+    found
 }
 
 impl Found {

@@ -104,7 +104,7 @@ impl Tracked {
         Some(self.inspection_due).filter(|&due| due < self.identity.born + YOUTH)
     }
 
-    /// Looks at its CPUs and processes, if there is a reason to. Returns whether it found it idle.
+    /// Looks at its CPUs and processes, if there is a reason to. Returns whether there was.
     ///
     /// A cgroup uses CPU time as it fills, empties or thaws, so most changes are seen at once.
     pub fn inspect(&mut self, layout: &Layout, pass: &mut Pass) -> bool {
@@ -138,7 +138,7 @@ impl Tracked {
         if !moving || stirred {
             self.read_state(layout, pass);
         }
-        !moving
+        true
     }
 
     pub fn read_state(&mut self, layout: &Layout, pass: &mut Pass) {

@@ -98,6 +98,10 @@ impl FrequencySource for Cpufreq {
                 glimpses.clocks.remove(&cpu.id);
             }
         }
+        if wanted.is_empty() {
+            // No pass will come to clear them.
+            glimpses.findings = Findings::default();
+        }
         let mut findings = glimpses.findings.clone();
         if glimpses.reading_since.is_some_and(|t| now - t > HUNG_AFTER) {
             findings.problem = Some(hang("reading cpufreq"));
