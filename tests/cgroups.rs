@@ -1,24 +1,23 @@
-//! Cgroup trees that have broken other tools, and trees past the limits.
+//! Cgroup trees that have broken other tools.
 
-use jobwatt::internals::clock::UserHz;
-use jobwatt::internals::{Limit, Micros, Source};
+use jobwatt::internals::Source;
 
 use crate::support::assert_near;
-use crate::support::exporter::{Exporter, PROGRAM, command_for};
+use crate::support::exporter::Exporter;
 use crate::support::rig::Rig;
 use crate::support::tree::{INTEL_RANGE, SCOPE, Tree};
 
 const SLUID: &str = "s5C5MAPFAQ3F00";
-const FREEZER_JOB: &str = "sys/fs/cgroup/freezer/slurm/uid_7/job_42";
+pub const FREEZER_JOB: &str = "sys/fs/cgroup/freezer/slurm/uid_7/job_42";
 
 /// Sets the counters of cgroups under the scope, making them if need be.
-fn set(tree: &Tree, counters: &[(&str, f64)]) {
+pub fn set(tree: &Tree, counters: &[(&str, f64)]) {
     for (cgroup, seconds) in counters {
         tree.set_cpu_stat(&format!("{SCOPE}/{cgroup}"), *seconds);
     }
 }
 
-fn running_job() -> Tree {
+pub fn running_job() -> Tree {
     let tree = Tree::new(1, 2);
     tree.add_zone("intel-rapl:0", "package-0", INTEL_RANGE, 0);
     set(&tree, &[("", 5.0), ("job_42", 5.0), ("job_42/step_0", 5.0)]);
@@ -291,189 +290,6 @@ fn version_1_says_on_which_cpus_a_step_ran() {
     assert_eq!(rig.after(1.0).sum("job_energy_joules_total"), 70.0);
 }
 
-/// slurmstepd 40 in the job's cgroup, and its task 50 with a child 51 in the step's.
-fn job_without_cpuacct() -> Tree {
-    let tree = Tree::new(1, 2);
-    tree.write(&format!("{FREEZER_JOB}/cgroup.procs"), 40);
-    tree.write(&format!("{FREEZER_JOB}/step_0/cgroup.procs"), "50\n51");
-    for (pid, parent, ticks) in [(40, 1, 0), (50, 40, 100), (51, 50, 200)] {
-        tree.set_process(pid, parent, ticks, 0);
-    }
-    tree
-}
-
-#[test]
-fn without_cpuacct_processes_are_added_up_and_never_fall() {
-    let tree = job_without_cpuacct();
-    let mut rig = Rig::new(&tree);
-    let mut step_seconds = |members: &str, gone: Option<u32>, changed: (u32, u32, u64, u64)| {
-        tree.write(&format!("{FREEZER_JOB}/step_0/cgroup.procs"), members);
-        gone.inspect(|pid| tree.remove(&format!("proc/{pid}")));
-        tree.set_process(changed.0, changed.1, changed.2, changed.3);
-        let scrape = rig.after(1.0);
-        assert_eq!(
-            scrape.sum("job_cpu_seconds_total"),
-            scrape.sum("step_cpu_seconds_total step=0")
-        );
-        assert_eq!(scrape.sum("source_info method=v1_processes"), 1.0);
-        scrape.sum("job_cpu_seconds_total")
-    };
-    // The child is reaped after another half second.
-    assert_eq!(step_seconds("50", Some(51), (50, 40, 100, 250)), 3.5);
-    // A daemon comes, and goes without anyone in the job reaping it.
-    assert_eq!(step_seconds("50\n52", None, (52, 1, 100, 0)), 4.5);
-    assert_eq!(step_seconds("50", Some(52), (50, 40, 150, 250)), 5.0);
-    assert_eq!(step_seconds("50", None, (50, 40, 200, 250)), 5.5);
-    // slurmstepd reaps the task.
-    assert_eq!(step_seconds("", Some(50), (40, 1, 0, 475)), 5.75);
-}
-
-#[test]
-fn without_cpuacct_a_restart_keeps_the_time_of_steps_that_have_ended() {
-    let tree = job_without_cpuacct();
-    tree.write(&format!("{FREEZER_JOB}/step_1/cgroup.procs"), 60);
-    tree.set_process(60, 1, 900, 0);
-    let mut rig = Rig::new(&tree);
-    tree.remove(&format!("{FREEZER_JOB}/step_1"));
-    tree.remove("proc/60");
-    assert_eq!(rig.after(1.0).sum("job_cpu_seconds_total"), 12.0);
-
-    tree.set_process(50, 40, 300, 0);
-    let saved = serde_json::to_string(rig.ledger.books()).unwrap();
-    let later = rig.now + Micros::from_secs(2);
-    let mut rig = Rig::resume(
-        &tree,
-        UserHz(100),
-        serde_json::from_str(&saved).unwrap(),
-        later,
-    );
-    tree.set_process(50, 40, 400, 0);
-    let scrape = rig.after(1.0);
-    assert_eq!(scrape.sum("job_cpu_seconds_total"), 15.0);
-    assert_eq!(scrape.sum("step_cpu_seconds_total step=0"), 6.0);
-    assert_eq!(scrape.sum("implausible_readings_total"), 0.0);
-}
-
-#[test]
-fn hidden_processes_are_unknown_not_zero() {
-    let tree = job_without_cpuacct();
-    ["proc/40", "proc/50", "proc/51"]
-        .iter()
-        .for_each(|process| tree.remove(process));
-    let mut rig = Rig::new(&tree);
-    assert_eq!(rig.after(4.0).get("job_cpu_seconds_total"), None);
-    assert!(
-        rig.failure(Source::Cgroup)
-            .unwrap()
-            .remedy
-            .contains("hidepid")
-    );
-}
-
-#[test]
-fn a_cpuacct_tree_left_from_another_plugin_is_passed_over() {
-    let tree = job_without_cpuacct();
-    tree.set_cpuacct("sys/fs/cgroup/cpuacct/slurm", 99.0, 100);
-    let mut rig = Rig::new(&tree);
-    let scrape = crate::support::wait_for("the job", || {
-        Some(rig.after(1.0)).filter(|s| s.count("job_cpus") > 0)
-    });
-    assert_eq!(scrape.sum("job_cpu_seconds_total"), 3.0);
-}
-
-#[test]
-fn a_cpuacct_tree_that_comes_just_after_the_freezer_is_used() {
-    let tree = Tree::new(1, 2);
-    tree.mkdir("sys/fs/cgroup/freezer/slurm");
-    tree.mkdir("sys/fs/cgroup/cpuacct");
-    let mut rig = Rig::new(&tree);
-    tree.set_cpuacct("sys/fs/cgroup/cpuacct/slurm", 0.0, 100);
-    assert_eq!(
-        rig.after(1.0).sum("source_info source=cgroup method=v1"),
-        1.0
-    );
-}
-
-#[test]
-fn past_the_limit_on_steps_the_rest_is_other() {
-    let tree = running_job();
-    (1..4_100).for_each(|step| set(&tree, &[(&format!("job_42/step_{step}"), 1.0)]));
-    set(&tree, &[("job_42", 4_104.0)]);
-    let mut rig = Rig::new(&tree);
-    tree.set_energy("intel-rapl:0", 50_000_000);
-    let scrape = rig.after(1.0);
-    assert!(rig.limits.contains(Limit::Steps));
-    assert_eq!(scrape.steps(42).len(), 65);
-    assert_near(scrape.sum("step_cpu_seconds_total"), 4_104.0, 1e-6);
-}
-
-#[test]
-fn past_the_limit_on_jobs_the_rest_is_unidentified() {
-    let tree = running_job();
-    (100..8_300).for_each(|job| set(&tree, &[(&format!("job_{job}"), 0.0)]));
-    let mut rig = Rig::new(&tree);
-    // Directories are taken in the order of their names, so this one is among those left out.
-    set(&tree, &[("", 7.0), ("job_999", 2.0)]);
-    tree.set_busy_ticks(&[100, 100]);
-    tree.set_energy("intel-rapl:0", 50_000_000);
-    let scrape = rig.after(1.0);
-    assert!(rig.limits.contains(Limit::Jobs));
-    assert_eq!(scrape.count("job_cpus"), 8_192);
-    assert_eq!(
-        scrape.sum("node_energy_joules_total consumer=unidentified"),
-        50.0
-    );
-}
-
-#[test]
-fn the_search_stops_at_its_depth() {
-    let tree = running_job();
-    tree.set_cpu_stat(
-        &format!("sys/fs/cgroup/{}slurmstepd.scope/job_1", "d/".repeat(20)),
-        1.0,
-    );
-    let exporter = Exporter::on(&tree, &[]);
-    let scrape = exporter.after_samples(3);
-    assert_eq!(scrape.jobs(), ["42"]);
-    assert!(scrape.sum("limit_hits_total limit=search") > 0.0);
-    assert_eq!(
-        exporter
-            .warnings()
-            .iter()
-            .filter(|line| line.contains("limit on search"))
-            .count(),
-        1
-    );
-}
-
-#[test]
-fn two_thousand_counters_are_read_with_1024_descriptors() {
-    let tree = Tree::new(1, 2);
-    let set_all = |seconds: f64| {
-        for job in 0..500 {
-            for step in ["step_batch", "step_0", "step_1"] {
-                set(&tree, &[(&format!("job_{job}/{step}"), seconds)]);
-            }
-            set(&tree, &[(&format!("job_{job}"), 3.0 * seconds)]);
-        }
-    };
-    set_all(1.0);
-    let limited = [
-        "-c",
-        "ulimit -n 1024; exec \"$0\" --steps.min-age=0s",
-        PROGRAM,
-    ];
-    let exporter = Exporter::start(command_for(&tree, "/bin/sh").args(limited));
-    set_all(1.25);
-    let scrape = exporter.until("every job", |s| {
-        (s.sum("job_cpu_seconds_total") - 1_875.0).abs() < 1e-6
-    });
-    assert_near(scrape.sum("step_cpu_seconds_total"), 1_875.0, 1e-6);
-    assert_eq!(scrape.sum("process_max_fds"), 1_024.0);
-    assert_eq!(scrape.sum("source_up"), scrape.count("source_up") as f64);
-    assert!(scrape.sum("limit_hits_total limit=descriptors") > 0.0);
-}
-
 #[test]
 fn cgroups_that_hang_delay_no_energy_and_lose_no_cpu_time() {
     let tree = running_job();
@@ -488,25 +304,6 @@ fn cgroups_that_hang_delay_no_energy_and_lose_no_cpu_time() {
         "usage_usec 6000000\nuser_usec 6000000\nsystem_usec 0",
     );
     let scrape = exporter.until_value("job_cpu_seconds_total", 6.0);
-    assert_eq!(scrape.get("job_end_time_seconds"), None);
-}
-
-#[test]
-fn a_job_cannot_hide_in_nested_cgroups_or_spoil_another_with_them() {
-    let tree = job_without_cpuacct();
-    let step = format!("{FREEZER_JOB}/step_0");
-    tree.write(&format!("{step}/cgroup.procs"), "");
-    tree.write(&format!("{step}/{}cgroup.procs", "a/".repeat(20)), "50\n51");
-    tree.write("sys/fs/cgroup/freezer/slurm/uid_8/job_43/cgroup.procs", 60);
-    tree.set_process(60, 1, 100, 0);
-    let mut rig = Rig::new(&tree);
-    assert_eq!(rig.scrape().sum("job_cpu_seconds_total job=42"), 3.0);
-
-    (0..100).for_each(|nest| tree.mkdir(&format!("{step}/{nest}")));
-    tree.set_process(60, 1, 200, 0);
-    let scrape = rig.after(1.0);
-    assert!(rig.limits.contains(Limit::Processes));
-    assert_eq!(scrape.sum("job_cpu_seconds_total job=43"), 2.0);
     assert_eq!(scrape.get("job_end_time_seconds"), None);
 }
 

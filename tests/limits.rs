@@ -1,0 +1,89 @@
+//! Cgroup trees past the stated limits.
+
+use jobwatt::internals::Limit;
+
+use crate::cgroups::{running_job, set};
+use crate::support::assert_near;
+use crate::support::exporter::{Exporter, PROGRAM, command_for};
+use crate::support::rig::Rig;
+use crate::support::tree::Tree;
+
+#[test]
+fn past_the_limit_on_steps_the_rest_is_other() {
+    let tree = running_job();
+    (1..4_100).for_each(|step| set(&tree, &[(&format!("job_42/step_{step}"), 1.0)]));
+    set(&tree, &[("job_42", 4_104.0)]);
+    let mut rig = Rig::new(&tree);
+    tree.set_energy("intel-rapl:0", 50_000_000);
+    let scrape = rig.after(1.0);
+    assert!(rig.limits.contains(Limit::Steps));
+    assert_eq!(scrape.steps(42).len(), 65);
+    assert_near(scrape.sum("step_cpu_seconds_total"), 4_104.0, 1e-6);
+}
+
+#[test]
+fn past_the_limit_on_jobs_the_rest_is_unidentified() {
+    let tree = running_job();
+    (100..8_300).for_each(|job| set(&tree, &[(&format!("job_{job}"), 0.0)]));
+    let mut rig = Rig::new(&tree);
+    // Directories are taken in the order of their names, so this one is among those left out.
+    set(&tree, &[("", 7.0), ("job_999", 2.0)]);
+    tree.set_busy_ticks(&[100, 100]);
+    tree.set_energy("intel-rapl:0", 50_000_000);
+    let scrape = rig.after(1.0);
+    assert!(rig.limits.contains(Limit::Jobs));
+    assert_eq!(scrape.count("job_cpus"), 8_192);
+    assert_eq!(
+        scrape.sum("node_energy_joules_total consumer=unidentified"),
+        50.0
+    );
+}
+
+#[test]
+fn the_search_stops_at_its_depth() {
+    let tree = running_job();
+    tree.set_cpu_stat(
+        &format!("sys/fs/cgroup/{}slurmstepd.scope/job_1", "d/".repeat(20)),
+        1.0,
+    );
+    let exporter = Exporter::on(&tree, &[]);
+    let scrape = exporter.after_samples(3);
+    assert_eq!(scrape.jobs(), ["42"]);
+    assert!(scrape.sum("limit_hits_total limit=search") > 0.0);
+    assert_eq!(
+        exporter
+            .warnings()
+            .iter()
+            .filter(|line| line.contains("limit on search"))
+            .count(),
+        1
+    );
+}
+
+#[test]
+fn two_thousand_counters_are_read_with_1024_descriptors() {
+    let tree = Tree::new(1, 2);
+    let set_all = |seconds: f64| {
+        for job in 0..500 {
+            for step in ["step_batch", "step_0", "step_1"] {
+                set(&tree, &[(&format!("job_{job}/{step}"), seconds)]);
+            }
+            set(&tree, &[(&format!("job_{job}"), 3.0 * seconds)]);
+        }
+    };
+    set_all(1.0);
+    let limited = [
+        "-c",
+        "ulimit -n 1024; exec \"$0\" --steps.min-age=0s",
+        PROGRAM,
+    ];
+    let exporter = Exporter::start(command_for(&tree, "/bin/sh").args(limited));
+    set_all(1.25);
+    let scrape = exporter.until("every job", |s| {
+        (s.sum("job_cpu_seconds_total") - 1_875.0).abs() < 1e-6
+    });
+    assert_near(scrape.sum("step_cpu_seconds_total"), 1_875.0, 1e-6);
+    assert_eq!(scrape.sum("process_max_fds"), 1_024.0);
+    assert_eq!(scrape.sum("source_up"), scrape.count("source_up") as f64);
+    assert!(scrape.sum("limit_hits_total limit=descriptors") > 0.0);
+}
