@@ -127,7 +127,7 @@ impl Folder {
         }
     }
 
-    /// On a thread of its own, since a busy disk can take seconds to confirm.
+    /// It is flushed on a thread of its own, since a busy disk can take seconds to confirm.
     fn start_checkpoint(&mut self, state: &[u8]) {
         let is_due = |(at, writer): &(Instant, JoinHandle<()>)| {
             at.elapsed() >= CHECKPOINT_INTERVAL && writer.is_finished()
@@ -135,13 +135,13 @@ impl Folder {
         if !self.checkpoint.as_ref().is_none_or(is_due) {
             return;
         }
-        let (folder, state) = (self.path.clone(), state.to_vec());
+        let spare = self.path.join("checkpoint.spare");
+        let (written, checkpoint) = (write_over(&spare, state), self.path.join(CHECKPOINT));
         // If this fails, the older checkpoint stays, and the next save reports the cause.
         let write = move || {
-            let spare = folder.join("checkpoint.spare");
-            let written = write_over(&spare, &state).and_then(|file| file.sync_all());
-            if written
-                .and_then(|()| fs::rename(&spare, folder.join(CHECKPOINT)))
+            let flushed = written.and_then(|file| file.sync_all());
+            if flushed
+                .and_then(|()| fs::rename(&spare, checkpoint))
                 .is_err()
             {
                 _ = fs::remove_file(spare);
