@@ -55,6 +55,14 @@ impl ReadError {
     }
 }
 
+/// `None` for what has been removed.
+pub fn optional<T>(result: Result<T, ReadError>) -> Result<Option<T>, ReadError> {
+    match result {
+        Err(error) if error.is_gone() => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 /// What went wrong during one pass over a source.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {

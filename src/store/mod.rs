@@ -106,12 +106,14 @@ impl Store {
         state.boot_id.is_some() && state.boot_id.as_deref() == self.config.boot_id.as_deref()
     }
 
-    /// Queues the records that a saved state holds, and returns its books.
-    fn take_records(&self, state: State, close_open_jobs: bool) -> Books {
+    /// Queues the records that a saved state holds, and returns its books. Jobs that were open in
+    /// another boot are closed.
+    fn take_records(&self, state: State) -> Books {
+        let rebooted = !self.is_this_boot(&state);
         let mut books = state.books.into_owned();
         if let Some(records) = &self.records {
             let mut lines = state.unwritten.into_owned();
-            if close_open_jobs {
+            if rebooted {
                 lines.extend(self.lines(&books.close_all()));
             }
             records.drop_recorded(&mut lines, |line| line);
@@ -126,7 +128,7 @@ impl Store {
     fn restore(&self, state: State, is_latest: bool) -> Books {
         let same_boot = self.is_this_boot(&state);
         let same_processor = state.cpu_model == self.config.node.cpu_model;
-        let mut books = self.take_records(state, !same_boot);
+        let mut books = self.take_records(state);
         if let (true, false, Some(records)) = (same_boot, is_latest, &self.records) {
             let closed = books.close_all();
             let keys = closed.iter().map(|ended| ended.cgroup);
@@ -223,8 +225,7 @@ impl Store {
                 let (folder, loaded) = Folder::open(&self.config.folder)?;
                 // Its counters are older than what has been served, but its records are wanted.
                 if let Loaded::Latest(state) | Loaded::Checkpoint(state) = loaded {
-                    let rebooted = !self.is_this_boot(&state);
-                    self.take_records(state, rebooted);
+                    self.take_records(state);
                 }
                 folder
             }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
-use std::os::unix::fs::DirEntryExt;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use super::watch::Changes;
 use crate::model::{CgroupKey, Micros, Moment, UnixMicros};
-use crate::probe::file::ReadError;
+use crate::probe::file::{ReadError, optional};
 
 /// Names and inode numbers. Links are not followed: `cpuacct` often is one to `cpu,cpuacct`.
 fn subdirectories(path: &Path) -> Result<Vec<(String, u64)>, ReadError> {
@@ -25,10 +25,7 @@ fn subdirectories(path: &Path) -> Result<Vec<(String, u64)>, ReadError> {
 
 /// As [`subdirectories`], but a directory that has gone is empty.
 pub fn remaining_subdirectories(path: &Path) -> Result<Vec<(String, u64)>, ReadError> {
-    subdirectories(path).or_else(|error| match error.is_gone() {
-        true => Ok(Vec::new()),
-        false => Err(error),
-    })
+    Ok(optional(subdirectories(path))?.unwrap_or_default())
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +69,6 @@ impl Identity {
 
 /// Old kernels and plain file systems reuse inode numbers, so the name and birth time go in too.
 fn key(path: &Path, metadata: &Metadata) -> CgroupKey {
-    use std::os::unix::fs::MetadataExt;
     let birth = metadata
         .created()
         .ok()

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::directory::remaining_subdirectories;
 use super::{Pass, parse};
 use crate::model::{CpuSet, CpuTime, Micros, Occupancy};
-use crate::probe::file::{Fault, KeptFile, ReadError, Reader, read, value};
+use crate::probe::file::{Fault, KeptFile, ReadError, Reader, optional, read, value};
 
 /// How many cgroups to look in for a sign of life. Slurm makes one for each task.
 const SEARCH_FOR_PROCESS: usize = 1_024;
@@ -173,13 +173,6 @@ impl Layout {
             .take(32)
             .filter_map(|&pid| pass.procfs.stat(pid).ok());
         stats.map(|stat| stat.started).min()
-    }
-}
-
-fn optional<T>(result: Result<T, ReadError>) -> Result<Option<T>, ReadError> {
-    match result {
-        Err(error) if error.is_gone() => Ok(None),
-        result => result.map(Some),
     }
 }
 

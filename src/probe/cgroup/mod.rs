@@ -87,7 +87,6 @@ pub struct CgroupProbe {
     /// On the places where a tree may appear.
     watches: Vec<Watch>,
     search_due: Micros,
-
     roots: Vec<RootDirectory>,
 }
 
@@ -109,7 +108,6 @@ impl CgroupProbe {
             found: Found::default(),
             watches: Vec::new(),
             search_due: Micros::ZERO,
-
             roots: Vec::new(),
         })
     }

@@ -21,7 +21,7 @@ pub struct Tracked {
     pub relative: PathBuf,
     pub identity: Identity,
     is_step: bool,
-    pub counter: Option<Counter>,
+    counter: Option<Counter>,
     pub cpu: Option<CpuTime>,
     pub cpus: Option<CpuSet>,
     pub state: Occupancy,
