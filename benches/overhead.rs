@@ -7,11 +7,14 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+mod cost;
+
 use std::fs;
 use std::process::ExitCode;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use cost::{cpu_millis, mebibytes};
 use support::exporter::{Exporter, http};
 use support::real_node::{Cgroups, Meter, command_on, metered_tree};
 
@@ -40,25 +43,6 @@ fn main() -> ExitCode {
         eprintln!("a target was missed");
     }
     ExitCode::from(u8::from(!met))
-}
-
-fn cpu_millis(exporter: &Exporter) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{}/task", exporter.process.0.id())).unwrap();
-    let stats = threads
-        .flatten()
-        .flat_map(|thread| fs::read_to_string(thread.path().join("schedstat")));
-    stats
-        .map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e6)
-        .sum()
-}
-
-fn mebibytes(exporter: &Exporter, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", exporter.process.0.id())).unwrap();
-    let value = status
-        .lines()
-        .find_map(|line| line.strip_prefix(field))
-        .unwrap();
-    value.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1_024.0
 }
 
 /// As Prometheus does it.

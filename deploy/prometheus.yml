@@ -1,12 +1,49 @@
-# Scrapes jobwatt on each compute node. Keep the interval well under --ended.linger (5m), so that
-# every job's final values are seen.
+# Prometheus for a cluster with jobwatt. Put the host of `jobwatt cluster` in the place of each
+# localhost:10307. As it stands, it scrapes `jobwatt demo --nodes 16`.
+global:
+  # Well under --ended.linger (5m), so that every job's final values are seen. The rules need 1m or less.
+  scrape_interval: 15s
+
+rule_files:
+  - ../alerts/*.rules.yml
+
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: ["localhost:9093"]
+  alert_relabel_configs:
+    # Names the node in other exporters' alerts, so that JobwattNodePoweredDown can inhibit them.
+    # It takes node001.example.org:9100 for node001.
+    - source_labels: [slurm_node, instance]
+      regex: ";([^.:]+).*"
+      target_label: slurm_node
+
 scrape_configs:
-  - job_name: jobwatt
-    scrape_interval: 15s
+  - job_name: jobwatt-cluster
     static_configs:
-      - targets: ["node001:10306", "node002:10306"]
-    relabel_configs:
-      # The node's name without the port.
-      - source_labels: [__address__]
-        regex: "(.*):[0-9]+"
-        target_label: instance
+      # Add a second cluster role here for failover.
+      - targets: ["localhost:10307"]
+
+  # Without a cluster role, list the nodes in static_configs instead.
+  - job_name: jobwatt
+    http_sd_configs:
+      - url: http://localhost:10307/targets
+        refresh_interval: 30s
+    metric_relabel_configs:
+      # The names that Slurm has for the node and the cluster win over the node's own.
+      - action: labeldrop
+        regex: exported_(slurm_node|cluster)
+
+  # Only for JobwattPoweredDownNodeDrawsPower. These scrapes are meant to fail, so keep this job
+  # out of any alert on `up`.
+  - job_name: jobwatt-off
+    scrape_interval: 1m
+    http_sd_configs:
+      - url: http://localhost:10307/targets/off
+        refresh_interval: 30s
+    metric_relabel_configs:
+      - action: keep
+        source_labels: [__name__]
+        regex: jobwatt_(node_info|last_sample_time_seconds)
+      - action: labeldrop
+        regex: exported_(slurm_node|cluster)

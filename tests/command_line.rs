@@ -236,7 +236,15 @@ fn flags_shape_the_scrape() {
 
 #[test]
 fn every_flag_has_an_environment_form_and_is_documented() {
-    let help = String::from_utf8(command(PROGRAM).arg("--help").output().unwrap().stdout).unwrap();
+    let help_of = |role: &[&str]| {
+        command(PROGRAM)
+            .args(role)
+            .arg("--help")
+            .output()
+            .unwrap()
+            .stdout
+    };
+    let help = String::from_utf8([&[][..], &["cluster"], &["demo"]].map(help_of).concat()).unwrap();
     let manual = fs::read_to_string(crate::support::project_file("docs/configuration.md")).unwrap();
     let lines = help
         .lines()

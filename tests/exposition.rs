@@ -4,9 +4,11 @@ use std::fs;
 use std::sync::Arc;
 
 use jobwatt::internals::StepId::{Batch, Extern, Numbered};
+use jobwatt::internals::history::History;
 use jobwatt::internals::{
-    Config, Domain, Hardware, Kilohertz, Kind, Micros, NodeInfo, ProcessStats, Snapshot, Source,
-    Status, catalogue, reference,
+    Answer, ClusterSnapshot, Config, Domain, Hardware, Kilohertz, Kind, Micros, NodeInfo,
+    NodeNames, ProcessStats, Snapshot, Source, Status, Subject, UnixMicros, catalogue, parse,
+    reference,
 };
 
 use crate::support::project_file;
@@ -75,10 +77,44 @@ pub fn full_snapshot() -> Snapshot {
     }
 }
 
+/// A cluster in which every metric has a series.
+pub fn full_cluster() -> ClusterSnapshot {
+    let nodes = br#"{"nodes": [
+        {"name": "n1", "state": ["MIXED", "DRAIN", "PLANNED"], "reason": "a \"b\"", "reason_changed_at": 900,
+         "boot_time": 100, "alloc_cpus": 2, "energy": {"current_watts": 180, "average_watts": 27042}},
+        {"name": "n2", "state": ["IDLE", "POWERED_DOWN"]}]}"#;
+    let jobs = br#"{"jobs": [
+        {"job_id": 5, "job_state": "RUNNING", "array_job_id": 4, "array_task_id": 0, "user_name": "user1",
+         "account": "phys", "partition": "main", "name": "x", "node_count": 1, "cpus": 2, "start_time": 800}]}"#;
+    let answer = Answer {
+        method: "scontrol_json".into(),
+        nodes: parse::nodes(nodes, 99).unwrap(),
+        jobs: parse::json_jobs(jobs, 99).unwrap(),
+    };
+    let history = History {
+        linger: Micros::ZERO,
+        excluded: vec![NodeNames::parse("n2").unwrap()],
+    };
+    ClusterSnapshot {
+        listing: Some(Arc::new(history.listing(
+            answer,
+            None,
+            UnixMicros::from_secs(1_000),
+        ))),
+        process: full_snapshot().process,
+        ..ClusterSnapshot::default()
+    }
+}
+
 #[test]
-fn the_golden_scrape_pins_every_name_and_label() {
-    let scrape = Scrape::of(&full_snapshot());
-    for metric in catalogue() {
+fn the_golden_scrapes_pin_every_name_and_label() {
+    assert_golden(&full_snapshot(), "tests/fixtures/scrape.prom");
+    assert_golden(&full_cluster(), "tests/fixtures/cluster-scrape.prom");
+}
+
+fn assert_golden<S: Subject>(snapshot: &S, path: &str) {
+    let scrape = Scrape::of(snapshot);
+    for metric in catalogue::<S>() {
         assert!(
             scrape.text.contains(&format!("# TYPE {} ", metric.name)),
             "{}",
@@ -86,10 +122,7 @@ fn the_golden_scrape_pins_every_name_and_label() {
         );
     }
     let version = format!("version=\"{}\"", env!("CARGO_PKG_VERSION"));
-    assert_file_is(
-        "tests/fixtures/scrape.prom",
-        &scrape.text.replace(&version, "version=\"any\""),
-    );
+    assert_file_is(path, &scrape.text.replace(&version, "version=\"any\""));
 }
 
 #[test]
@@ -99,7 +132,12 @@ fn the_reference_is_current() {
 
 #[test]
 fn each_opentelemetry_name_translates_to_the_prometheus_name() {
-    for metric in catalogue() {
+    assert_names_translate::<Snapshot>();
+    assert_names_translate::<ClusterSnapshot>();
+}
+
+fn assert_names_translate<S: Subject>() {
+    for metric in catalogue::<S>() {
         let mut parts: Vec<_> = metric.otel_name.split(['.', '_']).collect();
         let unit = match metric.unit {
             "J" => Some("joules"),

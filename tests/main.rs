@@ -3,17 +3,23 @@
 
 mod captures;
 mod cgroups;
+mod cluster_commands;
+mod cluster_rest;
 mod command_line;
+mod demo_cluster;
 mod energy;
 mod exposition;
 mod faults;
 mod frequency;
+mod history;
 mod limits;
+mod listings;
 mod lives;
 mod parsers;
 mod processes;
 mod properties;
 mod sharing;
+mod shipped_files;
 mod state;
 mod store;
 mod support;

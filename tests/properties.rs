@@ -180,7 +180,7 @@ fn play(events: &[Event], config: &Config) -> (Vec<Ended>, Micros) {
     for event in events.iter().cloned().chain(ending) {
         match event {
             Event::StartJob(job, mask) => {
-                used += node.node.end_job(JobId(job)).unwrap_or_default().total;
+                used += node.node.end_job(JobId(job)).unwrap_or_default().cpu.total;
                 node.start_job(job, &cpus(mask).to_string());
             }
             Event::StartStep(job, step, mask, busy) => {
@@ -189,7 +189,9 @@ fn play(events: &[Event], config: &Config) -> (Vec<Ended>, Micros) {
                     .start_step(JobId(job), step, Load { cpus, busy, clock });
             }
             Event::EndStep(job, step) => node.node.end_step(JobId(job), step),
-            Event::EndJob(job) => used += node.node.end_job(JobId(job)).unwrap_or_default().total,
+            Event::EndJob(job) => {
+                used += node.node.end_job(JobId(job)).unwrap_or_default().cpu.total
+            }
             Event::SetState(job, state) => node.node.set_state(JobId(job), state),
             Event::SetOnline(cpu, online) => node.node.set_online(cpu, online),
             Event::Wait(millis) => node.node.advance(Micros::from_millis(millis)),

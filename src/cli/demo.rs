@@ -1,19 +1,80 @@
-//! `jobwatt demo`: the same exporter on a simulated node.
+//! `jobwatt demo`: the same exporters on a simulated node or cluster.
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use clap::Args;
 use tracing::info;
 
 use super::flags::Flags;
-use super::serve::serve;
+use super::serve::{CLUSTER_PORT, NODE_PORT, Running, serve};
+use crate::export::routes::ClusterRoutes;
 use crate::ledger::Ledger;
 use crate::sampler::Setup;
+use crate::sim::cluster::{Fault, LiveCluster, Plan};
 use crate::sim::demo::Demo;
 use crate::store::{Store, StoreConfig};
 
-pub fn run(flags: &Flags) -> Result<()> {
-    serve(flags, "127.0.0.1", || {
+const LOOPBACK: &str = "127.0.0.1";
+
+#[derive(Debug, Args)]
+pub struct DemoFlags {
+    /// Simulate a cluster of this many nodes, up to 2000, instead of one node
+    #[arg(long, env = "JOBWATT_NODES", value_name = "COUNT")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=2_000))]
+    nodes: Option<u16>,
+
+    /// Have a node of that cluster show one of Slurm's wrong figures: average-power, task-energy, cpu-time, frequency, drained-node-woken, or all. Repeatable
+    #[arg(
+        long = "fault",
+        env = "JOBWATT_FAULT",
+        value_name = "NAME",
+        requires = "nodes"
+    )]
+    #[arg(value_parser = Fault::named, value_delimiter = ',')]
+    faults: Vec<&'static [Fault]>,
+
+    #[command(flatten)]
+    pub node: Flags,
+}
+
+pub fn run(flags: &DemoFlags) -> Result<()> {
+    match flags.nodes {
+        Some(nodes) => cluster(flags, nodes.into()),
+        None => node(&flags.node),
+    }
+}
+
+fn cluster(flags: &DemoFlags, nodes: usize) -> Result<()> {
+    let mut faults = flags.faults.concat();
+    faults.sort();
+    faults.dedup();
+    ensure!(
+        faults.len() <= nodes,
+        "each fault takes a node of its own. Give --nodes {} or more",
+        faults.len()
+    );
+    serve(&flags.node.common, (LOOPBACK, CLUSTER_PORT), |selection| {
+        info!("this is the demo: every figure is simulated");
+        let plan = Plan {
+            faults,
+            config: flags
+                .node
+                .ledger_config(&Demo::info(String::new()).cpu_model),
+            ..Plan::new(nodes)
+        };
+        let live = LiveCluster::start(plan, flags.node.interval);
+        let live = live.context("cannot start the simulation")?;
+        let routes = ClusterRoutes::hosting(live.cluster, live.nodes, selection);
+        Ok(Running {
+            routes: Box::new(routes),
+            sampler: None,
+        })
+    })
+}
+
+fn node(flags: &Flags) -> Result<()> {
+    serve(&flags.common, (LOOPBACK, NODE_PORT), |selection| {
         info!("this is the demo: every figure is simulated");
         let info = Arc::new(Demo::info(flags.node_name().unwrap_or("demo".into())));
         let open = |folder: &std::path::PathBuf| {
@@ -29,12 +90,13 @@ pub fn run(flags: &Flags) -> Result<()> {
         let (store, books) = flags.state_folder.as_ref().map(open).transpose()?.unzip();
         let config = flags.ledger_config(&info.cpu_model);
         let mut ledger = Ledger::new(config, books.unwrap_or_default());
-        Ok(Setup {
+        let setup = Setup {
             node: Box::new(Demo::new(&mut ledger)),
             info,
             ledger,
             store,
             interval: flags.interval,
-        })
+        };
+        Running::node(setup, selection)
     })
 }

@@ -3,22 +3,17 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use tracing::{Level, info};
+use tracing::info;
 
-use super::values::{self, IdleRule, ListenAddress};
+use super::common::CommonFlags;
+use super::values::{self, IdleRule};
 use crate::ledger::Config;
 use crate::model::Micros;
 
 #[derive(Debug, Args)]
 pub struct Flags {
-    /// Where to serve: :PORT, HOST:PORT or [IPV6]:PORT. Repeatable [default: :10306; the demo: 127.0.0.1:10306]
-    #[arg(
-        long = "web.listen-address",
-        env = "JOBWATT_WEB_LISTEN_ADDRESS",
-        value_name = "ADDRESS"
-    )]
-    #[arg(value_parser = ListenAddress::parse, value_delimiter = ',')]
-    pub listen: Vec<ListenAddress>,
+    #[command(flatten)]
+    pub common: CommonFlags,
 
     /// Time between samples, from 100ms to 30s
     #[arg(
@@ -43,15 +38,6 @@ pub struct Flags {
     #[arg(value_parser = IdleRule::parse, value_delimiter = ';')]
     idle: Vec<IdleRule>,
 
-    /// How long an ended job or step keeps its final values
-    #[arg(
-        long = "ended.linger",
-        env = "JOBWATT_ENDED_LINGER",
-        value_name = "TIME"
-    )]
-    #[arg(default_value = "5m", value_parser = values::duration)]
-    linger: Micros,
-
     /// The most ended jobs and steps that linger at once, up to 50000
     #[arg(long = "ended.max", env = "JOBWATT_ENDED_MAX", value_name = "COUNT")]
     #[arg(default_value_t = 2_000, value_parser = clap::value_parser!(u16).range(..=50_000))]
@@ -75,15 +61,6 @@ pub struct Flags {
     #[arg(default_value_t = 64)]
     max_steps_per_job: usize,
 
-    /// Metrics to leave out, with * for any text, such as 'jobwatt_step_*'. Repeatable
-    #[arg(
-        long = "metrics.exclude",
-        env = "JOBWATT_METRICS_EXCLUDE",
-        value_name = "PATTERN"
-    )]
-    #[arg(value_delimiter = ',')]
-    pub excluded: Vec<String>,
-
     /// Folder for saved counters and records [default: /var/lib/jobwatt for root, else ~/.local/state/jobwatt; the demo: none]
     #[arg(long = "state.dir", env = "JOBWATT_STATE_DIR", value_name = "DIR")]
     pub state_folder: Option<PathBuf>,
@@ -101,20 +78,6 @@ pub struct Flags {
     #[arg(long = "node.name", env = "JOBWATT_NODE_NAME", value_name = "NAME")]
     #[arg(value_parser = values::name)]
     node_name: Option<String>,
-
-    /// Adds a label "cluster" with this value to every series
-    #[arg(
-        long = "cluster.name",
-        env = "JOBWATT_CLUSTER_NAME",
-        value_name = "NAME"
-    )]
-    #[arg(value_parser = values::name)]
-    cluster_name: Option<String>,
-
-    /// The least severe messages to log: error, warn or info
-    #[arg(long = "log.level", env = "JOBWATT_LOG_LEVEL", value_name = "LEVEL")]
-    #[arg(default_value = "info")]
-    pub log_level: Level,
 }
 
 fn sample_interval(text: &str) -> Result<Micros, String> {
@@ -137,10 +100,6 @@ impl Flags {
         self.node_name.clone().filter(|name| !name.is_empty())
     }
 
-    pub fn cluster_name(&self) -> Option<String> {
-        self.cluster_name.clone().filter(|name| !name.is_empty())
-    }
-
     pub fn ledger_config(&self, cpu_model: &str) -> Config {
         let idle_power = IdleRule::resolve(&self.idle, cpu_model);
         if !self.idle.is_empty() && idle_power == [None; 2] {
@@ -149,7 +108,7 @@ impl Flags {
         Config {
             window: self.window.max(self.interval),
             idle_power,
-            linger: self.linger,
+            linger: self.common.linger,
             max_ended: self.max_ended.into(),
             min_step_age: self.min_step_age,
             max_steps_per_job: self.max_steps_per_job,

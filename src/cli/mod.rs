@@ -1,5 +1,7 @@
 //! The command line: the only place that wires the layers together.
 
+mod cluster;
+mod common;
 mod demo;
 mod flags;
 mod node;
@@ -28,8 +30,10 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Run the exporter on a simulated node with jobs coming and going. Needs no root, Slurm or RAPL
-    Demo(Flags),
+    /// Publish Slurm's node states and jobs, and the list of nodes to scrape. Run it once for each cluster
+    Cluster(cluster::ClusterFlags),
+    /// Run on a simulated node, or a whole cluster, with jobs coming and going. Needs no root, Slurm or RAPL
+    Demo(demo::DemoFlags),
 }
 
 /// An empty variable, as environment files often have, counts as not set.
@@ -46,20 +50,22 @@ fn parse() -> Cli {
 /// Runs the `jobwatt` program with this process's arguments.
 pub fn run() -> ExitCode {
     let cli = parse();
-    let flags = match &cli.command {
-        Some(Command::Demo(flags)) => flags,
-        None => &cli.flags,
+    let common = match &cli.command {
+        Some(Command::Cluster(flags)) => &flags.common,
+        Some(Command::Demo(flags)) => &flags.node.common,
+        None => &cli.flags.common,
     };
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
-        .with_max_level(flags.log_level)
+        .with_max_level(common.log_level)
         // Reporting a closed standard error on standard error would panic.
         .log_internal_errors(false)
         .init();
     let result = match cli.command {
-        Some(Command::Demo(_)) => demo::run(flags),
-        None => node::run(flags, cli.paths),
+        Some(Command::Cluster(flags)) => cluster::run(&flags),
+        Some(Command::Demo(flags)) => demo::run(&flags),
+        None => node::run(&cli.flags, cli.paths),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

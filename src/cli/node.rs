@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::flags::Flags;
-use super::serve::serve;
+use super::serve::{NODE_PORT, Running, serve};
 use super::values;
 use crate::ledger::Ledger;
 use crate::model::NodeInfo;
@@ -67,7 +67,7 @@ impl PathFlags {
 
 pub fn run(flags: &Flags, paths: PathFlags) -> Result<()> {
     let paths = paths.check()?;
-    serve(flags, "", || {
+    serve(&flags.common, ("", NODE_PORT), |selection| {
         let processor = Processor::read(&paths);
         let (min_frequency, max_frequency) = machine::frequency_bounds(&paths);
         let slurm_name = env::var("SLURMD_NODENAME")
@@ -94,13 +94,14 @@ pub fn run(flags: &Flags, paths: PathFlags) -> Result<()> {
         })?;
         let (user_hz, descriptors) = (UserHz::of_this_machine(), process::descriptor_budget());
         let kernel = Kernel::new(&paths, &processor, user_hz, descriptors);
-        Ok(Setup {
+        let setup = Setup {
             node: Box::new(kernel.context("cannot watch cgroups")?),
             ledger: Ledger::new(flags.ledger_config(&info.cpu_model), books),
             info,
             store: Some(store),
             interval: flags.interval,
-        })
+        };
+        Running::node(setup, selection)
     })
 }
 

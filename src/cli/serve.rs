@@ -7,22 +7,41 @@ use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-use super::flags::Flags;
+use super::common::CommonFlags;
 use super::values::ListenAddress;
+use crate::export::routes::{NodeRoutes, Routes};
 use crate::export::server::Server;
 use crate::metrics::Selection;
 use crate::sampler::{Sampler, Setup};
 
-const DEFAULT_PORT: u16 = 10306;
+pub const NODE_PORT: u16 = 10306;
+pub const CLUSTER_PORT: u16 = 10307;
 
-/// `set_up` runs after the flags and ports have proved good, so that a wrong one touches no state.
+/// A role that has been started.
+pub struct Running {
+    pub routes: Box<dyn Routes>,
+    pub sampler: Option<Sampler>,
+}
+
+impl Running {
+    pub fn node(setup: Setup, selection: Selection) -> Result<Self> {
+        let sampler = Sampler::start(setup).context("cannot start the sampler")?;
+        let latest = sampler.latest();
+        Ok(Self {
+            routes: Box::new(NodeRoutes { latest, selection }),
+            sampler: Some(sampler),
+        })
+    }
+}
+
+/// `start` runs after the flags and ports have proved good, so that a wrong one touches no state.
 pub fn serve(
-    flags: &Flags,
-    default_host: &str,
-    set_up: impl FnOnce() -> Result<Setup>,
+    flags: &CommonFlags,
+    (default_host, default_port): (&str, u16),
+    start: impl FnOnce(Selection) -> Result<Running>,
 ) -> Result<()> {
     let selection = Selection::new(&flags.excluded, flags.cluster_name())?;
-    let default = ListenAddress::parse(&format!("{default_host}:{DEFAULT_PORT}"));
+    let default = ListenAddress::parse(&format!("{default_host}:{default_port}"));
     let default = [default.map_err(anyhow::Error::msg)?];
     let addresses = if flags.listen.is_empty() {
         &default[..]
@@ -30,16 +49,16 @@ pub fn serve(
         &flags.listen
     };
     let listeners: Vec<_> = addresses.iter().map(bind).collect::<Result<_>>()?;
-    let setup = set_up()?;
 
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let sampler = runtime.block_on(async {
+        let Running { routes, sampler } = start(selection)?;
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        let sampler = Sampler::start(setup).context("cannot start the sampler")?;
-        let server = Server::new(sampler.latest(), selection);
+
+        let server = Server::new(routes);
         for listener in listeners {
             listener.set_nonblocking(true)?;
             info!(
@@ -55,7 +74,11 @@ pub fn serve(
         }
         anyhow::Ok(sampler)
     })?;
-    sampler.stop();
+    if let Some(sampler) = sampler {
+        sampler.stop();
+    }
+    // A name look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
     info!("stopped");
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use crate::model::{Domain, Micros, Microwatts};
+use crate::slurm::JobLabels;
 
 pub fn duration(text: &str) -> Result<Micros, String> {
     let parsed = humantime::parse_duration(text.trim());
@@ -45,6 +46,29 @@ pub fn name(text: &str) -> Result<String, String> {
         text if text.contains(char::is_control) => Err("a name has no control characters".into()),
         text => Ok(text.into()),
     }
+}
+
+/// `None` leaves jobs out.
+pub fn job_labels(text: &str) -> Result<Option<JobLabels>, String> {
+    if text.trim().eq_ignore_ascii_case("none") {
+        return Ok(None);
+    }
+    let mut labels = JobLabels::default();
+    for word in text.split([',', ' ']).filter(|word| !word.is_empty()) {
+        *match word.to_ascii_lowercase().as_str() {
+            "user" => &mut labels.user,
+            "account" => &mut labels.account,
+            "partition" => &mut labels.partition,
+            "array" => &mut labels.array,
+            "name" => &mut labels.name,
+            _ => {
+                return Err(
+                    "give some of user, account, partition, array and name, or just none".into(),
+                );
+            }
+        } = true;
+    }
+    Ok(Some(labels))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,5 +1,8 @@
 //! Outputs. They read a snapshot and nothing else.
 
 pub mod page;
+pub mod response;
+pub mod routes;
 pub mod scrape;
 pub mod server;
+pub mod targets;

@@ -6,18 +6,17 @@ use std::io::Write;
 use prometheus::proto::{self, LabelPair, MetricFamily, MetricType};
 use prometheus::{Encoder, TextEncoder};
 
-use crate::metrics::{Kind, Metric, Points, Selection};
-use crate::model::Snapshot;
+use crate::metrics::{Kind, Metric, Points, Selection, Subject};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// One family at a time, which takes an eighth of the memory of all at once.
-pub fn write(
-    snapshot: &Snapshot,
+pub fn write<S: Subject>(
+    snapshot: &S,
     selection: &Selection,
     out: &mut impl Write,
 ) -> prometheus::Result<()> {
-    for metric in &selection.metrics {
+    for metric in selection.metrics() {
         let family = family(metric, snapshot, selection.cluster.as_deref());
         if !family.get_metric().is_empty() {
             TextEncoder.encode(&[family], out)?;
@@ -26,15 +25,15 @@ pub fn write(
     Ok(())
 }
 
-fn family(metric: &Metric, snapshot: &Snapshot, cluster: Option<&str>) -> MetricFamily {
+fn family<S>(metric: &Metric<S>, snapshot: &S, cluster: Option<&str>) -> MetricFamily {
     let names: Vec<_> = metric.label_names().collect();
     let mut series = Vec::new();
     let mut add = |values: &[&dyn Display], value| {
         let own = names
             .iter()
             .zip(values)
-            .map(|(name, value)| label(name, value));
-        let labels = own.chain(cluster.map(|name| label("cluster", &name)));
+            .filter_map(|(name, value)| label(name, value));
+        let labels = own.chain(cluster.and_then(|name| label("cluster", &name)));
         series.push(point(metric.kind, labels.collect(), value));
     };
     (metric.visit)(snapshot, &mut Points(&mut add));
@@ -50,11 +49,13 @@ fn family(metric: &Metric, snapshot: &Snapshot, cluster: Option<&str>) -> Metric
     family
 }
 
-fn label(name: &str, value: &dyn Display) -> LabelPair {
+/// To Prometheus an empty label is the same as none.
+fn label(name: &str, value: &dyn Display) -> Option<LabelPair> {
+    let value = Some(value.to_string()).filter(|value| !value.is_empty())?;
     let mut pair = LabelPair::default();
     pair.set_name(name.into());
-    pair.set_value(value.to_string());
-    pair
+    pair.set_value(value);
+    Some(pair)
 }
 
 fn point(kind: Kind, labels: Vec<LabelPair>, value: f64) -> proto::Metric {

@@ -1,11 +1,9 @@
 //! Figures by job and by step.
 
 use super::Kind::{Counter, Gauge};
-use super::{Metric, Points};
+use super::{JOB, Metric, Points};
 use crate::model::{Domain, Figures, JobView, Parts, Snapshot, StepView, Usage};
 
-/// A label called `job` would collide with Prometheus's own.
-const JOB: &str = "slurm.job.id";
 const STEP: &str = "slurm.step.id";
 
 pub const METRICS: &[Metric] = &[

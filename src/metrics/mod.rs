@@ -1,8 +1,10 @@
 //! The one catalogue of metrics. Every output, and `docs/metrics.md`, is made from it.
 
+mod cluster;
 mod exporter;
 mod job;
 mod node;
+mod process;
 #[cfg(feature = "internals")]
 pub mod reference;
 
@@ -10,13 +12,45 @@ use std::fmt::Display;
 
 use wildmatch::WildMatch;
 
-use crate::model::Snapshot;
+use crate::model::{ClusterSnapshot, ProcessStats, Snapshot};
+
+/// A label called `job` would collide with Prometheus's own.
+const JOB: &str = "slurm.job.id";
+const NODE: &str = "slurm.node";
+
+/// What a role publishes.
+pub trait Subject: Sized + Send + Sync + 'static {
+    const SECTIONS: &[&[Metric<Self>]];
+
+    fn process(&self) -> Option<ProcessStats>;
+}
+
+impl Subject for Snapshot {
+    const SECTIONS: &[&[Metric]] = &[
+        node::METRICS,
+        job::METRICS,
+        exporter::METRICS,
+        process::metrics(),
+    ];
+
+    fn process(&self) -> Option<ProcessStats> {
+        self.process
+    }
+}
+
+impl Subject for ClusterSnapshot {
+    const SECTIONS: &[&[Metric<Self>]] = &[cluster::METRICS, process::metrics()];
+
+    fn process(&self) -> Option<ProcessStats> {
+        self.process
+    }
+}
 
 #[cfg_attr(
     not(feature = "internals"),
     expect(dead_code, reason = "no output uses OpenTelemetry's names")
 )]
-pub struct Metric {
+pub struct Metric<S = Snapshot> {
     /// In Prometheus.
     pub name: &'static str,
     /// In OpenTelemetry. With the unit and kind it translates to exactly `name`.
@@ -26,7 +60,7 @@ pub struct Metric {
     pub help: &'static str,
     /// In OpenTelemetry's spelling: Prometheus has underscores for the dots.
     pub labels: &'static [&'static str],
-    pub visit: fn(&Snapshot, &mut Points),
+    pub visit: fn(&S, &mut Points),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,25 +83,20 @@ impl Points<'_> {
     }
 }
 
-impl Metric {
+impl<S> Metric<S> {
     pub fn label_names(&self) -> impl Iterator<Item = String> {
         self.labels.iter().map(|label| label.replace('.', "_"))
     }
 }
 
-pub const SECTIONS: [(&str, &[Metric]); 3] = [
-    ("Node", node::METRICS),
-    ("Jobs and steps", job::METRICS),
-    ("The exporter", exporter::METRICS),
-];
-
-pub fn catalogue() -> impl Iterator<Item = &'static Metric> {
-    SECTIONS.into_iter().flat_map(|(_, metrics)| metrics)
+pub fn catalogue<S: Subject>() -> impl Iterator<Item = &'static Metric<S>> {
+    S::SECTIONS.iter().copied().flatten()
 }
 
 /// What an output publishes.
+#[derive(Clone, Debug)]
 pub struct Selection {
-    pub metrics: Vec<&'static Metric>,
+    excluded: Vec<&'static str>,
     /// The value of a `cluster` label on every series.
     pub cluster: Option<String>,
 }
@@ -79,21 +108,27 @@ pub struct Selection {
 pub struct UselessPattern(String);
 
 impl Selection {
-    /// A pattern may leave out the `jobwatt_` in front.
-    pub fn new(excluded: &[String], cluster: Option<String>) -> Result<Self, UselessPattern> {
-        let is_match = |pattern: &str, metric: &Metric| {
-            let (pattern, short) = (
-                WildMatch::new(pattern.trim()),
-                metric.name.strip_prefix("jobwatt_"),
-            );
-            pattern.matches(metric.name) || short.is_some_and(|name| pattern.matches(name))
-        };
-        let patterns = || excluded.iter().filter(|pattern| !pattern.trim().is_empty());
-        if let Some(useless) = patterns().find(|p| !catalogue().any(|m| is_match(p, m))) {
-            return Err(UselessPattern(useless.clone()));
+    /// A pattern may leave out the `jobwatt_` in front. It may be for the other role, since both
+    /// can share an environment file.
+    pub fn new(patterns: &[String], cluster: Option<String>) -> Result<Self, UselessPattern> {
+        let mut excluded = Vec::new();
+        for pattern in patterns.iter().filter(|pattern| !pattern.trim().is_empty()) {
+            let wild = WildMatch::new(pattern.trim());
+            let names = catalogue::<Snapshot>().map(|metric| metric.name);
+            let names = names.chain(catalogue::<ClusterSnapshot>().map(|metric| metric.name));
+            let is_match = |name: &&str| {
+                wild.matches(name) || wild.matches(name.trim_start_matches("jobwatt_"))
+            };
+            let before = excluded.len();
+            excluded.extend(names.filter(is_match));
+            if excluded.len() == before {
+                return Err(UselessPattern(pattern.clone()));
+            }
         }
-        let wanted = catalogue().filter(|metric| !patterns().any(|p| is_match(p, metric)));
-        let metrics = wanted.collect();
-        Ok(Self { metrics, cluster })
+        Ok(Self { excluded, cluster })
+    }
+
+    pub fn metrics<S: Subject>(&self) -> impl Iterator<Item = &'static Metric<S>> {
+        catalogue().filter(|metric| !self.excluded.contains(&metric.name))
     }
 }

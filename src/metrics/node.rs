@@ -1,7 +1,7 @@
 //! Meters and node-wide figures.
 
 use super::Kind::{Counter, Gauge};
-use super::{Metric, Points};
+use super::{Metric, NODE, Points};
 use crate::model::{Consumer, Domain, Kilohertz, MeterView, Micros, Microwatts, Snapshot};
 
 const METER: &[&str] = &["domain", "package"];
@@ -211,7 +211,7 @@ pub const METRICS: &[Metric] = &[
         unit: "",
         kind: Gauge,
         help: "Always 1. Names the node and its processor.",
-        labels: &["slurm.node", "cpu.model"],
+        labels: &[NODE, "cpu.model"],
         visit: |snapshot, points| points.put(&[&snapshot.node.name, &snapshot.node.cpu_model], 1.0),
     },
 ];

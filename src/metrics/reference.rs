@@ -1,6 +1,7 @@
 //! The text of `docs/metrics.md`. A test keeps the file equal to it.
 
-use super::{Kind, SECTIONS};
+use super::{Kind, Metric, cluster, exporter, job, node, process};
+use crate::model::Snapshot;
 
 const INTRODUCTION: &str = "\
 # Metrics
@@ -27,22 +28,38 @@ sum by (slurm_job_id) (rate(jobwatt_job_cpu_seconds_total[5m])) / sum by (slurm_
 ```
 ";
 
+const CLUSTER: &str = "\
+The cluster role
+
+These come from the last poll that worked. [The cluster role](cluster.md) says how they are read, and
+[Alerts](alerts.md#recording-rules) lists the recorded series.";
+
 pub fn markdown() -> String {
-    let mut text = String::from(INTRODUCTION);
-    for (title, metrics) in SECTIONS {
-        text += &format!("\n## {title}\n\n| Name | Type | Labels | Meaning |\n|---|---|---|---|\n");
-        for metric in metrics {
-            let kind = match metric.kind {
-                Kind::Counter => "counter",
-                Kind::Gauge => "gauge",
-            };
-            let labels: Vec<_> = metric
-                .label_names()
-                .map(|name| format!("`{name}`"))
-                .collect();
-            let (name, labels, help) = (metric.name, labels.join(", "), metric.help);
-            text += &format!("| `{name}` | {kind} | {labels} | {help} |\n");
-        }
+    [
+        INTRODUCTION.into(),
+        section("Node", node::METRICS),
+        section("Jobs and steps", job::METRICS),
+        section("The node's exporter", exporter::METRICS),
+        section(CLUSTER, cluster::METRICS),
+        section("Both roles", process::metrics::<Snapshot>()),
+    ]
+    .concat()
+}
+
+fn section<S>(heading: &str, metrics: &[Metric<S>]) -> String {
+    let mut text =
+        format!("\n## {heading}\n\n| Name | Type | Labels | Meaning |\n|---|---|---|---|\n");
+    for metric in metrics {
+        let kind = match metric.kind {
+            Kind::Counter => "counter",
+            Kind::Gauge => "gauge",
+        };
+        let labels: Vec<_> = metric
+            .label_names()
+            .map(|name| format!("`{name}`"))
+            .collect();
+        let (name, labels, help) = (metric.name, labels.join(", "), metric.help);
+        text += &format!("| `{name}` | {kind} | {labels} | {help} |\n");
     }
     text
 }

@@ -1,5 +1,6 @@
 //! Plain data that every other layer shares: ids, units, samples and snapshots.
 
+mod cluster;
 mod cpuset;
 mod health;
 mod ids;
@@ -8,6 +9,7 @@ mod snapshot;
 mod units;
 mod usage;
 
+pub use cluster::*;
 pub use cpuset::*;
 pub use health::*;
 pub use ids::*;

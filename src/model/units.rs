@@ -115,6 +115,15 @@ impl From<Micros> for Duration {
 }
 
 impl UnixMicros {
+    pub const fn from_secs(seconds: u64) -> Self {
+        Self(seconds.saturating_mul(MILLION))
+    }
+
+    /// The time from an earlier moment to this one.
+    pub fn since(self, earlier: Self) -> Micros {
+        Micros((self - earlier).0)
+    }
+
     pub fn seconds(self) -> f64 {
         self.0 as f64 / 1e6
     }

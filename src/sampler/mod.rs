@@ -1,5 +1,6 @@
 //! The clock: read, account, save, publish. It runs on its own thread and never waits for a scrape.
 
+pub mod poller;
 mod reporter;
 mod watchdog;
 
@@ -61,7 +62,7 @@ impl Node for Kernel {
 }
 
 /// The latest snapshot, once there is one.
-pub type Latest = watch::Receiver<Option<Arc<Snapshot>>>;
+pub type Latest<S = Snapshot> = watch::Receiver<Option<Arc<S>>>;
 
 pub struct Setup {
     pub node: Box<dyn Node>,

@@ -30,6 +30,11 @@ impl Demo {
         }
     }
 
+    pub fn sources() -> Vec<Status> {
+        let sources = [Source::Rapl, Source::Cgroup, Source::Cpu, Source::Frequency];
+        (sources.map(|source| Status::present(source, "simulated", None))).into()
+    }
+
     /// Plays the past into the ledger.
     pub fn new(ledger: &mut Ledger) -> Self {
         let now = clock::now();
@@ -63,10 +68,9 @@ impl Node for Demo {
         let (node, workload) = &mut *simulation;
         let now = Micros::from_secs(PAST_SECONDS + 1) + (clock::since_boot() - self.started);
         workload.run_until(node, now, |_, _| {});
-        let sources = [Source::Rapl, Source::Cgroup, Source::Cpu, Source::Frequency];
         Observation {
             sample: node.sample(),
-            sources: (sources.map(|source| Status::present(source, "simulated", None))).into(),
+            sources: Self::sources(),
             limits: Limits::default(),
             follow_up: None,
         }

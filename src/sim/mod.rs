@@ -1,5 +1,7 @@
-//! A simulated node, for the demo and for tests. It keeps the truth that a ledger should arrive at.
+//! A simulated node and cluster, for the demo and for tests. They keep the truth that a ledger
+//! should arrive at.
 
+pub mod cluster;
 pub mod demo;
 pub mod node;
 pub mod workload;

@@ -8,7 +8,7 @@ use crate::model::{
 
 /// Real zones' steps, in nanojoules, in the order of `Domain::SHARED`. Their registers have 32 bits.
 const ENERGY_UNITS: [u64; 2] = [61_035, 15_300];
-const NOMINAL_CLOCK: Kilohertz = Kilohertz(2_500_000);
+pub const NOMINAL_CLOCK: Kilohertz = Kilohertz(2_500_000);
 
 #[derive(Clone, Debug)]
 pub struct Hardware {
@@ -43,6 +43,14 @@ pub struct Load {
     pub clock: Kilohertz,
 }
 
+/// What a job really used.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Truth {
+    pub cpu: CpuTime,
+    /// What its work drew, and the idle power of the CPUs that it held.
+    pub joules: f64,
+}
+
 #[derive(Clone, Debug)]
 struct SimStep {
     id: StepId,
@@ -55,6 +63,7 @@ struct SimJob {
     id: JobId,
     cgroup: CgroupReading,
     steps: Vec<SimStep>,
+    joules: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -108,7 +117,12 @@ impl SimNode {
 
     pub fn start_job(&mut self, id: JobId, cpus: &CpuSet) {
         let (cgroup, steps) = (self.new_cgroup(cpus), Vec::new());
-        self.jobs.push(SimJob { id, cgroup, steps });
+        self.jobs.push(SimJob {
+            id,
+            cgroup,
+            steps,
+            joules: 0.0,
+        });
     }
 
     pub fn start_step(&mut self, job: JobId, id: StepId, load: Load) {
@@ -124,10 +138,13 @@ impl SimNode {
         }
     }
 
-    /// Returns the CPU time that it really used.
-    pub fn end_job(&mut self, id: JobId) -> Option<CpuTime> {
+    pub fn end_job(&mut self, id: JobId) -> Option<Truth> {
         let index = self.jobs.iter().position(|job| job.id == id)?;
-        self.jobs.remove(index).cgroup.cpu
+        let SimJob { cgroup, joules, .. } = self.jobs.remove(index);
+        Some(Truth {
+            cpu: cgroup.cpu?,
+            joules,
+        })
     }
 
     /// `Frozen` suspends its steps, and `Empty` leaves its cgroups behind without processes.
@@ -183,6 +200,14 @@ impl SimNode {
                 .for_each(|cpu| self.cpus[cpu as usize].demand += step.load.busy);
         }
 
+        // For each busy CPU, in the order of `Domain::SHARED`.
+        let watts_at = |clock: Kilohertz| {
+            let speed = clock.0 as f64 / NOMINAL_CLOCK.0 as f64;
+            [
+                busy_watts[0] * speed * speed,
+                idle_watts[1].map_or(0.0, |_| busy_watts[1]),
+            ]
+        };
         let mut run = |id: u32, busy: f64, clock: Kilohertz| {
             let cpu = &mut self.cpus[id as usize];
             let share = if cpu.offline {
@@ -194,20 +219,25 @@ impl SimNode {
             cpu.busy += ran;
             cpu.recent.0 += ran.seconds();
             cpu.recent.1 += ran.seconds() * clock.0 as f64;
-            let speed = clock.0 as f64 / NOMINAL_CLOCK.0 as f64;
-            let [package, dram] = &mut self.nanojoules[(id / cpus_per_socket) as usize];
-            *package += nanojoules(busy_watts[0] * speed * speed, ran);
-            *dram += nanojoules(idle_watts[1].map_or(0.0, |_| busy_watts[1]), ran);
+            let socket = &mut self.nanojoules[(id / cpus_per_socket) as usize];
+            for (drawn, watts) in socket.iter_mut().zip(watts_at(clock)) {
+                *drawn += nanojoules(watts, ran);
+            }
             ran
         };
         first_cpus().for_each(|cpu| _ = run(cpu, system_load, NOMINAL_CLOCK));
+        let idle_watts_of_a_cpu =
+            idle_watts.iter().flatten().sum::<f64>() / f64::from(cpus_per_socket);
         for job in &mut self.jobs {
+            let held = job.cgroup.cpus.as_ref().map_or(0, CpuSet::count);
+            job.joules += idle_watts_of_a_cpu * f64::from(held) * time.seconds();
             for SimStep { cgroup, load, .. } in job.steps.iter_mut().filter(is_running) {
                 let total: Micros = load
                     .cpus
                     .iter()
                     .map(|c| run(c, load.busy, load.clock))
                     .sum();
+                job.joules += watts_at(load.clock).iter().sum::<f64>() * total.seconds();
                 let system = Micros(total.0 / 50);
                 let counters = [&mut cgroup.cpu, &mut job.cgroup.cpu].into_iter().flatten();
                 for counter in counters.chain([&mut self.root_cpu]) {

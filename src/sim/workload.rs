@@ -131,6 +131,6 @@ impl Workload {
         }
         self.running.remove(index);
         self.blocks = self.blocks.map(|holder| holder.filter(|&job| job != id));
-        Some((id, node.end_job(id)?))
+        Some((id, node.end_job(id)?.cpu))
     }
 }

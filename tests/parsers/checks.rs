@@ -6,8 +6,8 @@ use jobwatt::internals::machine::Processor;
 use jobwatt::internals::state::State;
 use jobwatt::internals::values::{self, IdleRule, ListenAddress};
 use jobwatt::internals::{
-    Config, CpuSet, Hardware, JobId, Ledger, MAX_CPUS, Micros, SimNode, UnixMicros, cpu, energy,
-    record, server,
+    Config, CpuSet, Hardware, JobId, Ledger, MAX_CPUS, Micros, NodeNames, RestUrl, SimNode,
+    UnixMicros, cpu, energy, parse as listing, record, response, token,
 };
 
 pub fn cpu_list(text: &str) {
@@ -95,7 +95,7 @@ pub fn flag_values(text: &str) {
 }
 
 pub fn accept_encoding(text: &str) {
-    assert!(!server::offers_gzip(text) || text.to_ascii_lowercase().contains("gzip"));
+    assert!(!response::offers_gzip(text) || text.to_ascii_lowercase().contains("gzip"));
 }
 
 pub fn record_line(text: &str) {
@@ -131,4 +131,51 @@ pub fn saved_state(text: &str) {
         state.encode(&mut again).unwrap();
         State::decode(&again).unwrap();
     }
+}
+
+pub fn node_listing(text: &str) {
+    let [whole, in_pieces] =
+        [usize::MAX, 5].map(|piece| listing::nodes(text.as_bytes(), piece).ok());
+    assert_eq!(whole, in_pieces);
+    if let Some(nodes) = whole.map(|nodes| nodes.read) {
+        assert!(!nodes.is_empty() && nodes.is_sorted_by(|a, b| a.name < b.name));
+        for node in nodes {
+            assert!(
+                !node.name.contains(['/', '"', ' ']) && node.state.flags.is_sorted_by(|a, b| a < b)
+            );
+            assert!(
+                node.reason
+                    .is_none_or(|reason| reason.chars().count() <= 256 && !reason.contains('\x1b'))
+            );
+        }
+    }
+}
+
+pub fn job_listing(text: &str) {
+    let both = |piece| {
+        [
+            listing::json_jobs(text.as_bytes(), piece).ok(),
+            listing::squeue(text.as_bytes(), "|", piece).ok(),
+        ]
+    };
+    let whole = both(usize::MAX);
+    assert_eq!(whole[0], both(5)[0]);
+    for jobs in whole.into_iter().chain(both(5)).flatten() {
+        assert!(jobs.read.is_sorted_by(|a, b| a.id < b.id));
+    }
+}
+
+pub fn cluster_settings(text: &str) {
+    if let Ok(token) = token::parse(text) {
+        assert!(!token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()));
+        assert!(token::user(token).is_none_or(|user| !user.contains('\n')));
+    }
+    if let Ok(names) = NodeNames::parse(text) {
+        let is_plain = !text.is_empty() && !text.contains([',', ' ', '[']);
+        assert!(names.contains(text) || !is_plain);
+    }
+    if let Ok(url) = RestUrl::parse(text) {
+        assert!(!url.is_https() || !text.contains('@'));
+    }
+    assert!(values::job_labels(text).is_err() || text.trim().is_ascii());
 }

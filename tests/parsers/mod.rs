@@ -99,3 +99,18 @@ fn record_line() {
 fn saved_state() {
     check_mutations("saved_state", 2_000, checks::saved_state);
 }
+
+#[test]
+fn node_listing() {
+    check_mutations("node_listing", 2_000, checks::node_listing);
+}
+
+#[test]
+fn job_listing() {
+    check_mutations("job_listing", 2_000, checks::job_listing);
+}
+
+#[test]
+fn cluster_settings() {
+    check_mutations("cluster_settings", 2_000, checks::cluster_settings);
+}

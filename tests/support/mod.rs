@@ -1,9 +1,13 @@
 //! Stand-in nodes, and ways to run jobwatt and read what it serves.
 
+pub mod certificates;
+pub mod controller;
 pub mod exporter;
+pub mod mock_server;
 pub mod real_node;
 pub mod rig;
 pub mod scrape;
+pub mod shipped;
 pub mod simulation;
 pub mod tree;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jobwatt::internals::{Accounts, NodeInfo, Selection, Snapshot, Status, scrape};
+use jobwatt::internals::{Accounts, NodeInfo, Selection, Snapshot, Status, Subject, scrape};
 
 #[derive(Clone, Debug)]
 pub struct Scrape {
@@ -34,7 +34,7 @@ impl Scrape {
         Self { text, series }
     }
 
-    pub fn of(snapshot: &Snapshot) -> Self {
+    pub fn of(snapshot: &impl Subject) -> Self {
         let mut text = Vec::new();
         scrape::write(snapshot, &Selection::new(&[], None).unwrap(), &mut text).unwrap();
         Self::parse(String::from_utf8(text).unwrap())

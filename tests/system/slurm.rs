@@ -3,19 +3,17 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 use std::time::Duration;
 
-use tempfile::TempDir;
-
+use super::lab::Lab;
 use super::prometheus::Prometheus;
 use super::succeed;
 use crate::support::exporter::{
     Exporter, Process, record_cpu_seconds, record_microjoules, records,
 };
 use crate::support::real_node::{Meter, command_on, kernel_seconds, metered_tree};
-use crate::support::{assert_near, project_file, wait_for};
+use crate::support::{assert_near, wait_for};
 
 /// Each task writes what the kernel counted for it and its children.
 const BURN: &str = r#"#!/bin/bash
@@ -32,34 +30,13 @@ srun --overlap -n2 ./burn 8.5
 wait
 ";
 
-struct Lab(TempDir);
-
 impl Lab {
-    fn up(gather: &str) -> Self {
-        let lab = Self(TempDir::new().unwrap());
-        succeed(lab.script("up").env("SLURM_LAB_GATHER", gather));
+    fn with_scripts(gather: &str) -> Self {
+        let lab = Self::up(&[("SLURM_LAB_GATHER", gather)]);
         fs::write(lab.work().join("burn"), BURN).unwrap();
         fs::write(lab.work().join("steps"), STEPS).unwrap();
         succeed(lab.client("chmod").args(["+x", "burn"]));
         lab
-    }
-
-    fn script(&self, action: &str) -> Command {
-        let mut script = Command::new(project_file("tests/lab/slurm-lab"));
-        script.arg(action).arg(self.0.path());
-        script
-    }
-
-    fn work(&self) -> PathBuf {
-        self.0.path().join("work")
-    }
-
-    fn client(&self, program: &str) -> Command {
-        let mut client = Command::new(program);
-        client
-            .env("SLURM_CONF", self.0.path().join("etc/slurm.conf"))
-            .current_dir(self.work());
-        client
     }
 
     /// Runs a job to its end, while watching the kernel's counters: each cgroup's last value.
@@ -122,12 +99,6 @@ impl Lab {
     }
 }
 
-impl Drop for Lab {
-    fn drop(&mut self) {
-        _ = self.script("down").status();
-    }
-}
-
 fn is_v2() -> bool {
     Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
 }
@@ -138,7 +109,7 @@ fn run_jobs(gather: &str, method: &str, tolerance: f64) {
     let exporter = Exporter::start(&mut command_on(&tree, Path::new("/sys/fs/cgroup")));
     let mut meter = Meter::drive(&tree);
     let prometheus = Prometheus::scraping(&exporter);
-    let lab = Lab::up(gather);
+    let lab = Lab::with_scripts(gather);
     let mut counts = lab.run_job(&["-n2", "steps"]);
     counts.extend(lab.run_job(&["--array=1-3", "--wrap=./burn 4.6"]));
     if method == "v1_processes" {
@@ -239,7 +210,7 @@ fn under_jobacct_gather_linux_steps_are_within_5_percent() {
 #[test]
 #[ignore = "needs root and Slurm; tests/run runs it"]
 fn a_job_is_followed_through_suspension_and_requeue() {
-    let (tree, lab) = (metered_tree(), Lab::up("cgroup"));
+    let (tree, lab) = (metered_tree(), Lab::with_scripts("cgroup"));
     let _meter = Meter::drive(&tree);
     succeed(
         lab.client("sbatch")

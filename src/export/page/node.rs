@@ -1,10 +1,10 @@
-//! The status page. It has no script and no outside asset, and maud escapes all text in it.
+//! A node's page.
 
 use std::cmp::Reverse;
-use std::time::{Duration, UNIX_EPOCH};
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 
+use super::{UNKNOWN, date, frame, or_unknown, watts};
 use crate::model::{
     Accounts, Condition, Consumer, Figures, IdleMethod, JobView, Kilohertz, Limit, Microjoules,
     Microwatts, Snapshot, Status,
@@ -17,52 +17,28 @@ const JOB_COLOURS: [&str; 8] = [
 const OTHER_JOBS_COLOUR: &str = "#8fb4dd";
 const MAX_JOB_ROWS: usize = 200;
 const MAX_STEP_ROWS: usize = 20;
-const UNKNOWN: &str = "–";
 
 pub fn render(snapshot: &Snapshot) -> String {
     let (node, accounts) = (&snapshot.node, &snapshot.accounts);
     let mut jobs: Vec<_> = accounts.jobs.iter().collect();
     jobs.sort_by_key(|job| (job.end.is_some(), Reverse((job.end, job.figures.power))));
-    let sampled = UNIX_EPOCH + Duration::from_micros(accounts.at.0);
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="refresh" content="5";
-                link rel="icon" href="data:,";
-                title { "jobwatt on " (node.name) }
-                style { (PreEscaped(include_str!("page.css"))) }
-            }
-            body {
-                header {
-                    h1 { "jobwatt on " (node.name) }
-                    span.faint { (node.cpu_model) }
-                    a href="metrics" { "Metrics" }
-                }
-                @if node.simulated {
-                    p.notice #simulated {
-                        b { "Simulated." } " This is the demo: nothing here was measured on this machine."
-                    }
-                }
-                (tiles(accounts))
-                h2 { "Who is drawing the power" }
-                (picture(accounts, &jobs))
-                h2 { "Jobs and steps" }
-                (job_table(&jobs))
-                h2 { "Sources" }
-                (source_table(snapshot))
-                footer {
-                    "Power and clocks are means over " (humantime::format_duration(accounts.window.into()))
-                    "; " (UNKNOWN) " is unknown. RAPL covers processors and memory, not the power at the wall, "
-                    "and a split between jobs on one socket is a model. Sampled at "
-                    (humantime::format_rfc3339_seconds(sampled)) " by jobwatt " (env!("CARGO_PKG_VERSION")) "."
-                }
-            }
+    let content = html! {
+        (tiles(accounts))
+        h2 { "Who is drawing the power" }
+        (picture(accounts, &jobs))
+        h2 { "Jobs and steps" }
+        (job_table(&jobs))
+        h2 { "Sources" }
+        (source_table(snapshot))
+        footer {
+            "Power and clocks are means over " (humantime::format_duration(accounts.window.into()))
+            "; " (UNKNOWN) " is unknown. RAPL covers processors and memory, not the power at the wall, "
+            "and a split between jobs on one socket is a model. Sampled at "
+            (date(accounts.at)) " by jobwatt " (env!("CARGO_PKG_VERSION")) "."
         }
     };
-    page.into_string()
+    let title = format!("jobwatt on {}", node.name);
+    frame(&title, &node.cpu_model, node.simulated, content)
 }
 
 fn tiles(accounts: &Accounts) -> Markup {
@@ -259,14 +235,6 @@ fn source_row(status: &Status) -> Markup {
             td { @if let Some(problem) = problem { (problem.cause) "." br; b { (problem.remedy) } } }
         }
     }
-}
-
-fn or_unknown(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| UNKNOWN.into(), |value| value.to_string())
-}
-
-fn watts(power: Option<Microwatts>) -> String {
-    or_unknown(power.map(|power| format!("{:.1} W", power.watts())))
 }
 
 fn gigahertz(rate: Option<Kilohertz>) -> String {

@@ -1,0 +1,205 @@
+# Alerts on what the nodes' exporters say. They need state.rules.yml, and work without a cluster role.
+# Each number that a site may want to change is marked "threshold".
+groups:
+  - name: jobwatt-values
+    interval: 1m
+    rules:
+      # Firmware may lift the cap above the rating. A cap far above it is only a placeholder.
+      - alert: JobwattPowerImplausible
+        expr: |
+          max by (cluster, job, instance, domain, package) (
+            jobwatt_rapl_power_watts > jobwatt_rapl_tdp_watts
+              * 1.3  # threshold: times the rated power
+            unless (
+              jobwatt_rapl_power_watts <= 1.05 * jobwatt_rapl_power_limit_watts
+              and jobwatt_rapl_power_limit_watts <= 2.5 * jobwatt_rapl_tdp_watts
+            )
+            or (
+              jobwatt_rapl_power_watts{domain="package"} > 750  # threshold: watts, without a rating
+              or jobwatt_rapl_power_watts{domain="dram"} > 250  # threshold: the same for memory
+            ) unless jobwatt_rapl_tdp_watts
+            or (
+              max by (cluster, job, instance) ({__name__=~"jobwatt_node_power(_average)?_watts"})
+                > 10000  # threshold: watts of all of a node's processors and memory
+            )
+          )
+          * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A meter reads more power than the part can draw
+          description: >-
+            {{ with $labels.domain }}The {{ . }} meter of socket {{ $labels.package }} of {{ end }}{{ $labels.slurm_node }}
+            reads {{ printf "%.0f" $value }} W.
+          runbook_url: docs/alerts.md#jobwattpowerimplausible
+
+      - alert: JobwattReadingsRejected
+        expr: |
+          (increase(jobwatt_implausible_readings_total[5m]) > 0)
+          * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Impossible readings keep being left out
+          description: >-
+            {{ $labels.slurm_node }} keeps leaving out readings that fail the {{ $labels.check }} check.
+          runbook_url: docs/alerts.md#jobwattreadingsrejected
+
+      - alert: JobwattEnergyCounterStuck
+        expr: |
+          (changes(jobwatt_rapl_energy_joules_total{domain="package"}[5m]) == 0)
+          * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: An energy counter stands still
+          description: >-
+            The counter of socket {{ $labels.package }} of {{ $labels.slurm_node }} stands still,
+            so its energy is unknown.
+          runbook_url: docs/alerts.md#jobwattenergycounterstuck
+
+      # By energy, not by power: a young job's power is a mean over less time than the node's.
+      - alert: JobwattEnergyNotConserved
+        expr: |
+          max by (cluster, job, instance) (
+            sum by (cluster, job, instance) (increase(jobwatt_job_energy_joules_total[5m]))
+              / (sum by (cluster, job, instance) (increase(jobwatt_rapl_energy_joules_total[5m])) > 0)
+              > 1.2  # threshold: times the meter, with room for increase()'s estimates
+            or
+            sum by (cluster, job, instance, slurm_job_id) (jobwatt_step_energy_joules_total)
+              / (sum by (cluster, job, instance, slurm_job_id) (jobwatt_job_energy_joules_total) > 0)
+              > 1.01  # threshold: a job's steps over the job
+          )
+          * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Jobs or steps get more energy than was measured
+          description: >-
+            On {{ $labels.slurm_node }}, jobs or steps get {{ printf "%.1f" $value }} times the energy
+            that there is to share.
+          runbook_url: docs/alerts.md#jobwattenergynotconserved
+
+      - alert: JobwattCpuTimeImplausible
+        expr: |
+          max by (cluster, job, instance) (
+            sum by (cluster, job, instance, slurm_job_id) (rate(jobwatt_job_cpu_seconds_total[5m]))
+              / (max by (cluster, job, instance, slurm_job_id) (max_over_time(jobwatt_job_cpus[6m])) > 0)
+              > 1.2  # threshold: CPU seconds a second, for each CPU held
+          )
+          * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: A job uses more CPU time than its CPUs can supply
+          description: >-
+            A job on {{ $labels.slurm_node }} uses {{ printf "%.1f" $value }} times the CPU time that
+            its CPUs can supply.
+          runbook_url: docs/alerts.md#jobwattcputimeimplausible
+
+      - alert: JobwattFrequencyImplausible
+        expr: |
+          (
+            min by (cluster, job, instance) (
+              {__name__=~"jobwatt_(node|job|step)_cpu_frequency(_average)?_hertz"}
+            ) < 50e6  # threshold: hertz, under any throttled processor
+            or
+            max by (cluster, job, instance) (
+              {__name__=~"jobwatt_(node|job|step)_cpu_frequency(_average)?_hertz"}
+            ) > 7e9  # threshold: hertz, over any boost
+          )
+          * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: An effective clock rate is impossible
+          description: >-
+            {{ $labels.slurm_node }} shows a clock rate of {{ humanize $value }}Hz.
+          runbook_url: docs/alerts.md#jobwattfrequencyimplausible
+
+      - record: instance:jobwatt_busy_frequency_hertz:avg5m
+        expr: |
+          max by (cluster, job, instance) (
+            avg_over_time(jobwatt_node_cpu_frequency_hertz[5m]) >= 50e6
+            and rate(jobwatt_node_cpu_busy_seconds_total[5m]) / jobwatt_node_cpus
+              > 0.4  # threshold: the share of its CPUs that a busy node uses, allowing for SMT
+          )
+          * on (cluster, job, instance) group_left (cpu_model)
+            topk by (cluster, job, instance) (1, jobwatt_node_info == 1)
+          * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+
+      - alert: JobwattCpuThrottled
+        expr: |
+          instance:jobwatt_busy_frequency_hertz:avg5m
+            < on (cluster, job, instance) group_left () jobwatt_node_cpu_frequency_min_hertz
+            * 0.95  # threshold: times the hardware's minimum
+          or
+          instance:jobwatt_busy_frequency_hertz:avg5m
+            < on (cluster, cpu_model) group_left () (
+              quantile by (cluster, cpu_model) (0.5, instance:jobwatt_busy_frequency_hertz:avg5m)
+              and count by (cluster, cpu_model) (instance:jobwatt_busy_frequency_hertz:avg5m) >= 3
+            ) * 0.6  # threshold: times the median of busy nodes with the same processor
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A busy node runs far too slowly
+          description: >-
+            {{ $labels.slurm_node }} is busy, and runs at only {{ humanize $value }}Hz.
+          runbook_url: docs/alerts.md#jobwattcputhrottled
+
+  - name: jobwatt-exporters
+    interval: 1m
+    rules:
+      - alert: JobwattSourceFailing
+        expr: |
+          (jobwatt_source_up == 0)
+          * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A source of figures is failing
+          description: >-
+            The {{ $labels.source }} source fails on {{ $labels.slurm_node }}. Its status page has the
+            cause and the remedy.
+          runbook_url: docs/alerts.md#jobwattsourcefailing
+
+      # A dead node's pushed series look the same, but are gone before this fires.
+      - alert: JobwattSamplingStalled
+        expr: |
+          instance:jobwatt_node_on:info and on (cluster, job, instance) instance:jobwatt_stalled:info
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: An exporter answers but takes no samples
+          description: >-
+            The exporter on {{ $labels.slurm_node }} keeps serving an old sample.
+          runbook_url: docs/alerts.md#jobwattsamplingstalled
+
+      - alert: JobwattOtlpFailing
+        expr: |
+          (
+            sum by (cluster, job, instance) (increase(jobwatt_otlp_exports_total{result="failure"}[5m]))
+              / sum by (cluster, job, instance) (increase(jobwatt_otlp_exports_total[5m]))
+              > 0.25  # threshold: the share of pushes that fail
+          )
+          * on (cluster, job, instance) group_left (slurm_node) (
+            instance:jobwatt_node_sampling:info
+            or on (cluster, job, instance) group by (cluster, job, instance) (jobwatt_slurm_up)
+          )
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Pushes over OTLP are failing
+          description: >-
+            {{ humanizePercentage $value }} of the pushes from {{ or $labels.slurm_node $labels.instance }} fail.
+          runbook_url: docs/alerts.md#jobwattotlpfailing

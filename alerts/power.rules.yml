@@ -1,0 +1,42 @@
+# Power for the long term: a few series for each account, partition and user, none for a job or node.
+groups:
+  - name: jobwatt-power
+    interval: 30s
+    rules:
+      - record: cluster:jobwatt_power_watts:sum
+        expr: |
+          sum by (cluster) (
+            jobwatt_node_power_watts unless on (cluster, job, instance) instance:jobwatt_stalled:info
+          )
+
+      - record: consumer:jobwatt_energy_joules:rate5m
+        expr: sum by (cluster, consumer) (rate(jobwatt_node_energy_joules_total[5m]))
+
+      # A job that the cluster role does not know is "(unknown)", so that the parts add up to all jobs.
+      - record: association:jobwatt_job_power_watts:sum
+        expr: |
+          label_replace(label_replace(label_replace(
+            sum by (cluster, slurm_account, slurm_partition, slurm_user) (
+              sum by (cluster, slurm_job_id) (
+                jobwatt_job_power_watts
+                  unless on (cluster, job, instance) instance:jobwatt_stalled:info
+              )
+              * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user)
+              (
+                topk by (cluster, slurm_job_id) (1, jobwatt_slurm_job_info == 1)
+                or on (cluster, slurm_job_id)
+                group by (cluster, slurm_job_id) (jobwatt_job_power_watts)
+              )
+            ),
+            "slurm_account", "(unknown)", "slurm_account", ""),
+            "slurm_partition", "(unknown)", "slurm_partition", ""),
+            "slurm_user", "(unknown)", "slurm_user", "")
+
+      - record: slurm_account:jobwatt_job_power_watts:sum
+        expr: sum by (cluster, slurm_account) (association:jobwatt_job_power_watts:sum)
+
+      - record: slurm_partition:jobwatt_job_power_watts:sum
+        expr: sum by (cluster, slurm_partition) (association:jobwatt_job_power_watts:sum)
+
+      - record: slurm_user:jobwatt_job_power_watts:sum
+        expr: sum by (cluster, slurm_user) (association:jobwatt_job_power_watts:sum)

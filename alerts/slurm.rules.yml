@@ -1,0 +1,333 @@
+# Alerts that need the cluster role, and state.rules.yml.
+# Each number that a site may want to change is marked "threshold".
+#
+# A reason is looked up for the text and is not a label, so that rewording it does not restart the alert.
+groups:
+  - name: jobwatt-node-states
+    interval: 1m
+    rules:
+      # Slurm itself drains a node in order to reboot it or power it down.
+      - alert: JobwattNodeDrained
+        expr: |
+          slurm_node:jobwatt_drained:info
+            unless on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
+            unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"power_down|reboot_requested"}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node is drained
+          description: >-
+            {{ $labels.slurm_node }} is drained. Reason:
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
+            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+          runbook_url: docs/alerts.md#jobwattnodedrained
+
+      - alert: JobwattNodeDrained
+        expr: |
+          slurm_node:jobwatt_drained:info
+            and on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
+        for: 5m
+        labels:
+          severity: info
+        annotations:
+          summary: A drained node is asleep
+          description: >-
+            {{ $labels.slurm_node }} is drained and asleep. Reason:
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
+            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+          runbook_url: docs/alerts.md#jobwattnodedrained
+
+      - alert: JobwattNodeDrainedWithoutReason
+        expr: |
+          group by (cluster, slurm_node) (slurm_node:jobwatt_flag:info{flag="drain"})
+            unless on (cluster, slurm_node) slurm_node:jobwatt_reason:info
+            unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"power_down|reboot_requested"}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A drained node has lost its reason
+          description: >-
+            {{ $labels.slurm_node }} is drained, and Slurm does not say why.
+          runbook_url: docs/alerts.md#jobwattnodedrainedwithoutreason
+
+      - alert: JobwattNodeDown
+        expr: |
+          group by (cluster, slurm_node) (slurm_node:jobwatt_state:info{state="down"})
+            unless on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node is down
+          description: >-
+            {{ $labels.slurm_node }} is down. Reason:
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
+            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+          runbook_url: docs/alerts.md#jobwattnodedown
+
+      # Slurm may never mark a node down that has not registered.
+      - alert: JobwattNodeNotResponding
+        expr: |
+          group by (cluster, slurm_node) (slurm_node:jobwatt_flag:info{flag="not_responding"})
+            unless on (cluster, slurm_node) slurm_node:jobwatt_state:info{state=~"down|future"}
+            unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"drain|fail"}
+            unless on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
+            unless on (cluster) cluster:jobwatt_slurm_outdated:info
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node does not respond, and is not marked down
+          description: >-
+            {{ $labels.slurm_node }} does not answer slurmctld, which has not marked it down.
+          runbook_url: docs/alerts.md#jobwattnodenotresponding
+
+      # It has no delay, so that it is there to inhibit other exporters' alerts.
+      - alert: JobwattNodePoweredDown
+        expr: |
+          group by (cluster, slurm_node) (slurm_node:jobwatt_flag:info{flag=~"powered_down|powering_down|powering_up"})
+        labels:
+          severity: info
+        annotations:
+          summary: A node is powered down
+          description: >-
+            {{ $labels.slurm_node }} is powered down, or on its way down or up.
+          runbook_url: docs/alerts.md#jobwattnodepowereddown
+
+      # The controller's start time counts where it is known: a job may reach a node long after it was
+      # given it.
+      - alert: JobwattDrainedNodeAllocated
+        expr: |
+          (
+            group by (cluster, slurm_node) (slurm_node:jobwatt_flag:info{flag="drain"})
+              and on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"powered_down|powering_down|powering_up"}
+              and on (cluster, slurm_node) slurm_node:jobwatt_state:info{state=~"allocated|mixed"}
+            or
+            group by (cluster, slurm_node) (
+              (
+                0 * jobwatt_job_start_time_seconds
+                * on (cluster, job, instance) group_left (slurm_node)
+                  topk by (cluster, job, instance) (1, jobwatt_node_info == 1)
+                + on (cluster, slurm_job_id) group_left () min by (cluster, slurm_job_id) (
+                  jobwatt_slurm_job_start_time_seconds
+                    or on (cluster, slurm_job_id) jobwatt_job_start_time_seconds
+                )
+              )
+              > on (cluster, slurm_node) group_left ()
+              min by (cluster, slurm_node) (
+                jobwatt_slurm_node_drain_start_time_seconds
+                  unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
+              ) + 1 * 60  # threshold: seconds after the drain, allowing for clocks and prologs
+            )
+          )
+          unless on (cluster) cluster:jobwatt_slurm_outdated:info
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: A drained node was given a job
+          description: >-
+            {{ $labels.slurm_node }} is drained, yet it was given a job. Reason:
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
+            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+          runbook_url: docs/alerts.md#jobwattdrainednodeallocated
+
+      - alert: JobwattDrainedNodePoweredUp
+        expr: |
+          group by (cluster, slurm_node) (slurm_node:jobwatt_flag:info{flag="drain"})
+            and on (cluster, slurm_node) (
+              slurm_node:jobwatt_flag:info{flag="powering_up"}
+              or
+              slurm_node:jobwatt_flag:info{flag="powered_down"} offset 15m
+                and on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag="drain"} offset 15m
+                unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"powered_down|powering_down"}
+            )
+            unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"reboot_requested|reboot_issued"}
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A drained node was powered up
+          description: >-
+            {{ $labels.slurm_node }} is drained, yet it was powered up. Reason:
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
+            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+          runbook_url: docs/alerts.md#jobwattdrainednodepoweredup
+
+      - alert: JobwattNodeStuckPoweringUp
+        expr: |
+          group by (cluster, slurm_node) (slurm_node:jobwatt_flag:info{flag="powering_up"})
+            unless on (cluster) cluster:jobwatt_slurm_outdated:info
+        for: 20m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node takes too long to power up
+          description: >-
+            {{ $labels.slurm_node }} is still powering up.
+          runbook_url: docs/alerts.md#jobwattnodestuckpoweringup
+
+      # A node that merely sleeps does not have the flag not_responding.
+      - alert: JobwattNodeResumeFailed
+        expr: |
+          group by (cluster, slurm_node) (slurm_node:jobwatt_state:info{state="down"})
+            and on (cluster, slurm_node) (
+              slurm_node:jobwatt_reason:info{reason=~"(?s).*ResumeTimeout reached.*"}
+              or
+              slurm_node:jobwatt_flag:info{flag="powered_down"}
+                and on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag="not_responding"}
+            )
+            unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag="powering_up"}
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node did not wake up
+          description: >-
+            Slurm gave up waking {{ $labels.slurm_node }}. Reason:
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
+            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+          runbook_url: docs/alerts.md#jobwattnoderesumefailed
+
+      - alert: JobwattPoweredDownNodeDrawsPower
+        expr: |
+          group by (cluster, slurm_node) (slurm_node:jobwatt_flag:info{flag="powered_down"})
+            and on (cluster, slurm_node) (
+              jobwatt_node_info == 1
+                and on (cluster, job, instance) changes(jobwatt_last_sample_time_seconds[3m]) > 0
+            )
+            unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"powering_down|powering_up"}
+            unless on (cluster) cluster:jobwatt_slurm_outdated:info
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A powered-down node is running
+          description: >-
+            Slurm thinks that {{ $labels.slurm_node }} is off, yet its exporter takes samples.
+          runbook_url: docs/alerts.md#jobwattpowereddownnodedrawspower
+
+      - alert: JobwattDrainedNodeWastingPower
+        expr: |
+          slurm_node:jobwatt_drained:info
+            unless on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
+            unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag="not_responding"}
+        for: 4h
+        labels:
+          severity: warning
+        annotations:
+          summary: A drained node has been on for hours
+          description: >-
+            {{ $labels.slurm_node }} has been drained and switched on for hours. Reason:
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
+            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+          runbook_url: docs/alerts.md#jobwattdrainednodewastingpower
+
+  - name: jobwatt-slurm-against-nodes
+    interval: 1m
+    rules:
+      - record: slurm_node:jobwatt_power_watts:max
+        expr: |
+          max by (cluster, slurm_node) (
+            jobwatt_node_power_watts
+              * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+          )
+
+      - alert: JobwattSlurmPowerImplausible
+        expr: |
+          (
+            max by (cluster, slurm_node) (
+              {__name__=~"jobwatt_slurm_node_power(_average)?_watts"}
+                unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
+            ) > 20000  # threshold: watts, over any whole node
+            or
+            max by (cluster, slurm_node) (
+              {__name__=~"jobwatt_slurm_node_power(_average)?_watts"}
+                unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
+            ) > max_over_time(slurm_node:jobwatt_power_watts:max[15m])
+              * 10  # threshold: times our figure, allowing for a BMC's view of the whole node
+            or
+            max by (cluster, slurm_node) (
+              jobwatt_slurm_node_power_watts
+                unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
+            ) < min_over_time(slurm_node:jobwatt_power_watts:max[15m])
+              * 0.5  # threshold: times our figure
+          )
+          unless on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
+          unless on (cluster) cluster:jobwatt_slurm_outdated:info
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Slurm's watts for a node are implausible
+          description: >-
+            Slurm shows {{ printf "%.0f" $value }} W for {{ $labels.slurm_node }}, which is impossible or
+            far from what its processors and memory draw.
+          runbook_url: docs/alerts.md#jobwattslurmpowerimplausible
+
+      - alert: JobwattExporterMissing
+        expr: |
+          group by (cluster, slurm_node) (slurm_node:jobwatt_state:info{state=~"idle|mixed|allocated"})
+            unless on (cluster, slurm_node) jobwatt_node_info == 1
+            unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag="not_responding"}
+            unless on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
+            unless on (cluster, slurm_node) jobwatt_slurm_node_excluded_info == 1
+            unless on (cluster) cluster:jobwatt_slurm_outdated:info
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node is up and does not report
+          description: >-
+            Slurm says that {{ $labels.slurm_node }} is up, and no exporter reports for it.
+          runbook_url: docs/alerts.md#jobwattexportermissing
+
+      - alert: JobwattJobsNotFound
+        expr: |
+          instance:jobwatt_node_sampling:info
+            and on (cluster, slurm_node) slurm_node:jobwatt_state:info{state=~"allocated|mixed"}
+            unless on (cluster, job, instance) jobwatt_job_cpus
+            unless on (cluster) cluster:jobwatt_slurm_outdated:info
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: An exporter does not find its node's jobs
+          description: >-
+            Slurm has jobs on {{ $labels.slurm_node }}, and its exporter finds none.
+          runbook_url: docs/alerts.md#jobwattjobsnotfound
+
+  - name: jobwatt-cluster-role
+    interval: 1m
+    rules:
+      - alert: JobwattSlurmUnreachable
+        expr: |
+          max by (cluster) (jobwatt_slurm_up) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The cluster role cannot read Slurm
+          description: >-
+            Polls of Slurm{{ with $labels.cluster }} on {{ . }}{{ end }} are failing, so node states are out of date.
+            The cluster role's status page says why.
+          runbook_url: docs/alerts.md#jobwattslurmunreachable
+
+      - alert: JobwattClusterExporterMissing
+        expr: |
+          (
+            group by (cluster) (jobwatt_node_info or max_over_time(jobwatt_slurm_up[1d]))
+            or on () absent(jobwatt_slurm_up)
+          )
+          unless on (cluster) jobwatt_slurm_up
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The cluster role is gone
+          description: >-
+            No cluster role reports{{ with $labels.cluster }} for {{ . }}{{ end }}, so node states and jobs'
+            accounts are unknown.
+          runbook_url: docs/alerts.md#jobwattclusterexportermissing

@@ -1,0 +1,43 @@
+# Routing and inhibition for jobwatt's alerts. Put your own mail, chat or pager in "administrators".
+route:
+  receiver: administrators
+  # One message for each kind of alert, however many nodes have it.
+  group_by: [cluster, alertname]
+  group_wait: 1m
+  group_interval: 10m
+  repeat_interval: 12h
+  routes:
+    - matchers: ['alertname =~ "Jobwatt.*"', 'severity = "info"']
+      receiver: nowhere
+
+receivers:
+  - name: administrators
+    webhook_configs:
+      - url: http://localhost:5001/
+  - name: nowhere
+
+inhibit_rules:
+  # A sleeping node's other exporters are down too. prometheus.yml gives their alerts a slurm_node.
+  - source_matchers: ['alertname = "JobwattNodePoweredDown"']
+    target_matchers: ['alertname !~ "Jobwatt.*"']
+    equal: [cluster, slurm_node]
+  - source_matchers: ['alertname = "JobwattNodePoweredDown"']
+    target_matchers: ['alertname !~ "Jobwatt.*"', 'cluster = ""']
+    equal: [slurm_node]
+
+  # Of two alerts for one event, the one that says more is sent.
+  - source_matchers: ['alertname = "JobwattDrainedNodeAllocated"']
+    target_matchers: ['alertname = "JobwattDrainedNodePoweredUp"']
+    equal: [cluster, slurm_node]
+  - source_matchers: ['alertname =~ "JobwattNodeDown|JobwattNodeDrainedWithoutReason"']
+    target_matchers: ['alertname = "JobwattNodeDrained"']
+    equal: [cluster, slurm_node]
+  - source_matchers: ['alertname = "JobwattNodeResumeFailed"']
+    target_matchers: ['alertname = "JobwattNodeDown"']
+    equal: [cluster, slurm_node]
+  - source_matchers: ['alertname = "JobwattSourceFailing"', 'source = "rapl"']
+    target_matchers: ['alertname = "JobwattEnergyCounterStuck"']
+    equal: [cluster, slurm_node]
+  - source_matchers: ['alertname = "JobwattSourceFailing"', 'source = "cgroup"']
+    target_matchers: ['alertname = "JobwattJobsNotFound"']
+    equal: [cluster, slurm_node]

@@ -1,0 +1,57 @@
+//! The flags of every role.
+
+use clap::Args;
+use tracing::Level;
+
+use super::values::{self, ListenAddress};
+use crate::model::Micros;
+
+#[derive(Debug, Args)]
+pub struct CommonFlags {
+    /// Where to serve: :PORT, HOST:PORT or [IPV6]:PORT. Repeatable [default: :10306, or :10307 for a cluster; the demo: on 127.0.0.1]
+    #[arg(
+        long = "web.listen-address",
+        env = "JOBWATT_WEB_LISTEN_ADDRESS",
+        value_name = "ADDRESS"
+    )]
+    #[arg(value_parser = ListenAddress::parse, value_delimiter = ',')]
+    pub listen: Vec<ListenAddress>,
+
+    /// How long an ended job or step stays in the metrics
+    #[arg(
+        long = "ended.linger",
+        env = "JOBWATT_ENDED_LINGER",
+        value_name = "TIME"
+    )]
+    #[arg(default_value = "5m", value_parser = values::duration)]
+    pub linger: Micros,
+
+    /// Metrics to leave out, with * for any text, such as 'jobwatt_step_*'. Repeatable
+    #[arg(
+        long = "metrics.exclude",
+        env = "JOBWATT_METRICS_EXCLUDE",
+        value_name = "PATTERN"
+    )]
+    #[arg(value_delimiter = ',')]
+    pub excluded: Vec<String>,
+
+    /// Adds a label "cluster" with this value to every series
+    #[arg(
+        long = "cluster.name",
+        env = "JOBWATT_CLUSTER_NAME",
+        value_name = "NAME"
+    )]
+    #[arg(value_parser = values::name)]
+    cluster_name: Option<String>,
+
+    /// The least severe messages to log: error, warn or info
+    #[arg(long = "log.level", env = "JOBWATT_LOG_LEVEL", value_name = "LEVEL")]
+    #[arg(default_value = "info")]
+    pub log_level: Level,
+}
+
+impl CommonFlags {
+    pub fn cluster_name(&self) -> Option<String> {
+        self.cluster_name.clone().filter(|name| !name.is_empty())
+    }
+}

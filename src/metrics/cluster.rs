@@ -1,0 +1,247 @@
+//! What the controller says of its nodes and jobs.
+
+use std::fmt::Display;
+
+use super::Kind::Gauge;
+use super::{JOB, Metric, NODE, Points};
+use crate::model::{BaseState, ClusterSnapshot, SlurmJob, SlurmNode, flag};
+
+pub const METRICS: &[Metric<ClusterSnapshot>] = &[
+    Metric {
+        name: "jobwatt_slurm_node_state",
+        otel_name: "jobwatt.slurm.node.state",
+        unit: "",
+        kind: Gauge,
+        help: "1 for the node's base state (idle, mixed, allocated, down, future or unknown), and 0 for the others.",
+        labels: &[NODE, "state"],
+        visit: |cluster, points| {
+            for node in cluster.nodes() {
+                for state in BaseState::ALL {
+                    points.put(
+                        &[&node.name, &state.name()],
+                        f64::from(node.state.base == state),
+                    );
+                }
+            }
+        },
+    },
+    Metric {
+        name: "jobwatt_slurm_node_flag",
+        otel_name: "jobwatt.slurm.node.flag",
+        unit: "",
+        kind: Gauge,
+        help: "0 or 1 for drain, fail, not_responding, powered_down, powering_down and powering_up. Any other flag is 1 while it is set.",
+        labels: &[NODE, "flag"],
+        visit: |cluster, points| {
+            for node in cluster.nodes() {
+                for flag in flag::CORE {
+                    points.put(&[&node.name, &flag], f64::from(node.state.has(flag)));
+                }
+                let is_other = |set: &&String| !flag::CORE.contains(&set.as_str());
+                for flag in node.state.flags.iter().filter(is_other) {
+                    points.put(&[&node.name, flag], 1.0);
+                }
+            }
+        },
+    },
+    Metric {
+        name: "jobwatt_slurm_node_reason_info",
+        otel_name: "jobwatt.slurm.node.reason.info",
+        unit: "",
+        kind: Gauge,
+        help: "1 while the node has a reason, which is cut to 256 characters.",
+        labels: &[NODE, "reason"],
+        visit: |cluster, points| {
+            for node in cluster.nodes() {
+                if let Some(reason) = &node.reason {
+                    points.put(&[&node.name, reason], 1.0);
+                }
+            }
+        },
+    },
+    Metric {
+        name: "jobwatt_slurm_node_drain_start_time_seconds",
+        otel_name: "jobwatt.slurm.node.drain_start_time",
+        unit: "s",
+        kind: Gauge,
+        help: "Unix time at which the drain began, while the node is drained or draining. It outlasts an edited or lost reason.",
+        labels: &[NODE],
+        visit: |cluster, points| nodes(cluster, points, |node| Some(node.drain_start?.seconds())),
+    },
+    Metric {
+        name: "jobwatt_slurm_node_boot_time_seconds",
+        otel_name: "jobwatt.slurm.node.boot_time",
+        unit: "s",
+        kind: Gauge,
+        help: "Unix time at which the node booted, where Slurm knows it.",
+        labels: &[NODE],
+        visit: |cluster, points| nodes(cluster, points, |node| Some(node.boot_time?.seconds())),
+    },
+    Metric {
+        name: "jobwatt_slurm_node_cpus_allocated",
+        otel_name: "jobwatt.slurm.node.cpus_allocated",
+        unit: "{cpu}",
+        kind: Gauge,
+        help: "CPUs of the node that Slurm has given to jobs.",
+        labels: &[NODE],
+        visit: |cluster, points| nodes(cluster, points, |node| Some(node.cpus_allocated?.into())),
+    },
+    Metric {
+        name: "jobwatt_slurm_node_power_watts",
+        otel_name: "jobwatt.slurm.node.power",
+        unit: "W",
+        kind: Gauge,
+        help: "Slurm's CurrentWatts, which may be the whole node's. Absent where Slurm says 0 or has none.",
+        labels: &[NODE],
+        visit: |cluster, points| nodes(cluster, points, |node| Some(node.power?.watts())),
+    },
+    Metric {
+        name: "jobwatt_slurm_node_power_average_watts",
+        otel_name: "jobwatt.slurm.node.power.average",
+        unit: "W",
+        kind: Gauge,
+        help: "Slurm's AveWatts. Absent where Slurm says 0 or has none.",
+        labels: &[NODE],
+        visit: |cluster, points| nodes(cluster, points, |node| Some(node.average_power?.watts())),
+    },
+    Metric {
+        name: "jobwatt_slurm_node_excluded_info",
+        otel_name: "jobwatt.slurm.node.excluded.info",
+        unit: "",
+        kind: Gauge,
+        help: "1 for a node that --targets.exclude says has no exporter.",
+        labels: &[NODE],
+        visit: |cluster, points| nodes(cluster, points, |node| node.excluded.then_some(1.0)),
+    },
+    Metric {
+        name: "jobwatt_slurm_job_info",
+        otel_name: "jobwatt.slurm.job.info",
+        unit: "",
+        kind: Gauge,
+        help: "1 for each running or recently ended job. A label that is unknown, or not in --slurm.job-labels, is left out.",
+        labels: &[
+            JOB,
+            "slurm.user",
+            "slurm.account",
+            "slurm.partition",
+            "slurm.array.job.id",
+            "slurm.array.task.id",
+            "slurm.job.name",
+        ],
+        visit: |cluster, points| {
+            for job in cluster.jobs() {
+                let (array, index): (&dyn Display, &dyn Display) = match &job.array {
+                    Some((array, index)) => (array, index),
+                    None => (&"", &""),
+                };
+                let SlurmJob {
+                    id,
+                    user,
+                    account,
+                    partition,
+                    name,
+                    ..
+                } = job;
+                points.put(&[id, user, account, partition, array, index, name], 1.0);
+            }
+        },
+    },
+    Metric {
+        name: "jobwatt_slurm_job_nodes",
+        otel_name: "jobwatt.slurm.job.nodes",
+        unit: "{node}",
+        kind: Gauge,
+        help: "Nodes that the job was given.",
+        labels: &[JOB],
+        visit: |cluster, points| jobs(cluster, points, |job| Some(job.nodes?.into())),
+    },
+    Metric {
+        name: "jobwatt_slurm_job_cpus",
+        otel_name: "jobwatt.slurm.job.cpus",
+        unit: "{cpu}",
+        kind: Gauge,
+        help: "CPUs that the job was given, on all its nodes.",
+        labels: &[JOB],
+        visit: |cluster, points| jobs(cluster, points, |job| Some(job.cpus?.into())),
+    },
+    Metric {
+        name: "jobwatt_slurm_job_start_time_seconds",
+        otel_name: "jobwatt.slurm.job.start_time",
+        unit: "s",
+        kind: Gauge,
+        help: "Unix time at which the controller started the job's latest run.",
+        labels: &[JOB],
+        visit: |cluster, points| jobs(cluster, points, |job| Some(job.start?.seconds())),
+    },
+    Metric {
+        name: "jobwatt_slurm_up",
+        otel_name: "jobwatt.slurm.up",
+        unit: "",
+        kind: Gauge,
+        help: "1 if the last poll worked, else 0.",
+        labels: &[],
+        visit: |cluster, points| points.put(&[], f64::from(cluster.problem.is_none())),
+    },
+    Metric {
+        name: "jobwatt_slurm_last_poll_time_seconds",
+        otel_name: "jobwatt.slurm.last_poll_time",
+        unit: "s",
+        kind: Gauge,
+        help: "Unix time of the last poll that worked. Absent until one has.",
+        labels: &[],
+        visit: |cluster, points| {
+            points.put(
+                &[],
+                cluster.listing.as_ref().map(|listing| listing.at.seconds()),
+            )
+        },
+    },
+    Metric {
+        name: "jobwatt_slurm_poll_duration_seconds",
+        otel_name: "jobwatt.slurm.poll_duration",
+        unit: "s",
+        kind: Gauge,
+        help: "How long the last poll took, whether it worked or not.",
+        labels: &[],
+        visit: |cluster, points| points.put(&[], cluster.poll_duration.seconds()),
+    },
+    Metric {
+        name: "jobwatt_slurm_unreadable_entries",
+        otel_name: "jobwatt.slurm.unreadable_entries",
+        unit: "{entry}",
+        kind: Gauge,
+        help: "Nodes and jobs (kind node or job) that made no sense in that poll. They are left out, or have the state unknown.",
+        labels: &["kind"],
+        visit: |cluster, points| {
+            if let Some(listing) = &cluster.listing {
+                points.put(&[&"node"], listing.nodes.unreadable as f64);
+                points.put(&[&"job"], listing.jobs.unreadable as f64);
+            }
+        },
+    },
+    Metric {
+        name: "jobwatt_slurm_source_info",
+        otel_name: "jobwatt.slurm.source.info",
+        unit: "",
+        kind: Gauge,
+        help: "Always 1. How that poll was made: scontrol_json, scontrol_text, rest_v0.0.N, or simulated in the demo.",
+        labels: &["method"],
+        visit: |cluster, points| {
+            if let Some(listing) = &cluster.listing {
+                points.put(&[&listing.method], 1.0);
+            }
+        },
+    },
+];
+
+fn nodes(cluster: &ClusterSnapshot, points: &mut Points, figure: fn(&SlurmNode) -> Option<f64>) {
+    for node in cluster.nodes() {
+        points.put(&[&node.name], figure(node));
+    }
+}
+
+fn jobs(cluster: &ClusterSnapshot, points: &mut Points, figure: fn(&SlurmJob) -> Option<f64>) {
+    for job in cluster.jobs() {
+        points.put(&[&job.id], figure(job));
+    }
+}

@@ -1,0 +1,91 @@
+//! What an exporter of either role is, and what it costs.
+
+use super::Kind::{Counter, Gauge};
+use super::{Metric, Subject};
+
+pub const fn metrics<S: Subject>() -> &'static [Metric<S>] {
+    const {
+        &[
+            Metric {
+                name: "jobwatt_build_info",
+                otel_name: "jobwatt.build.info",
+                unit: "",
+                kind: Gauge,
+                help: "Always 1. The version of jobwatt.",
+                labels: &["version"],
+                visit: |_, points| points.put(&[&env!("CARGO_PKG_VERSION")], 1.0),
+            },
+            Metric {
+                name: "process_cpu_seconds_total",
+                otel_name: "process.cpu",
+                unit: "s",
+                kind: Counter,
+                help: "CPU time that the exporter has used.",
+                labels: &[],
+                visit: |snapshot, points| {
+                    points.put(&[], snapshot.process().map(|p| p.cpu.seconds()))
+                },
+            },
+            Metric {
+                name: "process_resident_memory_bytes",
+                otel_name: "process.resident_memory",
+                unit: "By",
+                kind: Gauge,
+                help: "Resident memory of the exporter.",
+                labels: &[],
+                visit: |snapshot, points| {
+                    points.put(&[], snapshot.process().map(|p| p.resident_bytes as f64))
+                },
+            },
+            Metric {
+                name: "process_virtual_memory_bytes",
+                otel_name: "process.virtual_memory",
+                unit: "By",
+                kind: Gauge,
+                help: "Virtual memory of the exporter.",
+                labels: &[],
+                visit: |snapshot, points| {
+                    points.put(&[], snapshot.process().map(|p| p.virtual_bytes as f64))
+                },
+            },
+            Metric {
+                name: "process_open_fds",
+                otel_name: "process.open_fds",
+                unit: "{descriptor}",
+                kind: Gauge,
+                help: "Descriptors that the exporter has open.",
+                labels: &[],
+                visit: |snapshot, points| {
+                    points.put(&[], snapshot.process().map(|p| p.open_descriptors as f64))
+                },
+            },
+            Metric {
+                name: "process_max_fds",
+                otel_name: "process.max_fds",
+                unit: "{descriptor}",
+                kind: Gauge,
+                help: "The most descriptors that it may have open.",
+                labels: &[],
+                visit: |snapshot, points| {
+                    points.put(
+                        &[],
+                        snapshot
+                            .process()
+                            .and_then(|p| Some(p.max_descriptors? as f64)),
+                    )
+                },
+            },
+            Metric {
+                name: "process_start_time_seconds",
+                otel_name: "process.start_time",
+                unit: "s",
+                kind: Gauge,
+                help: "Unix time at which the exporter started.",
+                labels: &[],
+                visit: |snapshot, points| {
+                    points.put(&[], snapshot.process().map(|p| p.start.seconds()))
+                },
+            },
+        ]
+    }
+}

@@ -1,0 +1,3 @@
+//! What jobwatt's clients share.
+
+pub mod tls;

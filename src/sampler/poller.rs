@@ -1,0 +1,115 @@
+//! The cluster role's clock: ask the controller, and publish what it said or why it did not.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tracing::{info, warn};
+
+use super::Latest;
+use crate::model::{ClusterSnapshot, Problem};
+use crate::probe::{clock, process};
+use crate::slurm::history::{Earlier, History};
+use crate::slurm::{Controller, JobLabels};
+
+/// A struggling controller is asked less often, but its return must still be noticed soon.
+const MAX_BACK_OFF_FACTOR: u32 = 8;
+const MAX_BACK_OFF: Duration = Duration::from_secs(300);
+
+pub struct Poller {
+    pub controller: Controller,
+    pub history: History,
+    pub labels: Option<JobLabels>,
+    pub interval: Duration,
+    pub timeout: Duration,
+}
+
+impl Poller {
+    /// It runs until the runtime is dropped, which ends a command that is under way.
+    pub fn spawn(mut self) -> Latest<ClusterSnapshot> {
+        let (publish, latest) = watch::channel(None);
+        tokio::spawn(async move {
+            let (mut last, mut failures) = (Arc::default(), 0);
+            loop {
+                let began = Instant::now();
+                let cluster = Arc::new(self.poll(&last).await);
+                report(&last, &cluster);
+                failures = cluster.problem.as_ref().map_or(0, |_| failures + 1);
+                publish.send_replace(Some(cluster.clone()));
+                last = cluster;
+                // A slow controller gets at least as long to rest as it was kept busy.
+                let rest = pause(self.interval, failures).max(2 * began.elapsed());
+                // Replicas that were started together drift apart.
+                sleep_until(began + rest.mul_f64(0.95 + 0.1 * fastrand::f64())).await;
+            }
+        });
+        latest
+    }
+
+    async fn poll(&mut self, last: &ClusterSnapshot) -> ClusterSnapshot {
+        let began = clock::since_boot();
+        let answer = self.controller.ask(self.labels, self.timeout).await;
+        let now = clock::now();
+        let earlier = last.listing.as_deref().map(|listing| Earlier {
+            listing,
+            outage: last.problem.is_some(),
+        });
+        let listing = answer.map(|answer| self.history.listing(answer, earlier, now.wall));
+        ClusterSnapshot {
+            problem: listing.as_ref().err().cloned(),
+            listing: listing.map(Arc::new).ok().or_else(|| last.listing.clone()),
+            polled: now.wall,
+            poll_duration: now.boot - began,
+            process: process::own_stats(last.process.map(|stats| stats.start)),
+            simulated: false,
+        }
+    }
+}
+
+fn pause(interval: Duration, failures: u32) -> Duration {
+    let factor = 2_u32.saturating_pow(failures.saturating_sub(1));
+    (interval * factor.min(MAX_BACK_OFF_FACTOR)).min(MAX_BACK_OFF.max(interval))
+}
+
+/// Logs what has changed. A cause may differ at each poll, so only another remedy is news.
+fn report(last: &ClusterSnapshot, now: &ClusterSnapshot) {
+    let remedy = |problem: &Problem| problem.remedy;
+    match (&now.problem, &now.listing) {
+        (Some(problem), _) if last.problem.as_ref().map(remedy) != Some(problem.remedy) => {
+            warn!("{problem}");
+        }
+        (None, Some(listing)) => {
+            let (nodes, jobs) = (&listing.nodes, &listing.jobs);
+            if last.listing.is_none() || last.problem.is_some() {
+                let (nodes, jobs) = (nodes.read.len(), jobs.read.len());
+                info!(
+                    "read {nodes} nodes and {jobs} jobs through {}",
+                    listing.method
+                );
+            }
+            let was_sound = (last.listing.as_ref())
+                .is_none_or(|last| last.nodes.unreadable + last.jobs.unreadable == 0);
+            if was_sound && nodes.unreadable + jobs.unreadable > 0 {
+                warn!(
+                    "{} nodes and {} jobs in Slurm's answer make no sense, or are listed twice. The others are unaffected.",
+                    nodes.unreadable, jobs.unreadable
+                );
+            }
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_doubles_up_to_a_bound() {
+        let seconds = |interval, failures| pause(Duration::from_secs(interval), failures).as_secs();
+        let pauses = [0, 1, 2, 3, 4, 5, u32::MAX].map(|failures| seconds(30, failures));
+        assert_eq!(pauses, [30, 30, 60, 120, 240, 240, 240]);
+        assert_eq!(seconds(120, 9), 300);
+    }
+}

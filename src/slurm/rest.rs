@@ -1,0 +1,338 @@
+//! Asking slurmrestd.
+
+use std::error::Error;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::{Bytes, Incoming};
+use hyper::client::conn::http1;
+use hyper::{Request, Response, StatusCode, Uri, header};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsConnector;
+
+use super::entries::{Jobs, Nodes};
+use super::json::{Document, List, reported_in};
+use super::stream::Stream;
+use super::{Answer, JobLabels, about, fields, timed_out, token};
+use crate::model::{Entries, Problem};
+use crate::net::tls::{self, TlsError};
+
+const VERSIONS: RangeInclusive<u8> = 37..=45;
+const MAX_ERROR_PAGE: usize = 64 << 10;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RestUrl {
+    place: Place,
+    /// In front of `/slurm`, behind a proxy.
+    prefix: String,
+    version: Option<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Place {
+    Network { host: String, port: u16, tls: bool },
+    Socket(PathBuf),
+}
+
+impl RestUrl {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        const FORMS: &str = "give http://HOST:PORT, https://HOST:PORT or unix:/PATH, with /slurm/v0.0.N at the end or not";
+        let text = text.trim().trim_end_matches('/');
+        let (text, version) = match text.rsplit_once("/slurm/v0.0.") {
+            Some((front, number)) => match number.parse() {
+                Ok(version) if version >= *VERSIONS.start() => (front, Some(version)),
+                Ok(_) => {
+                    return Err(
+                        "versions before v0.0.37 do not show drains. Give a later one, or none",
+                    );
+                }
+                Err(_) => return Err(FORMS),
+            },
+            None => (text, None),
+        };
+        if let Some(path) = text.strip_prefix("unix:") {
+            let path = path.strip_prefix("//").unwrap_or(path);
+            return match path.starts_with('/') {
+                true => Ok(Self {
+                    place: Place::Socket(path.into()),
+                    prefix: String::new(),
+                    version,
+                }),
+                false => Err(FORMS),
+            };
+        }
+        if text.contains(['@', '?', '#']) {
+            return Err(
+                "it must have no user, password or query. Put the token in --slurm.token-file",
+            );
+        }
+        let uri: Uri = text.parse().map_err(|_| FORMS)?;
+        let (tls, default_port) = match uri.scheme_str() {
+            Some("http") => (false, 80),
+            Some("https") => (true, 443),
+            _ => return Err(FORMS),
+        };
+        let authority = uri
+            .authority()
+            .filter(|a| !a.host().is_empty())
+            .ok_or(FORMS)?;
+        let port = match authority.port_u16() {
+            None if authority.as_str() != authority.host() => return Err(FORMS),
+            port => port.unwrap_or(default_port),
+        };
+        let host = authority.host().into();
+        Ok(Self {
+            place: Place::Network { host, port, tls },
+            prefix: uri.path().trim_end_matches('/').into(),
+            version,
+        })
+    }
+
+    pub fn is_https(&self) -> bool {
+        matches!(self.place, Place::Network { tls: true, .. })
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Network { host, port, .. } => write!(f, "{host}:{port}"),
+            Self::Socket(path) => write!(f, "{path:?}"),
+        }
+    }
+}
+
+pub struct Rest {
+    url: RestUrl,
+    tls: Option<TlsConnector>,
+    token_file: Option<PathBuf>,
+    user: Option<String>,
+    /// The one that last worked. Slurm may be upgraded under us, so it is only tried first.
+    version: Option<u8>,
+}
+
+enum Failure {
+    NoSuchVersion,
+    Other(Problem),
+}
+
+impl Rest {
+    pub fn new(
+        url: RestUrl,
+        token_file: Option<PathBuf>,
+        user: Option<String>,
+        ca_file: Option<&Path>,
+    ) -> Result<Self, TlsError> {
+        let tls = url.is_https().then(|| tls::client(ca_file)).transpose()?;
+        Ok(Self {
+            url,
+            tls: tls.map(TlsConnector::from),
+            token_file,
+            user,
+            version: None,
+        })
+    }
+
+    pub(super) async fn ask(
+        &mut self,
+        labels: Option<JobLabels>,
+        timeout: Duration,
+    ) -> Result<Answer, Problem> {
+        // Tokens expire, so it is read for each poll.
+        let token = self.token_file.as_deref().map(token::read).transpose()?;
+        let answer = self.find_version(token.as_deref(), labels, timeout).await;
+        answer.map_err(|problem| {
+            let cause = match &token {
+                Some(token) => without_token(&problem.cause, token),
+                None => problem.cause.to_string(),
+            };
+            let place = format!("slurmrestd at {}", self.url.place);
+            about(place, Problem::new(cause, problem.remedy))
+        })
+    }
+
+    async fn find_version(
+        &mut self,
+        token: Option<&str>,
+        labels: Option<JobLabels>,
+        timeout: Duration,
+    ) -> Result<Answer, Problem> {
+        let candidates: Vec<_> = match self.url.version {
+            Some(version) => vec![version],
+            None => self.version.into_iter().chain(VERSIONS.rev()).collect(),
+        };
+        for version in candidates {
+            let both = async {
+                let nodes = self.list(version, token, Nodes::default(), timeout).await?;
+                let jobs = match labels {
+                    Some(labels) => {
+                        self.list(version, token, Jobs::new(labels), timeout)
+                            .await?
+                    }
+                    None => Entries::default(),
+                };
+                Ok(Answer {
+                    method: format!("rest_v0.0.{version}"),
+                    nodes,
+                    jobs,
+                })
+            };
+            match both.await {
+                Ok(answer) => {
+                    self.version = Some(version);
+                    return Ok(answer);
+                }
+                Err(Failure::NoSuchVersion) => {}
+                Err(Failure::Other(problem)) => return Err(problem),
+            }
+        }
+        let tried = match self.url.version {
+            Some(version) => format!("v0.0.{version}"),
+            None => format!(
+                "any of v0.0.{} to v0.0.{}",
+                VERSIONS.start(),
+                VERSIONS.end()
+            ),
+        };
+        Err(Problem::new(
+            format_args!("it does not serve {tried} (404)"),
+            "Check --slurm.rest-url, and that slurmrestd loads the slurmctld endpoints.",
+        ))
+    }
+
+    async fn list<L: List>(
+        &self,
+        version: u8,
+        token: Option<&str>,
+        list: L,
+        timeout: Duration,
+    ) -> Result<L::Output, Failure> {
+        let path = format!("{}/slurm/v0.0.{version}/{}", self.url.prefix, L::KEY);
+        let other = |problem| Failure::Other(about(&path, problem));
+        let whole = async {
+            // Dropping it closes the connection.
+            let mut connection = JoinSet::new();
+            let response = self.get(&path, token, &mut connection).await;
+            let mut response = response.map_err(|error| Failure::Other(unreachable(&*error)))?;
+            match response.status() {
+                StatusCode::OK => {}
+                StatusCode::NOT_FOUND => return Err(Failure::NoSuchVersion),
+                _ => return Err(other(refusal(response).await)),
+            }
+            let mut stream = Stream::new(Document::new(list));
+            while let Some(frame) = response.frame().await {
+                let frame = frame.map_err(|error| other(unreachable(&error)))?;
+                let piece = frame.data_ref().map_or(&[][..], |piece| piece);
+                stream.feed(piece).map_err(other)?;
+            }
+            stream.finish().map_err(other)
+        };
+        let outcome = tokio::time::timeout(timeout, whole).await;
+        outcome.map_err(|_| other(timed_out(timeout)))?
+    }
+
+    async fn get(
+        &self,
+        path: &str,
+        token: Option<&str>,
+        connection: &mut JoinSet<()>,
+    ) -> Result<Response<Incoming>, Box<dyn Error + Send + Sync>> {
+        let host = match &self.url.place {
+            Place::Socket(_) => "localhost".into(),
+            network => network.to_string(),
+        };
+        let mut request = Request::get(path)
+            .header(header::HOST, host)
+            .header(header::ACCEPT, "application/json")
+            .header(
+                header::USER_AGENT,
+                concat!("jobwatt/", env!("CARGO_PKG_VERSION")),
+            );
+        let user = self.user.clone().or_else(|| token::user(token?));
+        for (name, value) in [
+            ("X-SLURM-USER-TOKEN", token),
+            ("X-SLURM-USER-NAME", user.as_deref()),
+        ] {
+            if let Some(value) = value {
+                request = request.header(name, value);
+            }
+        }
+        let (mut sender, driver) = http1::handshake(TokioIo::new(self.connect().await?)).await?;
+        connection.spawn(async { _ = driver.await });
+        Ok(sender
+            .send_request(request.body(Empty::<Bytes>::new())?)
+            .await?)
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Transport>, Box<dyn Error + Send + Sync>> {
+        let (host, port) = match &self.url.place {
+            Place::Socket(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
+            Place::Network { host, port, .. } => (host.trim_matches(['[', ']']), *port),
+        };
+        let plain = TcpStream::connect((host, port)).await?;
+        Ok(match &self.tls {
+            Some(tls) => Box::new(
+                tls.connect(ServerName::try_from(host.to_owned())?, plain)
+                    .await?,
+            ),
+            None => Box::new(plain),
+        })
+    }
+}
+
+trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
+
+fn unreachable(error: &(dyn Error + 'static)) -> Problem {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    let cause = causes
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ");
+    let remedy = match cause.contains("certificate") {
+        true => {
+            "Name its authority with --slurm.ca-file, and use the host name that its certificate has."
+        }
+        false => "Check that it runs there, and that --slurm.rest-url has the right scheme.",
+    };
+    Problem::new(cause, remedy)
+}
+
+/// A redirect is not followed, because the token would go with it.
+async fn refusal(response: Response<Incoming>) -> Problem {
+    let status = response.status();
+    let page = Limited::new(response.into_body(), MAX_ERROR_PAGE)
+        .collect()
+        .await;
+    let page = page.map(|page| page.to_bytes()).unwrap_or_default();
+    let words = reported_in(&page).unwrap_or_else(|| fields::excerpt(&page));
+    let remedy = match status.as_u16() {
+        300..=399 => "Give the address that it redirects to.",
+        401 | 403 | 511 => "Give a token that has not expired with --slurm.token-file.",
+        _ => "Check that slurmctld runs, and that the token has not expired.",
+    };
+    Problem::new(format_args!("{status}, {words:?}"), remedy)
+}
+
+/// An error page may repeat the request's headers, and an excerpt of it may hold part of a token.
+fn without_token(text: &str, token: &str) -> String {
+    let is_of_token = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    let pieces = token.as_bytes().windows(token.len().min(12));
+    let is_secret = |word: &str| {
+        (pieces.clone()).any(|piece| memchr::memmem::find(word.as_bytes(), piece).is_some())
+    };
+    let words = text.split_inclusive(|c| !is_of_token(c));
+    let hidden = words.map(|word| match is_secret(word) {
+        true => format!("[token]{}", word.trim_start_matches(is_of_token)),
+        false => word.into(),
+    });
+    hidden.collect()
+}

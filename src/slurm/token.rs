@@ -1,0 +1,69 @@
+//! slurmrestd's token. It is never shown, not even in part.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde_json::Value;
+
+use crate::model::Problem;
+
+const MAX_FILE: u64 = 64 << 10;
+
+pub fn read(path: &Path) -> Result<String, Problem> {
+    let problem = |cause: &dyn std::fmt::Display| {
+        Problem::new(
+            format_args!("the token file {path:?} {cause}"),
+            "Save the output of `scontrol token` there, where this user can read it.",
+        )
+    };
+    let mut bytes = Vec::new();
+    // Opening a named pipe would wait for ever.
+    let opened = std::fs::metadata(path).and_then(|found| match found.is_file() {
+        true => File::open(path),
+        false => Err(std::io::Error::other("it is not a plain file")),
+    });
+    let read = opened.and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| problem(&format_args!("cannot be read: {error}")))? as u64 > MAX_FILE {
+        return Err(problem(&"is over 64 KiB"));
+    }
+    let text = String::from_utf8_lossy(&bytes);
+    parse(&text).map(String::from).map_err(|why| problem(&why))
+}
+
+/// The bare token, or the line that `scontrol token` prints, perhaps among other settings.
+pub fn parse(text: &str) -> Result<&str, &'static str> {
+    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
+    let lines = lines.map(str::trim).filter(|line| !line.starts_with('#'));
+    fn assigned(line: &str) -> Option<&str> {
+        let (name, value) = line.trim_start_matches("export ").split_once('=')?;
+        let is_ours = name.trim().eq_ignore_ascii_case("SLURM_JWT");
+        is_ours.then(|| value.trim())
+    }
+    let is_token = |word: &&str| {
+        let is_allowed = |b: u8| b.is_ascii_alphanumeric() || b"-_.".contains(&b);
+        let word = word.trim_end_matches('=');
+        !word.is_empty() && word.bytes().all(is_allowed)
+    };
+    let candidates: Vec<_> = match lines.clone().find_map(assigned) {
+        Some(_) => lines.filter_map(assigned).collect(),
+        None => lines.collect(),
+    };
+    let unquoted = candidates.iter().map(|word| word.trim_matches(['"', '\'']));
+    match unquoted.filter(is_token).collect::<Vec<_>>()[..] {
+        [token] => Ok(token),
+        [] => Err("holds no token"),
+        _ => Err("holds more than one token"),
+    }
+}
+
+/// Whom a token was made for. Up to 22.05 at least, slurmrestd must be told.
+pub fn user(token: &str) -> Option<String> {
+    let claims = BASE64_URL_SAFE_NO_PAD
+        .decode(token.split('.').nth(1)?)
+        .ok()?;
+    let claims: Value = serde_json::from_slice(&claims).ok()?;
+    let name = claims["sun"].as_str().or(claims["username"].as_str())?;
+    Some(name.into()).filter(|_| !name.contains(char::is_control))
+}

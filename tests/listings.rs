@@ -1,0 +1,398 @@
+//! Slurm's lists of nodes and jobs, real and spoilt, through the parsers.
+
+use std::fs;
+
+use jobwatt::internals::{Entries, JobId, Problem, SlurmJob, SlurmNode, parse, token};
+
+use crate::support::project_file;
+
+pub fn fixture(name: &str) -> Vec<u8> {
+    fs::read(project_file("tests/fixtures/controller").join(name)).unwrap()
+}
+
+/// Where the pieces of an answer break must make no difference.
+fn in_any_pieces<T: PartialEq + std::fmt::Debug>(
+    parse: impl Fn(usize) -> Result<T, Problem>,
+) -> Result<T, Problem> {
+    let whole = parse(usize::MAX);
+    for piece in [1, 7, 1_000] {
+        assert_eq!(parse(piece).ok().as_ref(), whole.as_ref().ok(), "{piece}");
+    }
+    whole
+}
+
+fn nodes(text: impl AsRef<[u8]>) -> Result<Entries<SlurmNode>, Problem> {
+    in_any_pieces(|piece| parse::nodes(text.as_ref(), piece))
+}
+
+fn json_jobs(text: impl AsRef<[u8]>) -> Result<Entries<SlurmJob>, Problem> {
+    in_any_pieces(|piece| parse::json_jobs(text.as_ref(), piece))
+}
+
+fn squeue(text: &str) -> Result<Entries<SlurmJob>, Problem> {
+    in_any_pieces(|piece| parse::squeue(text.as_bytes(), "_X_", piece))
+}
+
+fn state(node: &SlurmNode) -> String {
+    let flags = node.state.flags.iter().map(String::as_str);
+    Vec::from_iter([node.state.base.name()].into_iter().chain(flags)).join("+")
+}
+
+fn states(text: impl AsRef<[u8]>) -> Vec<String> {
+    let nodes = nodes(text).unwrap().read;
+    let named = nodes
+        .iter()
+        .map(|node| format!("{} {}", node.name, state(node)));
+    named.collect()
+}
+
+pub fn text_node(name: &str, state: &str, more: &str) -> String {
+    format!(
+        "NodeName={name} CoresPerSocket=1\n   CPUAlloc=0 CPUTot=4\n   State={state} ThreadsPerCore=1\n   CurrentWatts=0 AveWatts=0\n{more}\n"
+    )
+}
+
+fn json_nodes(entries: &str) -> String {
+    format!(r#"{{"meta": {{}}, "nodes": [{entries}], "errors": []}}"#)
+}
+
+#[test]
+fn slurm_17_11() {
+    let text = fixture("17.11-scontrol.txt");
+    assert_eq!(
+        states(&text),
+        [
+            "ghost1 down+drain+not_responding",
+            "ghost2 unknown+maintenance+not_responding",
+            "ghost3 unknown+not_responding",
+            "lab1 mixed+drain",
+            "sleepy1 idle+not_responding",
+            "sleepy2 idle+drain+not_responding",
+        ]
+    );
+    let read = nodes(&text).unwrap().read;
+    assert_eq!(
+        read[0].reason.as_deref(),
+        Some("bad DIMM [slot=A1] State=IDLE\nsecond line")
+    );
+    assert_eq!(read[0].reason_time.unwrap().seconds(), 1_798_213_910.0);
+    assert_eq!((read[3].cpus_allocated, read[3].power), (Some(1), None));
+    assert_eq!(read[3].address.as_deref(), Some("127.0.0.1"));
+}
+
+#[test]
+fn slurm_22_05_reads_the_same_in_each_form() {
+    for name in ["scontrol.txt", "nodes-v0.0.37.json", "nodes-v0.0.38.json"] {
+        let text = fixture(&format!("22.05-{name}"));
+        assert_eq!(
+            states(&text),
+            [
+                "ghost1 unknown+drain+not_responding",
+                "ghost2 down+not_responding",
+                "ghost3 idle+not_responding",
+                "ghost4 unknown+maintenance+not_responding+reserved",
+                "lab1 idle+not_responding",
+                "sleepy1 mixed+not_responding+powering_up",
+                "sleepy2 idle+drain+not_responding+powering_up",
+                "sleepy3 down+powered_down",
+            ],
+            "{name}"
+        );
+        let reason = nodes(text).unwrap().read[1].reason.clone();
+        assert_eq!(reason.unwrap(), "bad DIMM [slot=A1] State=IDLE \"x");
+    }
+}
+
+#[test]
+fn slurm_26_05_reads_the_same_in_each_form() {
+    for name in ["scontrol.txt", "scontrol.json", "nodes-v0.0.42.json"] {
+        let text = fixture(&format!("26.05-{name}"));
+        assert_eq!(
+            states(&text),
+            [
+                "ghost1 unknown+drain+not_responding",
+                "ghost2 unknown+not_responding",
+                "ghost3 unknown+not_responding",
+                "ghost4 unknown+not_responding",
+                "lab1 allocated",
+                "sleepy1 idle+powered_down",
+                "sleepy2 idle+drain+powered_down",
+                "sleepy3 idle+powered_down",
+                "sleepy4 idle+cloud+powered_down",
+            ],
+            "{name}"
+        );
+        let read = nodes(text).unwrap().read;
+        assert_eq!(read[0].reason.as_deref(), Some("testing power saving"));
+        assert!(read[0].reason_time.is_some() && read[0].boot_time.is_none());
+        assert!(read[4].reason.is_none() && read[4].boot_time.is_some());
+        assert_eq!(read[4].cpus_allocated, Some(2));
+    }
+}
+
+#[test]
+fn jobs_have_raw_ids_and_those_that_never_ran_are_left_out() {
+    for name in ["22.05-jobs-v0.0.38.json", "26.05-jobs-v0.0.45.json"] {
+        let jobs = json_jobs(fixture(name)).unwrap().read;
+        let seen = jobs
+            .iter()
+            .map(|job| (job.id.0, job.array, &*job.account, job.end.is_some()));
+        assert_eq!(
+            Vec::from_iter(seen),
+            [
+                (1, Some((JobId(1), 8)), "phys", true),
+                (2, Some((JobId(1), 7)), "phys", true),
+                (3, None, "chem", false),
+            ],
+            "{name}"
+        );
+        assert_eq!(jobs[0].name, "a|b\"c\\\nd\u{fffd}\u{fffd}[1m");
+        let job = &jobs[2];
+        assert_eq!(
+            (&*job.user, &*job.partition, job.nodes, job.cpus),
+            ("root", "main", Some(1), Some(1))
+        );
+    }
+}
+
+#[test]
+fn every_spelling_of_a_state() {
+    for (spelt, meant) in [
+        ("idle*", "idle+not_responding"),
+        ("mixed-", "mixed+planned"),
+        ("idle~", "idle+powered_down"),
+        ("DOWN*+DRAIN", "down+drain+not_responding"),
+        ("ALLOCATED+DRAIN+POWER", "allocated+drain+powered_down"),
+        ("ALLOCATED#+CLOUD", "allocated+cloud+powering_up"),
+        ("IDLE+POWER_DOWN", "idle+power_down"),
+        ("IDLE+POWERING_DOWN", "idle+powering_down"),
+        ("MIXED$+COMPLETING", "mixed+completing+maintenance"),
+        ("RESERVED+FAIL", "idle+fail+reserved"),
+        (
+            "REBOOT*+DRAIN",
+            "unknown+drain+not_responding+reboot_requested",
+        ),
+        ("IDLE+NEVER_SEEN_BEFORE", "idle+never_seen_before"),
+    ] {
+        assert_eq!(states(text_node("n1", spelt, "")), [format!("n1 {meant}")]);
+    }
+    let json = r#"{"name":"a","state":"idle","state_flags":["DRAIN"]}, {"name":"b","state":["MIXED","DRAIN"]}"#;
+    assert_eq!(states(json_nodes(json)), ["a idle+drain", "b mixed+drain"]);
+}
+
+#[test]
+fn a_long_name_is_whole() {
+    let name = "rack-0012-chassis-04-blade-007";
+    assert_eq!(
+        states(text_node(name, "IDLE", "")),
+        [format!("{name} idle")]
+    );
+}
+
+#[test]
+fn free_text_overwrites_no_field() {
+    let reason = |more: &str| {
+        let read = nodes(text_node("n1", "DOWN", more) + &text_node("n2", "IDLE", ""))
+            .unwrap()
+            .read;
+        assert_eq!(read.iter().map(state).collect::<Vec<_>>(), ["down", "idle"]);
+        assert_eq!((read[0].power, read[0].address.as_ref()), (None, None));
+        (read[0].reason.clone(), read[0].reason_time.is_some())
+    };
+    for (more, text, is_dated) in [
+        (
+            "   Reason=prolog host=x1 job=7: fabric down [admin@2026-01-02T03:04:05]\n",
+            Some("prolog host=x1 job=7: fabric down"),
+            true,
+        ),
+        (
+            "   Reason=x NodeAddr=y CurrentWatts=9 [a@1] [root@1700000000]\n",
+            Some("x NodeAddr=y CurrentWatts=9 [a@1]"),
+            true,
+        ),
+        (
+            "   Reason=ask [ops@example.org]\n",
+            Some("ask [ops@example.org]"),
+            false,
+        ),
+        (
+            "   Reason=a [root@1700000000]\n          NodeName=n3\n   Comment=b\n",
+            Some("a\nNodeName=n3"),
+            true,
+        ),
+        (
+            "   Comment=a\n   Reason=b\nNodeName=n3 State=IDLE\n",
+            None,
+            false,
+        ),
+    ] {
+        assert_eq!(reason(more), (text.map(String::from), is_dated), "{more}");
+    }
+    let (long, _) = reason(&format!("   Reason={}\n", "é".repeat(5_000)));
+    assert_eq!(long.unwrap(), "é".repeat(255) + "…");
+}
+
+#[test]
+fn a_number_is_itself_or_unknown() {
+    for (number, watts) in [
+        (r#"{"set":true,"infinite":false,"number":5}"#, Some(5.0)),
+        ("5", Some(5.0)),
+        (r#"{"set":false,"infinite":false,"number":5}"#, None),
+        (r#"{"set":true,"infinite":true,"number":5}"#, None),
+        ("null", None),
+        ("0", None),
+        ("-2", None),
+        ("4294967294", None),
+        ("18446744073709551614", None),
+        (r#""n/a""#, None),
+    ] {
+        let energy = format!(r#"{{"current_watts":{number},"average_watts":{number}}}"#);
+        let text = json_nodes(&format!(
+            r#"{{"name":"a","state":["IDLE"],"load":-1.5e3,"energy":{energy}}}"#
+        ));
+        let node = &nodes(text).unwrap().read[0];
+        assert_eq!(
+            [node.power, node.average_power].map(|p| p.map(|p| p.watts())),
+            [watts; 2],
+            "{number}"
+        );
+    }
+    for (number, watts) in [
+        ("180", Some(180.0)),
+        ("0", None),
+        ("n/a", None),
+        ("n/s", None),
+    ] {
+        let text = text_node("a", "IDLE", "").replace("Watts=0", &format!("Watts={number}"));
+        assert_eq!(nodes(text).unwrap().read[0].power.map(|p| p.watts()), watts);
+    }
+}
+
+#[test]
+fn one_bad_node_affects_no_other() {
+    let bad = r#"7, {"state":["IDLE"]}, {"name":"x y","state":["IDLE"]}, {"name":"b","state":{}}, {"name":"c","reason":5}"#;
+    let good = r#"{"name":"a","state":["IDLE"]}"#;
+    let text = json_nodes(&format!("{bad}, {good}, {good}"));
+    assert_eq!(states(&text), ["a idle", "b unknown"]);
+    assert_eq!(nodes(&text).unwrap().unreadable, 6);
+
+    let text = [("", "IDLE"), ("b", "?"), ("a", "IDLE")].map(|(n, state)| text_node(n, state, ""));
+    assert_eq!(states(text.concat()), ["a idle", "b unknown"]);
+}
+
+#[test]
+fn what_is_no_list_of_nodes_is_a_failure_that_says_so() {
+    let (text, json) = (
+        fixture("26.05-scontrol.txt"),
+        fixture("26.05-scontrol.json"),
+    );
+    let cases: [(&[u8], _); 13] = [
+        (b"", "is empty"),
+        (b"No nodes in the system\n", "no nodes"),
+        (br#"{"nodes": []}"#, "no nodes"),
+        (b"<html>Bad gateway</html>", "Bad gateway"),
+        (br#"{"sinfo": [{"node": {}}]}"#, "no list of nodes"),
+        (br#"{"nodes": {"a": {}}}"#, "no list of nodes"),
+        (br#"{"nodes": [{"id": "a"}]}"#, "no node in it"),
+        (br#"{"nodes": [{"name": oops}]}"#, "broken"),
+        (br#"{"nodes": [{"name":"a","state":["IDLE"]}]} x"#, "broken"),
+        (br#"{"nodes": [{"name":"a","state":["IDLE"]}], "errors": [{"error": "Access denied"}]}"#, "Access denied"),
+        (&fixture("22.05-nodes-v0.0.36.json"), "v0.0.36"),
+        (&text[..700], "cut short"),
+        (&json[..json.len() / 2], "cut short"),
+    ];
+    for (text, words) in cases {
+        let problem = nodes(text).unwrap_err();
+        assert!(problem.cause.contains(words), "{problem}");
+    }
+}
+
+#[test]
+fn an_answer_past_a_limit_is_refused() {
+    let endless = [br#"{"nodes": [{"name": ""#, &vec![b'x'; 65 << 20][..]].concat();
+    assert!(
+        parse::nodes(&endless, 1 << 16)
+            .unwrap_err()
+            .cause
+            .contains("64 MiB")
+    );
+    let many = json_nodes(&[r#"{"name":"a","state":["IDLE"]}"#; 100_001].join(","));
+    assert!(
+        parse::nodes(many.as_bytes(), 1 << 16)
+            .unwrap_err()
+            .cause
+            .contains("100,000")
+    );
+}
+
+#[test]
+fn squeue_s_fields_stay_apart() {
+    let line = |fields: &str, name: &str| format!("{}_X_{name}_X_\n", fields.replace('|', "_X_"));
+    let name = "x|9|RUNNING\n9,RUNNING";
+    let text = [
+        line(
+            "5|RUNNING|4|7|2|8|1700000000|1800000000|n[1-2]|u1|main|phys",
+            name,
+        ),
+        line("6|PENDING|6|N/A|1|1|N/A|N/A||u1|main|phys", ""),
+        line(
+            "7|CANCELLED|7|N/A|1|1|1700000000|1700000000||u1|main|phys",
+            "",
+        ),
+        line(
+            "8|COMPLETING|8|N/A|1|1|1700000000|1700000009|n1|u2|main|(null)",
+            "",
+        ),
+        line("x|RUNNING|8|N/A|1|1|1700000000|1700000009|n1|u2|main|a", ""),
+    ];
+    let jobs = squeue(&text.concat()).unwrap();
+    let [running, completing] = &jobs.read[..] else {
+        panic!("{jobs:?}");
+    };
+    assert_eq!(
+        (running.id, running.array, running.end),
+        (JobId(5), Some((JobId(4), 7)), None)
+    );
+    assert_eq!(
+        (&*running.name, running.nodes, running.cpus),
+        (name, Some(2), Some(8))
+    );
+    assert_eq!(
+        (&*completing.account, completing.array, completing.nodes),
+        ("", None, None)
+    );
+    assert_eq!(jobs.unreadable, 1);
+
+    assert_eq!(squeue("").unwrap().read, []);
+    assert_eq!(squeue(&text[0].repeat(2)).unwrap().read, []);
+    assert!(
+        squeue(&text[0][..40])
+            .unwrap_err()
+            .cause
+            .contains("cut short")
+    );
+    assert!(
+        squeue("JOBID PARTITION\n")
+            .unwrap_err()
+            .cause
+            .contains("no list of jobs")
+    );
+    assert!(json_jobs(r#"{"jobs": [{"id": 1}]}"#).is_err());
+    assert_eq!(json_jobs(r#"{"jobs": []}"#).unwrap().read, []);
+}
+
+#[test]
+fn a_token_file_reads_as_people_save_it() {
+    for text in [
+        "a.b.c",
+        "SLURM_JWT=a.b.c\n",
+        "\u{feff}slurm_jwt = a.b.c \r\n\r\n",
+        "# for jobwatt\nexport SLURM_JWT=\"a.b.c\"\nOTHER=1\n",
+        "Token for jobwatt:\n\n  a.b.c\n",
+    ] {
+        assert_eq!(token::parse(text), Ok("a.b.c"), "{text:?}");
+    }
+    for text in ["", "SLURM_JWT=\n", "scontrol: error: no", "a.b.c\nd.e.f"] {
+        assert!(token::parse(text).is_err(), "{text:?}");
+    }
+}

@@ -1,0 +1,57 @@
+//! Scripts that stand in for Slurm's commands.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::exporter::{PROGRAM, command};
+use super::project_file;
+
+pub struct FakeCommands(TempDir);
+
+impl FakeCommands {
+    /// At first `scontrol` has no JSON and prints the file `nodes`, and `squeue` prints nothing.
+    pub fn new(nodes: impl AsRef<[u8]>) -> Self {
+        let fake = Self(TempDir::new().unwrap());
+        for program in ["scontrol", "squeue"] {
+            symlink(project_file("tests/lab/fake-command"), fake.path(program)).unwrap();
+        }
+        fake.write("nodes", nodes);
+        fake.write(
+            "scontrol.sh",
+            r#"case "$*" in *--json*) exit 1;; esac; cat nodes"#,
+        );
+        fake.write("squeue.sh", "");
+        fake
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// At once, so that no poll sees half of it.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path("new"), content).unwrap();
+        fs::rename(self.path("new"), self.path(name)).unwrap();
+    }
+
+    /// Each line has the fields that jobwatt asks squeue for, with `|` after each.
+    pub fn set_jobs(&self, lines: impl AsRef<[u8]>) {
+        self.write("jobs", lines);
+        self.write(
+            "squeue.sh",
+            r#"for format; do :; done; rest=${format#%A}; LC_ALL=C sed "s/|/${rest%%\%*}/g" jobs"#,
+        );
+    }
+
+    pub fn cluster_role(&self) -> Command {
+        let mut role = command(PROGRAM);
+        role.arg("cluster")
+            .env("JOBWATT_SLURM_INTERVAL", "100ms")
+            .env("PATH", format!("{}:/usr/bin:/bin", self.0.path().display()));
+        role
+    }
+}
