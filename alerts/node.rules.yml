@@ -11,8 +11,10 @@ groups:
             jobwatt_rapl_power_watts > jobwatt_rapl_tdp_watts
               * 1.3  # threshold: times the rated power
             unless (
-              jobwatt_rapl_power_watts <= 1.05 * jobwatt_rapl_power_limit_watts
-              and jobwatt_rapl_power_limit_watts <= 2.5 * jobwatt_rapl_tdp_watts
+              jobwatt_rapl_power_watts <= jobwatt_rapl_power_limit_watts
+                * 1.05  # threshold: times the cap
+              and jobwatt_rapl_power_limit_watts <= jobwatt_rapl_tdp_watts
+                * 2.5  # threshold: the highest cap that is believed, in rated powers
             )
             or (
               jobwatt_rapl_power_watts{domain="package"} > 750  # threshold: watts, without a rating
@@ -84,6 +86,7 @@ groups:
             that there is to share.
           runbook_url: docs/alerts.md#jobwattenergynotconserved
 
+      # After a stall, the counter catches up in one step.
       - alert: JobwattCpuTimeImplausible
         expr: |
           max by (cluster, job, instance) (
@@ -92,6 +95,7 @@ groups:
               > 1.2  # threshold: CPU seconds a second, for each CPU held
           )
           * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+          unless on (cluster, job, instance) max_over_time(instance:jobwatt_stalled:info[6m])
         for: 2m
         labels:
           severity: critical
@@ -143,7 +147,8 @@ groups:
           instance:jobwatt_busy_frequency_hertz:avg5m
             < on (cluster, cpu_model) group_left () (
               quantile by (cluster, cpu_model) (0.5, instance:jobwatt_busy_frequency_hertz:avg5m)
-              and count by (cluster, cpu_model) (instance:jobwatt_busy_frequency_hertz:avg5m) >= 3
+              and count by (cluster, cpu_model) (instance:jobwatt_busy_frequency_hertz:avg5m)
+                >= 3  # threshold: the fewest nodes to compare
             ) * 0.6  # threshold: times the median of busy nodes with the same processor
         for: 15m
         labels:

@@ -159,6 +159,19 @@ tests:
         exp_samples:
           - {labels: '{alertname="JobwattClusterExporterMissing"}', value: 1}
 
+  - name: a busy job whose counter catches up after a stall
+    interval: 1m
+    input_series:
+      - {series: 'jobwatt_node_info{instance="n1", slurm_node="n1"}', values: 1x40}
+      - {series: 'jobwatt_last_sample_time_seconds{instance="n1"}', values: 0+60x10 600x4 960+60x24}
+      - {series: 'jobwatt_job_cpu_seconds_total{instance="n1", slurm_job_id="1"}', values: 0+240x10 2400x4 3840+240x24}
+      - {series: 'jobwatt_job_cpus{instance="n1", slurm_job_id="1"}', values: 4x40}
+    promql_expr_test:
+      - expr: "group by (alertname) (max_over_time(ALERTS{alertstate='firing'}[40m]))"
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="JobwattClusterExporterMissing"}', value: 1}
+
   - name: a clock that is a thousand times too high, and a throttled one that is possible
     interval: 1m
     input_series:

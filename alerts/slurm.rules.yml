@@ -27,6 +27,7 @@ groups:
         expr: |
           slurm_node:jobwatt_drained:info
             and on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
+            unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag="reboot_issued"}
         for: 5m
         labels:
           severity: info
@@ -52,10 +53,14 @@ groups:
             {{ $labels.slurm_node }} is drained, and Slurm does not say why.
           runbook_url: docs/alerts.md#jobwattnodedrainedwithoutreason
 
+      # Slurm powers down a node that has crashed too, which must not hide the crash.
       - alert: JobwattNodeDown
         expr: |
           group by (cluster, slurm_node) (slurm_node:jobwatt_state:info{state="down"})
-            unless on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
+            unless on (cluster, slurm_node) (
+              slurm_node:jobwatt_expected_off:info
+                unless on (cluster, slurm_node) slurm_node:jobwatt_reason:info{reason="Not responding"}
+            )
         for: 5m
         labels:
           severity: warning
@@ -96,8 +101,8 @@ groups:
             {{ $labels.slurm_node }} is powered down, or on its way down or up.
           runbook_url: docs/alerts.md#jobwattnodepowereddown
 
-      # The controller's start time counts where it is known: a job may reach a node long after it was
-      # given it.
+      # Of the node's and the controller's start, the earlier counts: a job may reach a node long after
+      # it was given it, and a requeued one starts again elsewhere.
       - alert: JobwattDrainedNodeAllocated
         expr: |
           (
@@ -107,20 +112,20 @@ groups:
             or
             group by (cluster, slurm_node) (
               (
-                0 * jobwatt_job_start_time_seconds
-                * on (cluster, job, instance) group_left (slurm_node)
-                  topk by (cluster, job, instance) (1, jobwatt_node_info == 1)
-                + on (cluster, slurm_job_id) group_left () min by (cluster, slurm_job_id) (
-                  jobwatt_slurm_job_start_time_seconds
-                    or on (cluster, slurm_job_id) jobwatt_job_start_time_seconds
-                )
+                jobwatt_job_start_time_seconds < on (cluster, slurm_job_id) group_left ()
+                  min by (cluster, slurm_job_id) (jobwatt_slurm_job_start_time_seconds)
+                or 0 * jobwatt_job_start_time_seconds + on (cluster, slurm_job_id) group_left ()
+                  min by (cluster, slurm_job_id) (jobwatt_slurm_job_start_time_seconds)
+                or jobwatt_job_start_time_seconds
               )
+              * on (cluster, job, instance) group_left (slurm_node)
+                topk by (cluster, job, instance) (1, jobwatt_node_info == 1)
               > on (cluster, slurm_node) group_left ()
               min by (cluster, slurm_node) (
                 jobwatt_slurm_node_drain_start_time_seconds
                   unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
               ) + 1 * 60  # threshold: seconds after the drain, allowing for clocks and prologs
-            )
+            ) and on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag="drain"}
           )
           unless on (cluster) cluster:jobwatt_slurm_outdated:info
         for: 1m
@@ -143,6 +148,7 @@ groups:
               slurm_node:jobwatt_flag:info{flag="powered_down"} offset 15m
                 and on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag="drain"} offset 15m
                 unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"powered_down|powering_down"}
+                unless on (cluster, slurm_node) changes(jobwatt_slurm_node_drain_start_time_seconds[15m]) > 0
             )
             unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"reboot_requested|reboot_issued"}
         for: 1m
@@ -228,10 +234,18 @@ groups:
   - name: jobwatt-slurm-against-nodes
     interval: 1m
     rules:
+      # Of our current and our average power, since Slurm has both too.
       - record: slurm_node:jobwatt_power_watts:max
         expr: |
           max by (cluster, slurm_node) (
-            jobwatt_node_power_watts
+            max by (cluster, job, instance) ({__name__=~"jobwatt_node_power(_average)?_watts"} > 0)
+              * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+          )
+
+      - record: slurm_node:jobwatt_power_watts:min
+        expr: |
+          min by (cluster, slurm_node) (
+            min by (cluster, job, instance) ({__name__=~"jobwatt_node_power(_average)?_watts"} > 0)
               * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
           )
 
@@ -250,9 +264,9 @@ groups:
               * 10  # threshold: times our figure, allowing for a BMC's view of the whole node
             or
             max by (cluster, slurm_node) (
-              jobwatt_slurm_node_power_watts
+              jobwatt_slurm_node_power_watts > 0
                 unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
-            ) < min_over_time(slurm_node:jobwatt_power_watts:max[15m])
+            ) < min_over_time(slurm_node:jobwatt_power_watts:min[15m])
               * 0.5  # threshold: times our figure
           )
           unless on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
@@ -270,7 +284,7 @@ groups:
       - alert: JobwattExporterMissing
         expr: |
           group by (cluster, slurm_node) (slurm_node:jobwatt_state:info{state=~"idle|mixed|allocated"})
-            unless on (cluster, slurm_node) jobwatt_node_info == 1
+            unless on (cluster, slurm_node) jobwatt_node_info{slurm_power!="off"} == 1
             unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag="not_responding"}
             unless on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
             unless on (cluster, slurm_node) jobwatt_slurm_node_excluded_info == 1

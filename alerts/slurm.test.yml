@@ -142,6 +142,127 @@ tests:
               description: "unlisted is drained, yet it was given a job. Reason: fan"
               runbook_url: docs/alerts.md#jobwattdrainednodeallocated
 
+  - name: a job is requeued off a drained node, and one starts on a resumed node whose pushed series live on
+    interval: 1m
+    input_series:
+      - {series: 'jobwatt_slurm_up{instance="ctl"}', values: 1x40}
+      - {series: 'jobwatt_slurm_last_poll_time_seconds{instance="ctl"}', values: 0+60x40}
+      - {series: 'jobwatt_node_info{instance="requeued", slurm_node="requeued", cpu_model="A"}', values: 1x40}
+      - {series: 'jobwatt_last_sample_time_seconds{instance="requeued"}', values: 0+60x40}
+      - {series: 'jobwatt_slurm_node_state{instance="ctl", slurm_node="requeued", state="mixed"}', values: 1x40}
+      - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="requeued", flag="drain"}', values: 1x40}
+      - {series: 'jobwatt_slurm_node_reason_info{instance="ctl", slurm_node="requeued", reason="fan"}', values: 1x40}
+      - {series: 'jobwatt_slurm_node_drain_start_time_seconds{instance="ctl", slurm_node="requeued"}', values: 100x40}
+      - {series: 'jobwatt_job_start_time_seconds{instance="requeued", slurm_job_id="1"}', values: 50x40}
+      - {series: 'jobwatt_slurm_job_start_time_seconds{instance="ctl", slurm_job_id="1"}', values: 500x40}
+      - {series: 'jobwatt_node_info{instance="resumed", slurm_node="resumed", cpu_model="A"}', values: 1x40}
+      - {series: 'jobwatt_last_sample_time_seconds{instance="resumed"}', values: 0+60x40}
+      - {series: 'jobwatt_slurm_node_state{instance="ctl", slurm_node="resumed", state="mixed"}', values: 1x40}
+      - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="resumed", flag="drain"}', values: 0x40}
+      - {series: 'jobwatt_slurm_node_drain_start_time_seconds{instance="ctl", slurm_node="resumed"}', values: 100x40}
+      - {series: 'jobwatt_job_start_time_seconds{instance="resumed", slurm_job_id="2"}', values: 500x40}
+    alert_rule_test:
+      - {alertname: JobwattDrainedNodeAllocated, eval_time: 5m, exp_alerts: []}
+
+  - name: a drained sleeper is resumed, woken, and drained anew
+    interval: 1m
+    input_series:
+      - {series: 'jobwatt_slurm_up{instance="ctl"}', values: 1x40}
+      - {series: 'jobwatt_slurm_last_poll_time_seconds{instance="ctl"}', values: 0+60x40}
+      - {series: 'jobwatt_slurm_node_state{instance="ctl", slurm_node="n1", state="idle"}', values: 1x40}
+      - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="n1", flag="drain"}', values: 1x18 0x5 1x15}
+      - {series: 'jobwatt_slurm_node_drain_start_time_seconds{instance="ctl", slurm_node="n1"}', values: 1x18 stale _x5 1500x15}
+      - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="n1", flag="powered_down"}', values: 1x19 0x20}
+      - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="n1", flag="powering_up"}', values: 0x19 1x3 0x16}
+    alert_rule_test:
+      - {alertname: JobwattDrainedNodePoweredUp, eval_time: 30m, exp_alerts: []}
+
+  - name: a crashed node is still down after Slurm has powered it down
+    interval: 1m
+    input_series:
+      - {series: 'jobwatt_slurm_up{instance="ctl"}', values: 1x40}
+      - {series: 'jobwatt_slurm_last_poll_time_seconds{instance="ctl"}', values: 0+60x40}
+      - {series: 'jobwatt_slurm_node_state{instance="ctl", slurm_node="n1", state="down"}', values: 1x40}
+      - {series: 'jobwatt_slurm_node_reason_info{instance="ctl", slurm_node="n1", reason="Not responding"}', values: 1x40}
+      - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="n1", flag="powered_down"}', values: 0x2 1x37}
+    alert_rule_test:
+      - alertname: JobwattNodeDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, slurm_node: n1}
+            exp_annotations:
+              summary: A node is down
+              description: "n1 is down. Reason: Not responding"
+              runbook_url: docs/alerts.md#jobwattnodedown
+
+  - name: a node that is up is only scraped as one that is off
+    interval: 1m
+    input_series:
+      - {series: 'jobwatt_slurm_up{instance="ctl"}', values: 1x40}
+      - {series: 'jobwatt_slurm_last_poll_time_seconds{instance="ctl"}', values: 0+60x40}
+      - {series: 'jobwatt_slurm_node_state{instance="ctl", slurm_node="n1", state="allocated"}', values: 1x40}
+      - {series: 'jobwatt_node_info{instance="n1", slurm_node="n1", cpu_model="A", slurm_power="off"}', values: 1x40}
+      - {series: 'jobwatt_last_sample_time_seconds{instance="n1", slurm_power="off"}', values: 0+60x40}
+    promql_expr_test:
+      - expr: "group by (alertname) (max_over_time(ALERTS{alertstate='firing'}[40m]))"
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="JobwattExporterMissing"}', value: 1}
+
+  - name: a busy average beside an idle node, and watts that a push has ended with 0
+    interval: 1m
+    input_series:
+      - {series: 'jobwatt_slurm_up{instance="ctl"}', values: 1x40}
+      - {series: 'jobwatt_slurm_last_poll_time_seconds{instance="ctl"}', values: 0+60x40}
+      - {series: 'jobwatt_slurm_node_power_watts{instance="ctl", slurm_node="idle"}', values: 60x40}
+      - {series: 'jobwatt_slurm_node_power_average_watts{instance="ctl", slurm_node="idle"}', values: 560x40}
+      - {series: 'jobwatt_node_info{instance="idle", slurm_node="idle", cpu_model="A"}', values: 1x40}
+      - {series: 'jobwatt_last_sample_time_seconds{instance="idle"}', values: 0+60x40}
+      - {series: 'jobwatt_node_power_watts{instance="idle"}', values: 50x40}
+      - {series: 'jobwatt_node_power_average_watts{instance="idle"}', values: 560x40}
+      - {series: 'jobwatt_slurm_node_power_watts{instance="ctl", slurm_node="ended"}', values: 0x40}
+      - {series: 'jobwatt_slurm_node_power_average_watts{instance="ctl", slurm_node="ended"}', values: 0x40}
+      - {series: 'jobwatt_node_info{instance="ended", slurm_node="ended", cpu_model="A"}', values: 1x40}
+      - {series: 'jobwatt_last_sample_time_seconds{instance="ended"}', values: 0+60x40}
+      - {series: 'jobwatt_node_power_watts{instance="ended"}', values: 180x40}
+    alert_rule_test:
+      - {alertname: JobwattSlurmPowerImplausible, eval_time: 30m, exp_alerts: []}
+
+  - name: while the cluster role is gone, alerts on node states hold and no others come
+    interval: 1m
+    input_series:
+      - {series: 'jobwatt_slurm_up{instance="ctl"}', values: 1x9 stale}
+      - {series: 'jobwatt_slurm_last_poll_time_seconds{instance="ctl"}', values: 0+60x9 stale}
+      - {series: 'jobwatt_slurm_node_state{instance="ctl", slurm_node="n1", state="down"}', values: 1x9 stale}
+      - {series: 'jobwatt_slurm_node_state{instance="ctl", slurm_node="n2", state="idle"}', values: 1x9 stale}
+      - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="n2", flag="powered_down"}', values: 1x9 stale}
+      - {series: 'jobwatt_slurm_node_state{instance="ctl", slurm_node="n3", state="idle"}', values: 1x9 stale}
+      - {series: 'jobwatt_node_info{instance="n3", slurm_node="n3"}', values: 1x12 stale}
+    alert_rule_test:
+      - alertname: JobwattNodeDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, slurm_node: n1}
+            exp_annotations:
+              summary: A node is down
+              description: "n1 is down. Reason: none"
+              runbook_url: docs/alerts.md#jobwattnodedown
+      - alertname: JobwattNodePoweredDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: info, slurm_node: n2}
+            exp_annotations:
+              summary: A node is powered down
+              description: "n2 is powered down, or on its way down or up."
+              runbook_url: docs/alerts.md#jobwattnodepowereddown
+    promql_expr_test:
+      - expr: "group by (alertname) (max_over_time(ALERTS{alertstate='firing'}[40m]))"
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="JobwattClusterExporterMissing"}', value: 1}
+          - {labels: '{alertname="JobwattNodeDown"}', value: 1}
+          - {labels: '{alertname="JobwattNodePoweredDown"}', value: 1}
+
   - name: down, asleep, not responding, and failed to wake
     interval: 1m
     input_series:

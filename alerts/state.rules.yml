@@ -13,9 +13,18 @@ groups:
             max by (cluster) (jobwatt_slurm_last_poll_time_seconds)
           )
 
-      # Slurm's last answer is still served then, but must not be compared with what nodes say now.
+      # While no cluster role has an answer to serve, the last one is carried forward below. Otherwise
+      # a restart would resolve every alert on node states, and lift the inhibition for sleeping nodes.
+      - record: cluster:jobwatt_slurm_silent:info
+        expr: |
+          group by (cluster) (max_over_time(jobwatt_slurm_up[1d]))
+            unless on (cluster) (jobwatt_slurm_up == 1 or jobwatt_slurm_last_poll_time_seconds)
+
+      # An old answer must not be compared with what nodes say now.
       - record: cluster:jobwatt_slurm_outdated:info
-        expr: group by (cluster) (max by (cluster) (max_over_time(jobwatt_slurm_up[3m])) == 0)
+        expr: |
+          group by (cluster) (max_over_time(jobwatt_slurm_up[1d]))
+            unless on (cluster) max_over_time(jobwatt_slurm_up[3m]) == 1
 
       - record: slurm_node:jobwatt_state:info
         expr: |
@@ -23,6 +32,7 @@ groups:
             jobwatt_slurm_node_state == 1
               unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
           )
+          or slurm_node:jobwatt_state:info and on (cluster) cluster:jobwatt_slurm_silent:info
 
       - record: slurm_node:jobwatt_flag:info
         expr: |
@@ -30,6 +40,7 @@ groups:
             jobwatt_slurm_node_flag == 1
               unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
           )
+          or slurm_node:jobwatt_flag:info and on (cluster) cluster:jobwatt_slurm_silent:info
 
       - record: slurm_node:jobwatt_reason:info
         expr: |
@@ -37,6 +48,7 @@ groups:
             jobwatt_slurm_node_reason_info == 1
               unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
           )
+          or slurm_node:jobwatt_reason:info and on (cluster) cluster:jobwatt_slurm_silent:info
 
       # Drained or failed, with no job left. Until then a node is only draining.
       - record: slurm_node:jobwatt_drained:info
@@ -73,7 +85,7 @@ groups:
       - record: instance:jobwatt_node_on:info
         expr: |
           topk by (cluster, job, instance) (1,
-            group by (cluster, job, instance, slurm_node) (jobwatt_node_info == 1)
+            group by (cluster, job, instance, slurm_node) (jobwatt_node_info{slurm_power!="off"} == 1)
           )
           unless on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
 

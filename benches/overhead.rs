@@ -9,7 +9,6 @@ mod support;
 
 mod cost;
 
-use std::fs;
 use std::process::ExitCode;
 use std::thread::sleep;
 use std::time::{Duration, Instant};

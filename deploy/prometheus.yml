@@ -21,7 +21,7 @@ alerting:
 scrape_configs:
   - job_name: jobwatt-cluster
     static_configs:
-      # Add a second cluster role here for failover.
+      # For failover, add a second cluster role here, and a second url to both lists below.
       - targets: ["localhost:10307"]
 
   # Without a cluster role, list the nodes in static_configs instead.

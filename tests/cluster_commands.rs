@@ -159,6 +159,17 @@ fn a_command_that_hangs_is_killed_with_its_children() {
 }
 
 #[test]
+fn a_wrapper_may_leave_a_process_behind() {
+    let slurm = FakeCommands::new(text_node("n1", "IDLE", ""));
+    slurm.write(
+        "squeue.sh",
+        "(while [ -e nodes ]; do sleep 0.1; done) >/dev/null &",
+    );
+    let role = Exporter::start(slurm.cluster_role().arg("--slurm.interval=5m"));
+    assert_eq!(role.scrape().sum("slurm_up"), 1.0);
+}
+
+#[test]
 fn job_labels_are_those_asked_for() {
     let slurm = FakeCommands::new(text_node("n1", "MIXED", ""));
     let info = |flags: &[&str]| {
@@ -260,7 +271,9 @@ fn targets_leave_out_nodes_that_are_off_or_excluded() {
             target("c", "c:9")
         ])
     );
-    assert_eq!(targets(&role, "/targets/off"), json!([target("d", "d:9")]));
+    let mut off = target("d", "d:9");
+    off["labels"]["slurm_power"] = "off".into();
+    assert_eq!(targets(&role, "/targets/off"), json!([off]));
     assert_eq!(
         role.scrape()
             .labels("slurm_node_excluded_info", "slurm_node"),

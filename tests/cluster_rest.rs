@@ -127,6 +127,9 @@ fn the_token_is_read_again_and_never_shown() {
     let exporter = Exporter::start(role(&url).arg("--slurm.token-file").arg(&file));
     assert!(exporter.log().contains("cannot be read"));
 
+    let mistaken = Exporter::start(role(&url).args(["--slurm.token-file", TOKEN]));
+    assert!(mistaken.log().contains("give that file's path") && !mistaken.log().contains("eyJ"));
+
     let expired = TOKEN.replace("c2ln", "ZXhw");
     fs::write(&file, format!("SLURM_JWT={expired}\n")).unwrap();
     let page = crate::support::wait_for("the refusal", || {

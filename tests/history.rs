@@ -1,6 +1,6 @@
 //! What the cluster role remembers from one poll to the next.
 
-use jobwatt::internals::history::{Earlier, History};
+use jobwatt::internals::history::History;
 use jobwatt::internals::{Answer, Listing, Micros, UnixMicros, parse};
 
 use crate::listings::text_node;
@@ -8,7 +8,6 @@ use crate::listings::text_node;
 #[derive(Default)]
 struct Polls {
     last: Option<Listing>,
-    outage: bool,
 }
 
 impl Polls {
@@ -22,11 +21,7 @@ impl Polls {
             linger: Micros::from_secs(300),
             excluded: Vec::new(),
         };
-        let outage = std::mem::take(&mut self.outage);
-        let earlier = self
-            .last
-            .as_ref()
-            .map(|listing| Earlier { listing, outage });
+        let earlier = self.last.as_ref();
         let listing = history.listing(answer, earlier, UnixMicros::from_secs(second));
         self.last.insert(listing)
     }
@@ -98,7 +93,7 @@ fn a_second_drain_has_its_own_start() {
         polls.drain_start(1_090, "MIXED+DRAIN", Some(1_080), 2),
         Some(1_080)
     );
-    polls.outage = true;
+    // Or during an outage.
     assert_eq!(
         polls.drain_start(9_000, "MIXED+DRAIN", Some(8_000), 1),
         Some(8_000)
@@ -122,6 +117,15 @@ fn an_ended_job_lingers_however_long_slurm_keeps_it() {
     assert_eq!(polls.jobs(1_300, &[]), listed);
     assert_eq!(polls.jobs(1_390, &[]), [(2, Some(4))]);
     assert_eq!(polls.jobs(1_420, &[]), []);
+    assert_eq!(polls.jobs(1_450, &[(5, "COMPLETING", 500, 1)]), [(5, None)]);
+    assert_eq!(
+        polls.jobs(1_480, &[(5, "STAGE_OUT", 500, 1)]),
+        [(5, Some(1))]
+    );
+    assert_eq!(
+        polls.jobs(1_800, &[(5, "STAGE_OUT", 500, 1)]),
+        [(5, Some(1))]
+    );
     // It ran while no poll worked.
     assert_eq!(
         polls.jobs(5_000, &[(4, "COMPLETED", 2_000, 1)]),

@@ -70,6 +70,8 @@ fn slurm_17_11() {
             "sleepy2 idle+drain+not_responding",
         ]
     );
+    let through_a_terminal = String::from_utf8_lossy(&text).replace('\n', "\r\n");
+    assert_eq!(nodes(through_a_terminal), nodes(&text));
     let read = nodes(&text).unwrap().read;
     assert_eq!(
         read[0].reason.as_deref(),
@@ -176,6 +178,8 @@ fn every_spelling_of_a_state() {
     ] {
         assert_eq!(states(text_node("n1", spelt, "")), [format!("n1 {meant}")]);
     }
+    let part = r#"{"name":"a","state":["ALLOCATED"],"alloc_cpus":1,"effective_cpus":64}"#;
+    assert_eq!(states(json_nodes(part)), ["a mixed"]);
     let json = r#"{"name":"a","state":"idle","state_flags":["DRAIN"]}, {"name":"b","state":["MIXED","DRAIN"]}"#;
     assert_eq!(states(json_nodes(json)), ["a idle+drain", "b mixed+drain"]);
 }
@@ -286,7 +290,12 @@ fn what_is_no_list_of_nodes_is_a_failure_that_says_so() {
         fixture("26.05-scontrol.txt"),
         fixture("26.05-scontrol.json"),
     );
-    let cases: [(&[u8], _); 13] = [
+    let lines = String::from_utf8_lossy(&text);
+    let (one_line_each, in_a_reason) = (
+        lines.replace("\n   ", " ").replace("\n\n", "\n"),
+        lines.find("power saving").unwrap(),
+    );
+    let cases: [(&[u8], _); 15] = [ (one_line_each.as_bytes(), "no empty lines"), (&text[..in_a_reason], "cut short"),
         (b"", "is empty"),
         (b"No nodes in the system\n", "no nodes"),
         (br#"{"nodes": []}"#, "no nodes"),

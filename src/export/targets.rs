@@ -22,6 +22,9 @@ struct Group<'a> {
 struct Labels<'a> {
     instance: &'a str,
     slurm_node: &'a str,
+    /// Tells the rules that such a scrape does not bring the node's figures.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slurm_power: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cluster: Option<&'a str>,
     #[serde(rename = "__metrics_path__", skip_serializing_if = "Option::is_none")]
@@ -49,6 +52,7 @@ pub fn list(listing: &Listing, off: bool, location: Location, cluster: Option<&s
             labels: Labels {
                 instance: &node.name,
                 slurm_node: &node.name,
+                slurm_power: off.then_some("off"),
                 cluster,
                 path,
             },

@@ -10,7 +10,7 @@ use tracing::{info, warn};
 use super::Latest;
 use crate::model::{ClusterSnapshot, Problem};
 use crate::probe::{clock, process};
-use crate::slurm::history::{Earlier, History};
+use crate::slurm::history::History;
 use crate::slurm::{Controller, JobLabels};
 
 /// A struggling controller is asked less often, but its return must still be noticed soon.
@@ -51,10 +51,7 @@ impl Poller {
         let began = clock::since_boot();
         let answer = self.controller.ask(self.labels, self.timeout).await;
         let now = clock::now();
-        let earlier = last.listing.as_deref().map(|listing| Earlier {
-            listing,
-            outage: last.problem.is_some(),
-        });
+        let earlier = last.listing.as_deref();
         let listing = answer.map(|answer| self.history.listing(answer, earlier, now.wall));
         ClusterSnapshot {
             problem: listing.as_ref().err().cloned(),

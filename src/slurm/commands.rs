@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
+use tokio::task::JoinSet;
 
 use super::stream::{Parser, Stream};
 use super::{Answer, JobLabels, about, fields, scontrol, squeue, timed_out};
@@ -24,10 +25,15 @@ const UNWANTED_VARIABLES: [&str; 5] = [
     "SLURM_YAML",
 ];
 
+/// A refusal may have been a passing fault, and Slurm may be upgraded.
+const POLLS_BETWEEN_TRIES_OF_JSON: u32 = 100;
+/// A wrapper may leave a process behind that keeps standard error open, as ssh's ControlPersist does.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
 #[derive(Default)]
 pub struct Commands {
-    /// Before 23.02, or built without its JSON plugin. Any failure has this tried afresh.
-    lacks_json: bool,
+    /// How many more polls read text, since JSON was refused: before 23.02, or without its plugin.
+    text_polls: u32,
 }
 
 enum Failure {
@@ -58,7 +64,7 @@ impl Commands {
             let arguments = [&arguments[..], &[&format]].concat();
             jobs = run("squeue", &arguments, output, timeout).await?;
         }
-        let method = match self.lacks_json {
+        let method = match self.text_polls > 0 {
             true => "scontrol_text".into(),
             false => "scontrol_json".into(),
         };
@@ -71,14 +77,19 @@ impl Commands {
 
     async fn nodes(&mut self, timeout: Duration) -> Result<Entries<SlurmNode>, Problem> {
         let show = |arguments| run("scontrol", arguments, scontrol::Output::default(), timeout);
-        if !std::mem::take(&mut self.lacks_json) {
+        let left = std::mem::take(&mut self.text_polls).saturating_sub(1);
+        if left == 0 {
             match show(&["--all", "--json", "show", "nodes"]).await {
                 Err(Failure::Refused(_)) => {}
                 outcome => return Ok(outcome?),
             }
         }
         let nodes = show(&["--all", "show", "nodes"]).await?;
-        self.lacks_json = true;
+        self.text_polls = if left == 0 {
+            POLLS_BETWEEN_TRIES_OF_JSON
+        } else {
+            left
+        };
         Ok(nodes)
     }
 }
@@ -114,21 +125,25 @@ async fn run<P: Parser>(
     let mut running = Running(command(program, arguments).spawn().map_err(broken)?);
     let (output, errors) = (running.0.stdout.take(), running.0.stderr.take());
     let mut stream = Stream::new(parser);
+    // Dropping it ends the reading.
+    let mut complaining = JoinSet::new();
+    complaining.spawn(complaint(errors.expect("it is piped")));
     let whole = async {
-        let reading = async {
-            let (mut output, mut piece) = (output.expect("it is piped"), vec![0; PIECE]);
-            while let length @ 1.. = output.read(&mut piece).await.map_err(broken)? {
-                stream.feed(&piece[..length]).map_err(other)?;
-            }
-            Ok(())
-        };
-        let complaining = async { Ok(complaint(errors.expect("it is piped")).await) };
-        let ((), complaint) = tokio::try_join!(reading, complaining)?;
-        Ok((running.0.wait().await.map_err(broken)?, complaint))
+        let (mut output, mut piece) = (output.expect("it is piped"), vec![0; PIECE]);
+        while let length @ 1.. = output.read(&mut piece).await.map_err(broken)? {
+            stream.feed(&piece[..length]).map_err(other)?;
+        }
+        running.0.wait().await.map_err(broken)
     };
     let ended = tokio::time::timeout(timeout, whole).await;
-    let (status, complaint) = ended.map_err(|_| other(timed_out(timeout)))??;
+    let status = ended.map_err(|_| other(timed_out(timeout)))??;
     if !status.success() {
+        let complaint = tokio::time::timeout(LAST_WORDS, complaining.join_next()).await;
+        let complaint = complaint
+            .ok()
+            .flatten()
+            .and_then(Result::ok)
+            .unwrap_or_default();
         return Err(Failure::Refused(Problem::new(
             format_args!("{program} ended with {status}: {complaint:?}"),
             "Check that slurmctld and munge run, and that the command works by hand as this user.",

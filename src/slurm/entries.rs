@@ -116,9 +116,9 @@ impl Phase {
     pub fn of(word: &str) -> Self {
         match word.to_ascii_uppercase().as_str() {
             "PENDING" | "REQUEUED" | "REQUEUE_HOLD" | "REQUEUE_FED" | "RESV_DEL_HOLD"
-            | "SPECIAL_EXIT" | "REVOKED" => Self::Waiting,
+            | "SPECIAL_EXIT" | "REVOKED" | "REQUEUED_CRON" | "EXPEDITING" => Self::Waiting,
             "COMPLETED" | "CANCELLED" | "FAILED" | "TIMEOUT" | "NODE_FAIL" | "PREEMPTED"
-            | "BOOT_FAIL" | "DEADLINE" | "OUT_OF_MEMORY" => Self::Ended,
+            | "BOOT_FAIL" | "DEADLINE" | "OUT_OF_MEMORY" | "STAGE_OUT" => Self::Ended,
             "COMPLETING" => Self::Completing,
             _ => Self::Running,
         }

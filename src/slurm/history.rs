@@ -11,16 +11,12 @@ pub struct History {
     pub excluded: Vec<NodeNames>,
 }
 
-/// The last poll that worked.
-#[derive(Clone, Copy)]
-pub struct Earlier<'a> {
-    pub listing: &'a Listing,
-    /// Whether polls have failed since.
-    pub outage: bool,
-}
+/// In a gap this long between two polls, a drained node may have run jobs unseen.
+const OUTAGE: Micros = Micros::from_secs(600);
 
 impl History {
-    pub fn listing(&self, answer: Answer, earlier: Option<Earlier>, now: UnixMicros) -> Listing {
+    /// `earlier` is from the last poll that worked.
+    pub fn listing(&self, answer: Answer, earlier: Option<&Listing>, now: UnixMicros) -> Listing {
         let Answer {
             method,
             mut nodes,
@@ -31,10 +27,10 @@ impl History {
             node.drain_start = drain_start(node, earlier, now);
         }
         if let Some(earlier) = earlier {
-            remember(&mut jobs.read, &earlier.listing.jobs.read, now);
+            remember(&mut jobs.read, earlier, now);
         }
         // From the last poll, so that a job which ended during an outage is still listed once.
-        let since = earlier.map_or(now, |earlier| earlier.listing.at.min(now));
+        let since = earlier.map_or(now, |earlier| earlier.at.min(now));
         (jobs.read).retain(|job| job.end.is_none_or(|end| since.since(end) <= self.linger));
         Listing {
             at: now,
@@ -45,13 +41,13 @@ impl History {
     }
 }
 
-fn drain_start(node: &SlurmNode, earlier: Option<Earlier>, now: UnixMicros) -> Option<UnixMicros> {
+fn drain_start(node: &SlurmNode, earlier: Option<&Listing>, now: UnixMicros) -> Option<UnixMicros> {
     if !node.state.has(flag::DRAIN) {
         return None;
     }
     let stated = node.reason_time.filter(|_| node.reason.is_some());
     let before = earlier.and_then(|earlier| {
-        let nodes = &earlier.listing.nodes.read;
+        let nodes = &earlier.nodes.read;
         let place = nodes.binary_search_by(|known| known.name.cmp(&node.name));
         Some((&nodes[place.ok()?], earlier))
     });
@@ -64,18 +60,21 @@ fn drain_start(node: &SlurmNode, earlier: Option<Earlier>, now: UnixMicros) -> O
         return Some(newly_stated.unwrap_or(now));
     };
     // A new reason is an edit, unless the node may have been back in service in between.
-    let may_have_resumed = earlier.outage || node.cpus_allocated > before.cpus_allocated;
+    let may_have_resumed =
+        now.since(earlier.at) > OUTAGE || node.cpus_allocated > before.cpus_allocated;
     Some(newly_stated.filter(|_| may_have_resumed).unwrap_or(start))
 }
 
 /// Both lists are sorted by id.
-fn remember(jobs: &mut Vec<SlurmJob>, earlier: &[SlurmJob], now: UnixMicros) {
+fn remember(jobs: &mut Vec<SlurmJob>, earlier: &Listing, now: UnixMicros) {
     let listed = jobs.len();
-    for before in earlier {
+    for before in &earlier.jobs.read {
         match jobs[..listed].binary_search_by_key(&before.id, |job| job.id) {
             Ok(place) if jobs[place].start == before.start => {
                 let job = &mut jobs[place];
                 (job.nodes, job.cpus) = (job.nodes.or(before.nodes), job.cpus.or(before.cpus));
+                // One that took long to complete held its nodes past its stated end.
+                job.end = job.end.map(|end| end.max(before.end.unwrap_or(earlier.at)));
             }
             Ok(_) => {}
             Err(_) => jobs.push(SlurmJob {

@@ -8,12 +8,15 @@ use serde::de::IgnoredAny;
 
 use super::fields;
 use super::json_entries::{SlurmError, Text};
+use super::sift::sift;
 use super::stream::{Parser, cut_short, garbled};
 use crate::model::Problem;
 
 /// What the entries of one list are collected in.
 pub trait List {
     const KEY: &str;
+    /// The fields of `Entry`. It is given no others.
+    const FIELDS: &[&str];
     type Entry<'a>: Deserialize<'a>;
     type Output;
 
@@ -47,6 +50,7 @@ pub struct Document<L> {
     list: L,
     expect: Expect,
     has_list: bool,
+    sifted: Vec<u8>,
 }
 
 /// One value and its length, or `None` if there is not yet enough text.
@@ -93,6 +97,7 @@ impl<L: List> Document<L> {
             list,
             expect: Expect::Document,
             has_list: false,
+            sifted: Vec::new(),
         }
     }
 
@@ -127,9 +132,19 @@ impl<L: List> Document<L> {
                 Ok(skipped.map(|(_, length)| (Expect::AfterValue, length)))
             }
             (Expect::Entry | Expect::AfterEntry, b']') => mark(Expect::AfterValue),
-            (Expect::Entry, _) => match read_or_skip(text)? {
-                Some((entry, length)) => {
-                    (self.list.push(entry)).map(|()| Some((Expect::AfterEntry, length)))
+            (Expect::Entry, b'{') => {
+                let Some(length) = sift(text, L::FIELDS, &mut self.sifted) else {
+                    return Ok(None);
+                };
+                let entry = serde_json::from_slice(&self.sifted).ok();
+                if entry.is_none() && serde_json::from_slice::<IgnoredAny>(&self.sifted).is_err() {
+                    return Err(not_json(text));
+                }
+                (self.list.push(entry)).map(|()| Some((Expect::AfterEntry, length)))
+            }
+            (Expect::Entry, _) => match read_or_skip::<IgnoredAny>(text)? {
+                Some((_, length)) => {
+                    (self.list.push(None)).map(|()| Some((Expect::AfterEntry, length)))
                 }
                 None => Ok(None),
             },

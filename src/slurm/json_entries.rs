@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer};
 use super::entries::{Jobs, Nodes, Phase};
 use super::json::List;
 use super::{fields, node_state};
-use crate::model::{Entries, JobId, Problem, SlurmJob, SlurmNode};
+use crate::model::{BaseState, Entries, JobId, Problem, SlurmJob, SlurmNode};
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
@@ -23,6 +23,7 @@ pub struct Node<'a> {
     reason_changed_at: Loose,
     boot_time: Loose,
     alloc_cpus: Loose,
+    effective_cpus: Loose,
     energy: Option<Energy>,
 }
 
@@ -35,6 +36,17 @@ struct Energy {
 
 impl List for Nodes {
     const KEY: &str = "nodes";
+    const FIELDS: &[&str] = &[
+        "name",
+        "address",
+        "state",
+        "state_flags",
+        "reason",
+        "reason_changed_at",
+        "boot_time",
+        "alloc_cpus",
+        "energy",
+    ];
     type Entry<'a> = Node<'a>;
     type Output = Entries<SlurmNode>;
 
@@ -46,7 +58,7 @@ impl List for Nodes {
         };
         let flags = entry.state_flags.as_ref();
         // One word and no flags is all that v0.0.36 says of any node, drained or not.
-        let state = match (&entry.state, flags) {
+        let mut state = match (&entry.state, flags) {
             (Loose::Word(_), None) => {
                 self.note_state_without_flags();
                 None
@@ -57,6 +69,15 @@ impl List for Nodes {
                     .chain(flags.into_iter().flat_map(Loose::words)),
             ),
         };
+        // scontrol 23.02 leaves it to the reader to tell mixed from allocated.
+        let cpus = entry.alloc_cpus.number().zip(entry.effective_cpus.number());
+        if let Some(state) = state
+            .as_mut()
+            .filter(|state| state.base == BaseState::Allocated)
+            && cpus.is_some_and(|(allocated, all)| (1..all).contains(&allocated))
+        {
+            state.base = BaseState::Mixed;
+        }
         let energy = entry.energy.unwrap_or_default();
         let node = SlurmNode {
             name,
@@ -98,6 +119,22 @@ pub struct Job<'a> {
 
 impl List for Jobs {
     const KEY: &str = "jobs";
+    const FIELDS: &[&str] = &[
+        "job_id",
+        "job_state",
+        "array_job_id",
+        "array_task_id",
+        "node_count",
+        "cpus",
+        "start_time",
+        "end_time",
+        "nodes",
+        "user_name",
+        "user_id",
+        "partition",
+        "account",
+        "name",
+    ];
     type Entry<'a> = Job<'a>;
     type Output = Entries<SlurmJob>;
 

@@ -10,6 +10,7 @@ pub mod node_names;
 mod node_state;
 pub mod rest;
 mod scontrol;
+mod sift;
 mod squeue;
 mod stream;
 pub mod token;

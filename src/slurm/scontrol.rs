@@ -9,8 +9,7 @@ use super::{fields, node_state};
 use crate::model::{Entries, Problem, SlurmNode, UnixMicros};
 
 const FIRST_KEY: &[u8] = b"NodeName=";
-/// After an empty line, which a reason cannot contain.
-const NEXT_NODE: &[u8] = b"\n\nNodeName=";
+const NEXT_NODE: &[u8] = b"\nNodeName=";
 /// Each begins a line, and what follows may be any text.
 const FREE_TEXT: [&[u8]; 3] = [b"Reason=", b"Comment=", b"Extra="];
 const REASON_INDENT: &[u8] = b"          ";
@@ -60,18 +59,30 @@ impl Parser for Output {
 fn consume_text(nodes: &mut Nodes, text: &[u8], last: bool) -> Result<usize, Problem> {
     let mut used = 0;
     for end in memmem::find_iter(text, NEXT_NODE) {
-        add_node(nodes, &text[used..end])?;
-        used = end + 2;
+        let record = &text[used..end];
+        if record.ends_with(b"\n") || record.ends_with(b"\n\r") {
+            add_node(nodes, record)?;
+            used = end + 1;
+        } else if !has_comment(record) && !record.trim_ascii().is_empty() {
+            return Err(garbled("its nodes have no empty lines between them"));
+        }
     }
     if !last {
         return Ok(used);
     }
     let rest = &text[used..];
-    // Every release prints the watts last of the fields that a node always has.
-    if !rest.ends_with(b"\n\n") && memmem::find(rest, b"CurrentWatts=").is_none() {
+    // Of the fields that every node has, the watts come last. Only a reason matters after them.
+    let is_whole = rest.ends_with(b"\n") || has_comment(rest);
+    if !is_whole || memmem::find(rest, b"CurrentWatts=").is_none() {
         return Err(cut_short());
     }
     add_node(nodes, rest).map(|()| text.len())
+}
+
+/// Unlike a reason's, a comment's further lines are not indented.
+fn has_comment(record: &[u8]) -> bool {
+    let keys = [&b"\n   Comment="[..], b"\n   Extra="];
+    keys.iter().any(|key| memmem::find(record, key).is_some())
 }
 
 fn add_node(nodes: &mut Nodes, record: &[u8]) -> Result<(), Problem> {
@@ -123,8 +134,11 @@ fn add_node(nodes: &mut Nodes, record: &[u8]) -> Result<(), Problem> {
 fn reason<'a>(mut lines: impl Iterator<Item = &'a [u8]>) -> Option<(String, Option<UnixMicros>)> {
     let first = lines.next()?.trim_ascii().strip_prefix(b"Reason=")?;
     let (first, time) = split_stamp(first).map_or((first, None), |(text, at)| (text, Some(at)));
-    let further = lines.map_while(|line| line.strip_prefix(REASON_INDENT));
-    let whole: Vec<_> = [first].into_iter().chain(further).collect();
+    let further = lines.map_while(|line| Some(line.strip_prefix(REASON_INDENT)?.trim_ascii_end()));
+    let whole: Vec<_> = [first.trim_ascii_end()]
+        .into_iter()
+        .chain(further)
+        .collect();
     Some((fields::text(&whole.join(&b'\n')), time))
 }
 

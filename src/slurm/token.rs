@@ -12,6 +12,13 @@ use crate::model::Problem;
 const MAX_FILE: u64 = 64 << 10;
 
 pub fn read(path: &Path) -> Result<String, Problem> {
+    // Every JSON Web Token has this at its start.
+    if path.to_string_lossy().contains("eyJ") && !path.exists() {
+        return Err(Problem::new(
+            "--slurm.token-file seems to be given a token",
+            "Save it in a file, and give that file's path.",
+        ));
+    }
     let problem = |cause: &dyn std::fmt::Display| {
         Problem::new(
             format_args!("the token file {path:?} {cause}"),

@@ -66,11 +66,11 @@ fn the_demo_s_faults_raise_their_alerts_and_its_death_one_more() {
 
     demo.stop();
     prometheus.until_firing(&["ClusterExporterMissing"]);
-    prometheus.until("count(ALERTS) == 1");
-    assert_eq!(
-        serious(prometheus.ever_fired()).len(),
-        FAULT_ALERTS.len() + 1
-    );
+    // Longer than any alert on a node that does not report would take.
+    prometheus.until("ALERTS{alertname='JobwattClusterExporterMissing'} offset 35s");
+    let mut raised = serious(prometheus.ever_fired());
+    raised.retain(|alert| !FAULT_ALERTS.contains(&alert.as_str()));
+    assert_eq!(raised, ["ClusterExporterMissing".to_owned()].into());
 }
 
 /// With the sample configuration, shortened.

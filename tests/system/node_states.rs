@@ -142,7 +142,11 @@ fn the_right_alerts_and_no_others_through_commands_and_slurmrestd() {
         ],
     );
     both_until("slurm_node:jobwatt_flag:info{slurm_node='sleepy1', flag='powering_up'}");
-    expect(&["DrainedNodePoweredUp sleepy2"]);
+    // This release of Slurm loses the reason as it powers a node up.
+    expect(&[
+        "DrainedNodePoweredUp sleepy2",
+        "NodeDrainedWithoutReason sleepy2",
+    ]);
     expect(&["NodeResumeFailed sleepy1", "NodeResumeFailed sleepy2"]);
 
     // The lab's SuspendProgram switches nothing off.

@@ -14,7 +14,7 @@ pub use live::LiveCluster;
 use crate::ledger::Config;
 use crate::model::{ClusterSnapshot, Entries, Listing, Snapshot, UnixMicros};
 use crate::slurm::Answer;
-use crate::slurm::history::{Earlier, History};
+use crate::slurm::history::History;
 use member::Member;
 use scheduler::Scheduler;
 
@@ -114,10 +114,7 @@ impl SimCluster {
             linger: self.plan.config.linger,
             excluded: Vec::new(),
         };
-        let earlier = self.listing.as_deref().map(|listing| Earlier {
-            listing,
-            outage: false,
-        });
+        let earlier = self.listing.as_deref();
         self.listing = Some(Arc::new(history.listing(answer, earlier, self.now())));
         ClusterSnapshot {
             listing: self.listing.clone(),
