@@ -22,13 +22,14 @@ pub use cli::run;
 #[doc(hidden)]
 pub mod internals {
     pub use crate::cli::values;
-    pub use crate::export::{page, response, routes, scrape, server};
+    pub use crate::export::{otlp, page, response, routes, scrape, server};
     pub use crate::ledger::{Books, Config, Ledger, Outcome};
     pub use crate::metrics::{Kind, Metric, Selection, Subject, catalogue, reference};
     pub use crate::model::*;
     pub use crate::probe::{
         Budget, Kernel, Observation, Paths, cgroup, clock, cpu, energy, guard, machine,
     };
+    pub use crate::sampler::Latest;
     pub use crate::sim::{cluster, node::*, workload::*};
     pub use crate::slurm::{Answer, history, node_names::NodeNames, parse, rest::RestUrl, token};
     pub use crate::store::{Encoded, Store, StoreConfig, record, state};

@@ -137,7 +137,7 @@ fn the_token_is_read_again_and_never_shown() {
     });
     fs::write(&file, format!("SLURM_JWT={TOKEN}\n")).unwrap();
     let shown = exporter.until_value("slurm_up", 1.0).text + &page + &exporter.log();
-    assert!(shown.contains("Who is [token]?"), "{shown}");
+    assert!(shown.contains("Who is [hidden]?"), "{shown}");
     for part in expired.split('.').chain(TOKEN.split('.')) {
         assert!(!shown.contains(part), "{shown}");
     }

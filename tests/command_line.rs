@@ -252,8 +252,14 @@ fn every_flag_has_an_environment_form_and_is_documented() {
     let flags: Vec<_> = lines.map(|line| line.split(' ').next().unwrap()).collect();
     assert!(flags.len() > 10, "{help}");
     for flag in flags {
-        let variable = format!("JOBWATT_{}=", flag.to_uppercase().replace(['.', '-'], "_"));
-        assert!(help.contains(&variable), "{variable}");
+        let variable = format!("JOBWATT_{}", flag.to_uppercase().replace(['.', '-'], "_"));
+        // Without the sign where its value is hidden.
+        assert!(
+            ["=", "]"]
+                .iter()
+                .any(|end| help.contains(&format!("{variable}{end}"))),
+            "{variable}"
+        );
         assert!(manual.contains(&format!("`--{flag}`")), "{flag}");
     }
 }

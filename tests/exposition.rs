@@ -73,6 +73,7 @@ pub fn full_snapshot() -> Snapshot {
             max_descriptors: Some(1_024),
             ..ProcessStats::default()
         }),
+        push: Some(Default::default()),
         ..snapshot(node.ledger.accounts(), sources.into())
     }
 }
@@ -102,6 +103,7 @@ pub fn full_cluster() -> ClusterSnapshot {
             UnixMicros::from_secs(1_000),
         ))),
         process: full_snapshot().process,
+        push: full_snapshot().push,
         ..ClusterSnapshot::default()
     }
 }

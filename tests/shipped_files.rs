@@ -39,7 +39,7 @@ fn queries(dashboard: &Value) -> impl Iterator<Item = (&Value, &str)> {
 fn every_series_that_is_asked_for_exists() {
     let (rules, dashboards) = (rules(), dashboards());
     let mut known = &names::<Snapshot>() | &names::<ClusterSnapshot>();
-    known.insert("jobwatt_otlp_exports_total".into());
+
     known.extend(rules.iter().map(|rule| text(&rule["record"]).into()));
     let asked = rules.iter().map(|rule| text(&rule["expr"]));
     let asked = asked.chain(dashboards.iter().flat_map(queries).map(|(_, query)| query));

@@ -10,6 +10,7 @@ use super::serve::{CLUSTER_PORT, NODE_PORT, Running, serve};
 use super::values;
 use crate::export::routes::{ClusterRoutes, Exporters};
 use crate::model::Micros;
+use crate::probe::machine;
 use crate::sampler::poller::Poller;
 use crate::slurm::history::History;
 use crate::slurm::node_names::NodeNames;
@@ -118,7 +119,7 @@ impl ClusterFlags {
             "--slurm.ca-file is given, but --slurm.rest-url is not encrypted. Begin it with https://"
         );
         let (token_file, user) = (self.token_file.clone(), self.user.clone());
-        let rest = Rest::new(url, token_file, user, self.ca_file.as_deref());
+        let rest = Rest::new(url, token_file, user, self.ca_file.clone());
         Ok(Controller::Rest(Box::new(rest.context("--slurm.ca-file")?)))
     }
 }
@@ -134,9 +135,11 @@ pub fn run(flags: &ClusterFlags) -> Result<()> {
         interval: flags.interval.into(),
         timeout: flags.timeout.into(),
     };
-    serve(&flags.common, ("", CLUSTER_PORT), |selection| {
+    serve(&flags.common, ("", CLUSTER_PORT), |selection, pushes| {
+        let latest = pushes.add(&machine::short_host_name());
+        poller.spawn(latest.clone());
         let routes = ClusterRoutes {
-            latest: poller.spawn(),
+            latest,
             selection,
             exporters: Exporters::AtPort(flags.port),
         };

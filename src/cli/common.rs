@@ -3,19 +3,23 @@
 use clap::Args;
 use tracing::Level;
 
+use super::otlp::OtlpFlags;
 use super::values::{self, ListenAddress};
 use crate::model::Micros;
 
+/// Named, so that clap takes it for the type of one value.
+type AddressOrNone = Option<ListenAddress>;
+
 #[derive(Debug, Args)]
 pub struct CommonFlags {
-    /// Where to serve: :PORT, HOST:PORT or [IPV6]:PORT. Repeatable [default: :10306, or :10307 for a cluster; the demo: on 127.0.0.1]
+    /// Where to serve: :PORT, HOST:PORT or [IPV6]:PORT, or none to push only. Repeatable [default: :10306, or :10307 for a cluster; the demo: on 127.0.0.1]
     #[arg(
         long = "web.listen-address",
         env = "JOBWATT_WEB_LISTEN_ADDRESS",
         value_name = "ADDRESS"
     )]
-    #[arg(value_parser = ListenAddress::parse, value_delimiter = ',')]
-    pub listen: Vec<ListenAddress>,
+    #[arg(value_parser = ListenAddress::or_none, value_delimiter = ',')]
+    pub listen: Vec<AddressOrNone>,
 
     /// How long an ended job or step stays in the metrics
     #[arg(
@@ -48,6 +52,9 @@ pub struct CommonFlags {
     #[arg(long = "log.level", env = "JOBWATT_LOG_LEVEL", value_name = "LEVEL")]
     #[arg(default_value = "info")]
     pub log_level: Level,
+
+    #[command(flatten)]
+    pub otlp: OtlpFlags,
 }
 
 impl CommonFlags {

@@ -10,6 +10,7 @@ use super::flags::Flags;
 use super::serve::{CLUSTER_PORT, NODE_PORT, Running, serve};
 use crate::export::routes::ClusterRoutes;
 use crate::ledger::Ledger;
+use crate::probe::process;
 use crate::sampler::Setup;
 use crate::sim::cluster::{Fault, LiveCluster, Plan};
 use crate::sim::demo::Demo;
@@ -54,27 +55,33 @@ fn cluster(flags: &DemoFlags, nodes: usize) -> Result<()> {
         "each fault takes a node of its own. Give --nodes {} or more",
         faults.len()
     );
-    serve(&flags.node.common, (LOOPBACK, CLUSTER_PORT), |selection| {
-        info!("this is the demo: every figure is simulated");
-        let plan = Plan {
-            faults,
-            config: flags
-                .node
-                .ledger_config(&Demo::info(String::new()).cpu_model),
-            ..Plan::new(nodes)
-        };
-        let live = LiveCluster::start(plan, flags.node.interval);
-        let live = live.context("cannot start the simulation")?;
-        let routes = ClusterRoutes::hosting(live.cluster, live.nodes, selection);
-        Ok(Running {
-            routes: Box::new(routes),
-            sampler: None,
-        })
-    })
+    serve(
+        &flags.node.common,
+        (LOOPBACK, CLUSTER_PORT),
+        |selection, pushes| {
+            info!("this is the demo: every figure is simulated");
+            let plan = Plan {
+                faults,
+                config: flags
+                    .node
+                    .ledger_config(&Demo::info(String::new()).cpu_model),
+                ..Plan::new(nodes)
+            };
+            // Each node that pushes has a connection of its own.
+            process::descriptor_budget();
+            let live = LiveCluster::start(plan, flags.node.interval, pushes);
+            let live = live.context("cannot start the simulation")?;
+            let routes = ClusterRoutes::hosting(live.cluster, live.nodes, selection);
+            Ok(Running {
+                routes: Box::new(routes),
+                sampler: None,
+            })
+        },
+    )
 }
 
 fn node(flags: &Flags) -> Result<()> {
-    serve(&flags.common, (LOOPBACK, NODE_PORT), |selection| {
+    serve(&flags.common, (LOOPBACK, NODE_PORT), |selection, pushes| {
         info!("this is the demo: every figure is simulated");
         let info = Arc::new(Demo::info(flags.node_name().unwrap_or("demo".into())));
         let open = |folder: &std::path::PathBuf| {
@@ -97,6 +104,6 @@ fn node(flags: &Flags) -> Result<()> {
             store,
             interval: flags.interval,
         };
-        Running::node(setup, selection)
+        Running::node(setup, selection, pushes)
     })
 }

@@ -5,12 +5,15 @@ mod common;
 mod demo;
 mod flags;
 mod node;
+mod otlp;
 mod serve;
 pub mod values;
 
 use std::process::ExitCode;
 
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use flags::Flags;
 
@@ -61,6 +64,9 @@ pub fn run() -> ExitCode {
         .with_max_level(common.log_level)
         // Reporting a closed standard error on standard error would panic.
         .log_internal_errors(false)
+        .finish()
+        // Libraries' messages can have header values in them.
+        .with(Targets::new().with_target("jobwatt", common.log_level))
         .init();
     let result = match cli.command {
         Some(Command::Cluster(flags)) => cluster::run(&flags),

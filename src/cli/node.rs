@@ -67,7 +67,7 @@ impl PathFlags {
 
 pub fn run(flags: &Flags, paths: PathFlags) -> Result<()> {
     let paths = paths.check()?;
-    serve(&flags.common, ("", NODE_PORT), |selection| {
+    serve(&flags.common, ("", NODE_PORT), |selection, pushes| {
         let processor = Processor::read(&paths);
         let (min_frequency, max_frequency) = machine::frequency_bounds(&paths);
         let slurm_name = env::var("SLURMD_NODENAME")
@@ -101,7 +101,7 @@ pub fn run(flags: &Flags, paths: PathFlags) -> Result<()> {
             store: Some(store),
             interval: flags.interval,
         };
-        Running::node(setup, selection)
+        Running::node(setup, selection, pushes)
     })
 }
 

@@ -3,12 +3,13 @@
 use std::io::ErrorKind;
 use std::net::TcpListener;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
 use super::common::CommonFlags;
 use super::values::ListenAddress;
+use crate::export::otlp::Pushes;
 use crate::export::routes::{NodeRoutes, Routes};
 use crate::export::server::Server;
 use crate::metrics::Selection;
@@ -24,9 +25,9 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn node(setup: Setup, selection: Selection) -> Result<Self> {
-        let sampler = Sampler::start(setup).context("cannot start the sampler")?;
-        let latest = sampler.latest();
+    pub fn node(setup: Setup, selection: Selection, pushes: &mut Pushes) -> Result<Self> {
+        let latest = pushes.add(&setup.info.name);
+        let sampler = Sampler::start(setup, latest.clone()).context("cannot start the sampler")?;
         Ok(Self {
             routes: Box::new(NodeRoutes { latest, selection }),
             sampler: Some(sampler),
@@ -38,23 +39,35 @@ impl Running {
 pub fn serve(
     flags: &CommonFlags,
     (default_host, default_port): (&str, u16),
-    start: impl FnOnce(Selection) -> Result<Running>,
+    start: impl FnOnce(Selection, &mut Pushes) -> Result<Running>,
 ) -> Result<()> {
     let selection = Selection::new(&flags.excluded, flags.cluster_name())?;
+    let otlp = flags.otlp.settings()?;
+    let collector = otlp.as_ref().map(|otlp| otlp.endpoint.to_string());
     let default = ListenAddress::parse(&format!("{default_host}:{default_port}"));
-    let default = [default.map_err(anyhow::Error::msg)?];
+    let default = [Some(default.map_err(anyhow::Error::msg)?)];
     let addresses = if flags.listen.is_empty() {
         &default[..]
     } else {
         &flags.listen
     };
-    let listeners: Vec<_> = addresses.iter().map(bind).collect::<Result<_>>()?;
+    let listeners: Vec<_> = addresses
+        .iter()
+        .flatten()
+        .map(bind)
+        .collect::<Result<_>>()?;
+    ensure!(
+        collector.is_some() || !listeners.is_empty(),
+        "with --web.listen-address=none, nothing would be published. Give --otlp.endpoint too"
+    );
+    let mut pushes = Pushes::new(otlp, selection.clone());
 
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let sampler = runtime.block_on(async {
-        let Running { routes, sampler } = start(selection)?;
+        let Running { routes, sampler } = start(selection, &mut pushes)?;
+        pushes.start().context("cannot start pushing")?;
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
 
@@ -68,6 +81,12 @@ pub fn serve(
             );
             tokio::spawn(server.clone().serve(listener.try_into()?));
         }
+        if let Some(collector) = collector {
+            info!(
+                "jobwatt {} is pushing to {collector}",
+                env!("CARGO_PKG_VERSION")
+            );
+        }
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
@@ -79,6 +98,7 @@ pub fn serve(
     }
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
+    pushes.stop();
     info!("stopped");
     Ok(())
 }

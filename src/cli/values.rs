@@ -93,6 +93,13 @@ impl ListenAddress {
         Ok(Self { host, port })
     }
 
+    pub fn or_none(text: &str) -> Result<Option<Self>, String> {
+        match text.trim().eq_ignore_ascii_case("none") {
+            true => Ok(None),
+            false => Self::parse(text).map(Some),
+        }
+    }
+
     /// To be tried in order. IPv6's wildcard takes IPv4 too, but a node may have no IPv6.
     pub fn candidates(&self) -> std::io::Result<Vec<SocketAddr>> {
         Ok(match &self.host {

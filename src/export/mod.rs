@@ -1,5 +1,6 @@
 //! Outputs. They read a snapshot and nothing else.
 
+pub mod otlp;
 pub mod page;
 pub mod response;
 pub mod routes;

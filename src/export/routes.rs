@@ -23,7 +23,7 @@ pub struct NodeRoutes {
 
 impl Routes for NodeRoutes {
     fn answer(&self, path: &str, headers: &HeaderMap) -> Response {
-        let snapshot = self.latest.borrow().clone();
+        let snapshot = self.latest.get();
         match (path, snapshot) {
             ("/-/healthy", _) => healthy(),
             ("/-/ready", Some(_)) => ready(),
@@ -51,13 +51,12 @@ pub enum Exporters {
 impl Routes for ClusterRoutes {
     fn answer(&self, path: &str, headers: &HeaderMap) -> Response {
         if let Some((node, path)) = self.hosted_node(path) {
-            let is_on = node.latest.borrow().is_some();
-            return match is_on {
+            return match node.latest.get().is_some() {
                 true => node.answer(path, headers),
                 false => not_yet("This simulated node is off."),
             };
         }
-        let cluster = self.latest.borrow().clone();
+        let cluster = self.latest.get();
         match (path, cluster) {
             ("/-/healthy", _) => healthy(),
             ("/-/ready", Some(_)) => ready(),

@@ -12,7 +12,7 @@ use std::fmt::Display;
 
 use wildmatch::WildMatch;
 
-use crate::model::{ClusterSnapshot, ProcessStats, Snapshot};
+use crate::model::{ClusterSnapshot, ProcessStats, PushStatus, Snapshot};
 
 /// A label called `job` would collide with Prometheus's own.
 const JOB: &str = "slurm.job.id";
@@ -20,12 +20,17 @@ const NODE: &str = "slurm.node";
 
 /// What a role publishes.
 pub trait Subject: Sized + Send + Sync + 'static {
+    /// OpenTelemetry's `service.name`, which becomes the label `job`.
+    const SERVICE: &str;
     const SECTIONS: &[&[Metric<Self>]];
 
     fn process(&self) -> Option<ProcessStats>;
+
+    fn push(&self) -> Option<&PushStatus>;
 }
 
 impl Subject for Snapshot {
+    const SERVICE: &str = "jobwatt";
     const SECTIONS: &[&[Metric]] = &[
         node::METRICS,
         job::METRICS,
@@ -36,20 +41,25 @@ impl Subject for Snapshot {
     fn process(&self) -> Option<ProcessStats> {
         self.process
     }
+
+    fn push(&self) -> Option<&PushStatus> {
+        self.push.as_ref()
+    }
 }
 
 impl Subject for ClusterSnapshot {
+    const SERVICE: &str = "jobwatt-cluster";
     const SECTIONS: &[&[Metric<Self>]] = &[cluster::METRICS, process::metrics()];
 
     fn process(&self) -> Option<ProcessStats> {
         self.process
     }
+
+    fn push(&self) -> Option<&PushStatus> {
+        self.push.as_ref()
+    }
 }
 
-#[cfg_attr(
-    not(feature = "internals"),
-    expect(dead_code, reason = "no output uses OpenTelemetry's names")
-)]
 pub struct Metric<S = Snapshot> {
     /// In Prometheus.
     pub name: &'static str,
@@ -84,6 +94,18 @@ impl Points<'_> {
 }
 
 impl<S> Metric<S> {
+    pub fn is_current_power(&self) -> bool {
+        self.otel_name.ends_with(".power")
+    }
+
+    /// A pushed series lives on for five minutes, in which these would mislead.
+    pub fn ends_as_zero(&self) -> bool {
+        let endings = [".power", ".power.average", ".flag", ".state", ".info"];
+        endings
+            .iter()
+            .any(|ending| self.otel_name.ends_with(ending))
+    }
+
     pub fn label_names(&self) -> impl Iterator<Item = String> {
         self.labels.iter().map(|label| label.replace('.', "_"))
     }

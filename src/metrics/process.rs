@@ -7,6 +7,31 @@ pub const fn metrics<S: Subject>() -> &'static [Metric<S>] {
     const {
         &[
             Metric {
+                name: "jobwatt_otlp_exports_total",
+                otel_name: "jobwatt.otlp.exports",
+                unit: "{request}",
+                kind: Counter,
+                help: "OTLP requests by their result after retries (success or failure). One that is partly rejected is a failure.",
+                labels: &["result"],
+                visit: |snapshot, points| {
+                    if let Some(push) = snapshot.push() {
+                        points.put(&[&"success"], push.accepted as f64);
+                        points.put(&[&"failure"], push.failed as f64);
+                    }
+                },
+            },
+            Metric {
+                name: "jobwatt_otlp_dropped_total",
+                otel_name: "jobwatt.otlp.dropped",
+                unit: "{entry}",
+                kind: Counter,
+                help: "Ended jobs and steps whose final values were given up undelivered, because too many were waiting.",
+                labels: &[],
+                visit: |snapshot, points| {
+                    points.put(&[], snapshot.push().map(|push| push.dropped as f64))
+                },
+            },
+            Metric {
                 name: "jobwatt_build_info",
                 otel_name: "jobwatt.build.info",
                 unit: "",

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{JobId, Micros, Microwatts, Problem, ProcessStats, UnixMicros};
+use super::{JobId, Micros, Microwatts, Problem, ProcessStats, PushStatus, UnixMicros};
 
 #[derive(Clone, Debug, Default)]
 pub struct ClusterSnapshot {
@@ -13,6 +13,7 @@ pub struct ClusterSnapshot {
     pub polled: UnixMicros,
     pub poll_duration: Micros,
     pub process: Option<ProcessStats>,
+    pub push: Option<PushStatus>,
     pub simulated: bool,
 }
 

@@ -82,6 +82,19 @@ impl Status {
     }
 }
 
+/// How pushes over OTLP have gone since the start.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PushStatus {
+    pub collector: Arc<str>,
+    /// Requests, after their retries.
+    pub accepted: u64,
+    pub failed: u64,
+    /// Ended jobs and steps that there was no room to keep.
+    pub dropped: u64,
+    /// Why the last push failed, if it did.
+    pub problem: Option<Problem>,
+}
+
 /// Why a reading was left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {

@@ -6,6 +6,7 @@ mod health;
 mod ids;
 mod sample;
 mod snapshot;
+pub mod text;
 mod units;
 mod usage;
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Check, Consumer, JobId, Kilohertz, Limit, MeterId, Microjoules, Micros, Microwatts, Rating,
-    Status, StepId, UnixMicros, Usage,
+    Check, Consumer, JobId, Kilohertz, Limit, MeterId, Microjoules, Micros, Microwatts, PushStatus,
+    Rating, Status, StepId, UnixMicros, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -16,6 +16,7 @@ pub struct Snapshot {
     pub limit_hits: [u64; Limit::ALL.len()],
     pub sample_duration: Micros,
     pub process: Option<ProcessStats>,
+    pub push: Option<PushStatus>,
 }
 
 /// Fixed at start.

@@ -1,5 +1,7 @@
 //! The clock: read, account, save, publish. It runs on its own thread and never waits for a scrape.
 
+pub mod departing;
+mod latest;
 pub mod poller;
 mod reporter;
 mod watchdog;
@@ -12,7 +14,7 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-use tokio::sync::watch;
+
 use tracing::warn;
 
 use crate::ledger::Ledger;
@@ -23,6 +25,7 @@ use crate::model::{
 use crate::probe::guard::Pulse;
 use crate::probe::{Kernel, Observation, clock, process};
 use crate::store::{Encoded, Store};
+pub use latest::Latest;
 use reporter::Reporter;
 use watchdog::Alarm;
 
@@ -61,9 +64,6 @@ impl Node for Kernel {
     }
 }
 
-/// The latest snapshot, once there is one.
-pub type Latest<S = Snapshot> = watch::Receiver<Option<Arc<S>>>;
-
 pub struct Setup {
     pub node: Box<dyn Node>,
     pub info: Arc<NodeInfo>,
@@ -84,7 +84,7 @@ struct Shared {
     interval: Micros,
     /// Never held during I/O, so that a thread which hangs leaves it free for the next.
     core: Mutex<Core>,
-    publish: watch::Sender<Option<Arc<Snapshot>>>,
+    latest: Latest,
     alarm: Alarm,
     stop: OwnedFd,
     stopped: SyncSender<()>,
@@ -97,7 +97,7 @@ struct Core {
 }
 
 impl Sampler {
-    pub fn start(setup: Setup) -> io::Result<Self> {
+    pub fn start(setup: Setup, latest: Latest) -> io::Result<Self> {
         let (stopped_sender, stopped) = mpsc::sync_channel(1);
         let shared = Arc::new(Shared {
             node: setup.node,
@@ -109,7 +109,7 @@ impl Sampler {
                 reporter: Reporter::default(),
                 process: None,
             }),
-            publish: watch::Sender::new(None),
+            latest,
             alarm: Alarm::new()?,
             stop: eventfd(0, EventfdFlags::CLOEXEC)?,
             stopped: stopped_sender,
@@ -118,10 +118,6 @@ impl Sampler {
         let watchdog = thread::Builder::new().name("watchdog".into());
         watchdog.spawn(move || watched.replace_hung_threads(first))?;
         Ok(Self { shared, stopped })
-    }
-
-    pub fn latest(&self) -> Latest {
-        self.shared.publish.subscribe()
     }
 
     /// Takes and saves a last sample.
@@ -277,9 +273,10 @@ impl Shared {
             sources,
             limit_hits: core.reporter.limit_hits,
             process: core.process_stats(began),
+            push: None,
             sample_duration: clock::since_boot() - began,
         };
-        self.publish.send_replace(Some(Arc::new(snapshot)));
+        self.latest.publish(Some(snapshot));
         follow_up
     }
 }

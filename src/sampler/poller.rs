@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
@@ -27,16 +26,15 @@ pub struct Poller {
 
 impl Poller {
     /// It runs until the runtime is dropped, which ends a command that is under way.
-    pub fn spawn(mut self) -> Latest<ClusterSnapshot> {
-        let (publish, latest) = watch::channel(None);
+    pub fn spawn(mut self, latest: Latest<ClusterSnapshot>) {
         tokio::spawn(async move {
-            let (mut last, mut failures) = (Arc::default(), 0);
+            let (mut last, mut failures) = (ClusterSnapshot::default(), 0);
             loop {
                 let began = Instant::now();
-                let cluster = Arc::new(self.poll(&last).await);
+                let cluster = self.poll(&last).await;
                 report(&last, &cluster);
                 failures = cluster.problem.as_ref().map_or(0, |_| failures + 1);
-                publish.send_replace(Some(cluster.clone()));
+                latest.publish(Some(cluster.clone()));
                 last = cluster;
                 // A slow controller gets at least as long to rest as it was kept busy.
                 let rest = pause(self.interval, failures).max(2 * began.elapsed());
@@ -44,7 +42,6 @@ impl Poller {
                 sleep_until(began + rest.mul_f64(0.95 + 0.1 * fastrand::f64())).await;
             }
         });
-        latest
     }
 
     async fn poll(&mut self, last: &ClusterSnapshot) -> ClusterSnapshot {
@@ -59,6 +56,7 @@ impl Poller {
             polled: now.wall,
             poll_duration: now.boot - began,
             process: process::own_stats(last.process.map(|stats| stats.start)),
+            push: None,
             simulated: false,
         }
     }

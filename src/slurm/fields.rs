@@ -3,39 +3,11 @@
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
+pub use crate::model::text::{bounded as text, excerpt};
 use crate::model::{Microwatts, UnixMicros};
 
-/// In characters. Reasons and job names become labels, and can be of any length.
-const MAX_TEXT: usize = 256;
 /// Slurm's `NO_VAL`. `INFINITE` is one more, and the 64-bit ones are far above.
 const NO_VALUE: u64 = 0xffff_fffe;
-
-/// Free text, bounded, without the control characters that a terminal would obey.
-pub fn text(bytes: &[u8]) -> String {
-    let bytes = bytes.trim_ascii();
-    // No character is longer than four bytes.
-    let decoded = String::from_utf8_lossy(&bytes[..bytes.len().min(4 * MAX_TEXT + 4)]);
-    let is_harmful = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
-    if decoded.len() <= MAX_TEXT && !decoded.contains(is_harmful) {
-        return decoded.into_owned();
-    }
-    let harmless = |c| match is_harmful(c) {
-        true => char::REPLACEMENT_CHARACTER,
-        false => c,
-    };
-    let characters = decoded.chars().map(harmless);
-    match decoded.chars().count() > MAX_TEXT {
-        true => characters.take(MAX_TEXT - 1).chain(['…']).collect(),
-        false => characters.collect(),
-    }
-}
-
-/// The start of something that is not what it should be, on one line.
-pub fn excerpt(bytes: &[u8]) -> String {
-    let words = text(bytes);
-    let words: Vec<_> = words.split_whitespace().collect();
-    words.join(" ")
-}
 
 /// A node's name or address. Being no more than a word, it can be part of a scrape target.
 pub fn host(bytes: &[u8]) -> Option<String> {

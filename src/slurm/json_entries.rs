@@ -11,13 +11,26 @@ use super::json::List;
 use super::{fields, node_state};
 use crate::model::{BaseState, Entries, JobId, Problem, SlurmJob, SlurmNode};
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Node<'a> {
+/// A struct, and the names of its fields for the sieve.
+macro_rules! entry {
+    ($name:ident<$a:lifetime> { $($field:ident: $kind:ty,)* }) => {
+        #[derive(Default, Deserialize)]
+        #[serde(default, bound(deserialize = "'de: 'a"))]
+        pub struct $name<$a> {
+            $($field: $kind,)*
+        }
+
+        impl $name<'_> {
+            const FIELDS: &'static [&'static str] = &[$(stringify!($field),)*];
+        }
+    };
+}
+
+entry!(Node<'a> {
     name: Text<'a>,
     address: Text<'a>,
     state: Loose,
-    /// Up to v0.0.38, where `state` is one word.
+    // Up to v0.0.38, where `state` is one word.
     state_flags: Option<Loose>,
     reason: Text<'a>,
     reason_changed_at: Loose,
@@ -25,7 +38,7 @@ pub struct Node<'a> {
     alloc_cpus: Loose,
     effective_cpus: Loose,
     energy: Option<Energy>,
-}
+});
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -36,17 +49,7 @@ struct Energy {
 
 impl List for Nodes {
     const KEY: &str = "nodes";
-    const FIELDS: &[&str] = &[
-        "name",
-        "address",
-        "state",
-        "state_flags",
-        "reason",
-        "reason_changed_at",
-        "boot_time",
-        "alloc_cpus",
-        "energy",
-    ];
+    const FIELDS: &[&str] = Node::FIELDS;
     type Entry<'a> = Node<'a>;
     type Output = Entries<SlurmNode>;
 
@@ -98,9 +101,7 @@ impl List for Nodes {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Job<'a> {
+entry!(Job<'a> {
     job_id: Loose,
     job_state: Loose,
     array_job_id: Loose,
@@ -115,26 +116,11 @@ pub struct Job<'a> {
     partition: Text<'a>,
     account: Text<'a>,
     name: Text<'a>,
-}
+});
 
 impl List for Jobs {
     const KEY: &str = "jobs";
-    const FIELDS: &[&str] = &[
-        "job_id",
-        "job_state",
-        "array_job_id",
-        "array_task_id",
-        "node_count",
-        "cpus",
-        "start_time",
-        "end_time",
-        "nodes",
-        "user_name",
-        "user_id",
-        "partition",
-        "account",
-        "name",
-    ];
+    const FIELDS: &[&str] = Job::FIELDS;
     type Entry<'a> = Job<'a>;
     type Output = Entries<SlurmJob>;
 

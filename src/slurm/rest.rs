@@ -3,26 +3,26 @@
 use std::error::Error;
 use std::fmt;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::client::conn::http1;
-use hyper::{Request, Response, StatusCode, Uri, header};
+use hyper::{Request, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream};
+use rustls::ClientConfig;
+use tokio::net::UnixStream;
 use tokio::task::JoinSet;
-use tokio_rustls::TlsConnector;
 
 use super::entries::{Jobs, Nodes};
 use super::json::{Document, List, reported_in};
 use super::stream::Stream;
 use super::{Answer, JobLabels, about, fields, timed_out, token};
 use crate::model::{Entries, Problem};
-use crate::net::tls::{self, TlsError};
+use crate::net::tls::{TlsError, TlsFiles};
+use crate::net::{self, AnyError, Origin, Transport, secret};
 
 const VERSIONS: RangeInclusive<u8> = 37..=45;
 const MAX_ERROR_PAGE: usize = 64 << 10;
@@ -37,7 +37,7 @@ pub struct RestUrl {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Place {
-    Network { host: String, port: u16, tls: bool },
+    Network(Origin),
     Socket(PathBuf),
 }
 
@@ -73,37 +73,23 @@ impl RestUrl {
                 "it must have no user, password or query. Put the token in --slurm.token-file",
             );
         }
-        let uri: Uri = text.parse().map_err(|_| FORMS)?;
-        let (tls, default_port) = match uri.scheme_str() {
-            Some("http") => (false, 80),
-            Some("https") => (true, 443),
-            _ => return Err(FORMS),
-        };
-        let authority = uri
-            .authority()
-            .filter(|a| !a.host().is_empty())
-            .ok_or(FORMS)?;
-        let port = match authority.port_u16() {
-            None if authority.as_str() != authority.host() => return Err(FORMS),
-            port => port.unwrap_or(default_port),
-        };
-        let host = authority.host().into();
+        let (origin, path) = Origin::parse(text).ok_or(FORMS)?;
         Ok(Self {
-            place: Place::Network { host, port, tls },
-            prefix: uri.path().trim_end_matches('/').into(),
+            place: Place::Network(origin),
+            prefix: path.trim_end_matches('/').into(),
             version,
         })
     }
 
     pub fn is_https(&self) -> bool {
-        matches!(self.place, Place::Network { tls: true, .. })
+        matches!(self.place, Place::Network(Origin { tls: true, .. }))
     }
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Network { host, port, .. } => write!(f, "{host}:{port}"),
+            Self::Network(origin) => origin.fmt(f),
             Self::Socket(path) => write!(f, "{path:?}"),
         }
     }
@@ -111,7 +97,7 @@ impl fmt::Display for Place {
 
 pub struct Rest {
     url: RestUrl,
-    tls: Option<TlsConnector>,
+    tls: Option<Arc<ClientConfig>>,
     token_file: Option<PathBuf>,
     user: Option<String>,
     /// The one that last worked. Slurm may be upgraded under us, so it is only tried first.
@@ -128,12 +114,16 @@ impl Rest {
         url: RestUrl,
         token_file: Option<PathBuf>,
         user: Option<String>,
-        ca_file: Option<&Path>,
+        ca_file: Option<PathBuf>,
     ) -> Result<Self, TlsError> {
-        let tls = url.is_https().then(|| tls::client(ca_file)).transpose()?;
+        let files = TlsFiles {
+            authority: ca_file,
+            identity: None,
+        };
+        let tls = url.is_https().then(|| files.client()).transpose()?;
         Ok(Self {
             url,
-            tls: tls.map(TlsConnector::from),
+            tls: tls.map(Arc::new),
             token_file,
             user,
             version: None,
@@ -150,7 +140,7 @@ impl Rest {
         let answer = self.find_version(token.as_deref(), labels, timeout).await;
         answer.map_err(|problem| {
             let cause = match &token {
-                Some(token) => without_token(&problem.cause, token),
+                Some(token) => secret::hide(&problem.cause, token),
                 None => problem.cause.to_string(),
             };
             let place = format!("slurmrestd at {}", self.url.place);
@@ -243,7 +233,7 @@ impl Rest {
         path: &str,
         token: Option<&str>,
         connection: &mut JoinSet<()>,
-    ) -> Result<Response<Incoming>, Box<dyn Error + Send + Sync>> {
+    ) -> Result<Response<Incoming>, AnyError> {
         let host = match &self.url.place {
             Place::Socket(_) => "localhost".into(),
             network => network.to_string(),
@@ -271,32 +261,19 @@ impl Rest {
             .await?)
     }
 
-    async fn connect(&self) -> Result<Box<dyn Transport>, Box<dyn Error + Send + Sync>> {
-        let (host, port) = match &self.url.place {
-            Place::Socket(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
-            Place::Network { host, port, .. } => (host.trim_matches(['[', ']']), *port),
-        };
-        let plain = TcpStream::connect((host, port)).await?;
-        Ok(match &self.tls {
-            Some(tls) => Box::new(
-                tls.connect(ServerName::try_from(host.to_owned())?, plain)
-                    .await?,
-            ),
-            None => Box::new(plain),
-        })
+    async fn connect(&self) -> Result<Box<dyn Transport>, AnyError> {
+        match (&self.url.place, &self.tls) {
+            (Place::Socket(path), _) => Ok(Box::new(UnixStream::connect(path).await?)),
+            (Place::Network(origin), None) => Ok(Box::new(origin.connect().await?)),
+            (Place::Network(origin), Some(tls)) => {
+                origin.encrypt(origin.connect().await?, tls.clone()).await
+            }
+        }
     }
 }
 
-trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
-
 fn unreachable(error: &(dyn Error + 'static)) -> Problem {
-    let causes = std::iter::successors(Some(error), |&error| error.source());
-    let cause = causes
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(": ");
+    let cause = net::causes(error);
     let remedy = match cause.contains("certificate") {
         true => {
             "Name its authority with --slurm.ca-file, and use the host name that its certificate has."
@@ -320,19 +297,4 @@ async fn refusal(response: Response<Incoming>) -> Problem {
         _ => "Check that slurmctld runs, and that the token has not expired.",
     };
     Problem::new(format_args!("{status}, {words:?}"), remedy)
-}
-
-/// An error page may repeat the request's headers, and an excerpt of it may hold part of a token.
-fn without_token(text: &str, token: &str) -> String {
-    let is_of_token = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    let pieces = token.as_bytes().windows(token.len().min(12));
-    let is_secret = |word: &str| {
-        (pieces.clone()).any(|piece| memchr::memmem::find(word.as_bytes(), piece).is_some())
-    };
-    let words = text.split_inclusive(|c| !is_of_token(c));
-    let hidden = words.map(|word| match is_secret(word) {
-        true => format!("[token]{}", word.trim_start_matches(is_of_token)),
-        false => word.into(),
-    });
-    hidden.collect()
 }

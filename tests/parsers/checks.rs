@@ -3,6 +3,7 @@
 use jobwatt::internals::cgroup::{Stat, parse};
 use jobwatt::internals::clock::UserHz;
 use jobwatt::internals::machine::Processor;
+use jobwatt::internals::otlp::settings::{self, Endpoint, Protocol};
 use jobwatt::internals::state::State;
 use jobwatt::internals::values::{self, IdleRule, ListenAddress};
 use jobwatt::internals::{
@@ -178,4 +179,22 @@ pub fn cluster_settings(text: &str) {
         assert!(!url.is_https() || !text.contains('@'));
     }
     assert!(values::job_labels(text).is_err() || text.trim().is_ascii());
+}
+
+pub fn push_settings(text: &str) {
+    for protocol in [Protocol::Http, Protocol::Grpc] {
+        if let Ok(endpoint) = Endpoint::parse(text, protocol, false) {
+            assert_eq!(
+                Endpoint::parse(&endpoint.to_string(), protocol, true),
+                Ok(endpoint)
+            );
+        }
+    }
+    if let Ok(headers) = settings::headers(text) {
+        assert!(
+            headers
+                .values()
+                .all(|value| value.is_sensitive() && value.to_str().is_ok())
+        );
+    }
 }

@@ -114,3 +114,8 @@ fn job_listing() {
 fn cluster_settings() {
     check_mutations("cluster_settings", 2_000, checks::cluster_settings);
 }
+
+#[test]
+fn push_settings() {
+    check_mutations("push_settings", 2_000, checks::push_settings);
+}

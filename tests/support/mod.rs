@@ -1,8 +1,10 @@
 //! Stand-in nodes, and ways to run jobwatt and read what it serves.
 
 pub mod certificates;
+pub mod collector;
 pub mod controller;
 pub mod exporter;
+pub mod mock_collector;
 pub mod mock_server;
 pub mod real_node;
 pub mod rig;
@@ -37,6 +39,11 @@ pub fn assert_near(actual: f64, expected: f64, tolerance: f64) {
         (actual - expected).abs() <= tolerance,
         "{actual} is not within {tolerance} of {expected}"
     );
+}
+
+pub fn free_address() -> String {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.local_addr().unwrap().to_string()
 }
 
 pub fn project_file(path: &str) -> PathBuf {

@@ -20,6 +20,7 @@ pub fn snapshot(accounts: Accounts, sources: Vec<Status>) -> Snapshot {
         limit_hits: Default::default(),
         sample_duration: Default::default(),
         process: None,
+        push: None,
     }
 }
 

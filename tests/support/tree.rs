@@ -109,6 +109,16 @@ impl Tree {
         self.write(&format!("{cgroup}/cpu.stat"), text);
     }
 
+    /// Version 2 jobs, each of whose steps has used a CPU second.
+    pub fn add_jobs(&self, jobs: u32, steps: u32) {
+        self.set_cpu_stat(SCOPE, (jobs * steps).into());
+        for job in 1..=jobs {
+            self.set_cpu_stat(&format!("{SCOPE}/job_{job}"), steps.into());
+            (0..steps)
+                .for_each(|step| self.set_cpu_stat(&format!("{SCOPE}/job_{job}/step_{step}"), 1.0));
+        }
+    }
+
     /// A version 1 counter, all of it user time.
     pub fn set_cpuacct(&self, cgroup: &str, seconds: f64, user_hz: u64) {
         let ticks = (seconds * user_hz as f64) as u64;

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use jobwatt::internals::cluster::{LiveCluster, Plan};
+use jobwatt::internals::otlp::Pushes;
 use jobwatt::internals::routes::ClusterRoutes;
 use jobwatt::internals::server::Server;
 use jobwatt::internals::{Micros, Selection};
@@ -14,19 +15,20 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::prometheus::{Prometheus, sample_configuration, shortened};
-use super::{free_address, succeed};
+use super::succeed;
 use crate::support::exporter::{Exporter, PROGRAM, Process, command};
 use crate::support::shipped::{each, files, text};
-use crate::support::{mock_server, project_file, wait_for};
+use crate::support::{free_address, mock_server, project_file, wait_for};
 
 #[test]
 #[ignore = "needs promtool and amtool; tests/run runs it"]
 fn the_rules_pass_their_unit_tests() {
     let promtool = || Command::new("promtool");
+    let samples = ["deploy/prometheus.yml", "deploy/prometheus-otlp.yml"];
     succeed(
         promtool()
             .args(["check", "config"])
-            .arg(project_file("deploy/prometheus.yml")),
+            .args(samples.map(project_file)),
     );
     succeed(
         promtool()
@@ -115,7 +117,6 @@ impl Alertmanager {
 
 /// Serves a simulated cluster from this process, and returns its address.
 fn serve(plan: Plan) -> String {
-    let LiveCluster { cluster, nodes } = LiveCluster::start(plan, Micros::from_secs(1)).unwrap();
     // The rules on these are tested elsewhere, and 800 nodes' worth would slow the test down.
     let excluded = [
         "step_*",
@@ -124,7 +125,14 @@ fn serve(plan: Plan) -> String {
         "source_info",
     ]
     .map(String::from);
-    let routes = ClusterRoutes::hosting(cluster, nodes, Selection::new(&excluded, None).unwrap());
+    let selection = Selection::new(&excluded, None).unwrap();
+    let live = LiveCluster::start(
+        plan,
+        Micros::from_secs(1),
+        &mut Pushes::new(None, selection.clone()),
+    )
+    .unwrap();
+    let routes = ClusterRoutes::hosting(live.cluster, live.nodes, selection);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     listener.set_nonblocking(true).unwrap();

@@ -54,7 +54,12 @@ impl Variables {
         chosen
     }
 
-    pub fn fill(&self, query: &str) -> String {
+    pub fn set_ranges(&mut self, range: &str) {
+        let ranges = self.0.iter_mut().filter(|(name, _)| name.starts_with("__"));
+        ranges.for_each(|(_, value)| *value = range.into());
+    }
+
+    fn fill(&self, query: &str) -> String {
         let variable = Regex::new(r"\$(\w+)").unwrap();
         let value = |found: &regex_lite::Captures| {
             let known = self.0.iter().find(|(name, _)| *name == found[1]);

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod browser;
+mod collector;
 mod dashboards;
 mod exposition;
 mod kernel;
@@ -10,13 +11,7 @@ mod node_states;
 mod prometheus;
 mod slurm;
 
-use std::net::TcpListener;
 use std::process::Command;
-
-fn free_address() -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.local_addr().unwrap().to_string()
-}
 
 /// Returns its standard output.
 #[track_caller]

@@ -9,10 +9,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::free_address;
 use crate::support::exporter::{Exporter, Process, http};
 use crate::support::shipped::{each, files, text};
-use crate::support::{project_file, wait_for};
+use crate::support::{free_address, project_file, wait_for};
 
 /// How many times faster than shipped the rules and the sample configurations run.
 const SPEED: u64 = 20;
@@ -27,7 +26,8 @@ pub struct Prometheus {
 
 /// Divides every duration by [`SPEED`], and changes nothing else.
 pub fn shortened(shipped: &str) -> String {
-    let duration = Regex::new(r"(for: |interval: |wait: |offset |\[)(\d+)([smhd])\b").unwrap();
+    let duration =
+        Regex::new(r"(for: |interval: |wait: |expiration: |offset |\[)(\d+)([smhd])\b").unwrap();
     let shorter = duration.replace_all(shipped, |found: &Captures| {
         let unit = [1, 60, 3_600, 86_400]["smhd".find(&found[3]).unwrap()];
         let seconds = found[2].parse::<u64>().unwrap() * unit;

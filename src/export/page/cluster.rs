@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{date, frame, or_unknown, watts};
+use super::{date, frame, or_unknown, pushes, watts};
 use crate::model::{BaseState, ClusterSnapshot, Listing, SlurmNode, flag};
 
 const MAX_ROWS: usize = 200;
@@ -27,6 +27,7 @@ pub fn render(cluster: &ClusterSnapshot) -> String {
             h2 { "Nodes" }
             (node_table(listing, cluster.simulated))
         }
+        (pushes(&cluster.push))
         footer {
             "Prometheus can discover the nodes at " a href="targets" { "/targets" } ". Polled at "
             (date(cluster.polled)) " by jobwatt " (env!("CARGO_PKG_VERSION")) "."

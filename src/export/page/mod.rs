@@ -10,7 +10,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 pub use cluster::render as cluster;
 pub use node::render as node;
 
-use crate::model::{Microwatts, UnixMicros};
+use crate::model::{Microwatts, PushStatus, UnixMicros};
 
 const UNKNOWN: &str = "–";
 
@@ -42,6 +42,21 @@ fn frame(title: &str, subtitle: &str, simulated: bool, content: Markup) -> Strin
         }
     };
     page.into_string()
+}
+
+fn pushes(status: &Option<PushStatus>) -> Markup {
+    html! {
+        @if let Some(status) = status {
+            h2 { "OTLP" }
+            p #otlp {
+                "Requests to " (status.collector) ": " (status.accepted) " accepted, " (status.failed) " failed."
+                @if status.dropped > 0 { " " (status.dropped) " ended jobs and steps were dropped undelivered." }
+            }
+            @if let Some(problem) = &status.problem {
+                p.notice { span.failing { "The last push failed: " } (problem.cause) "." br; b { (problem.remedy) } }
+            }
+        }
+    }
 }
 
 fn or_unknown(value: Option<impl ToString>) -> String {

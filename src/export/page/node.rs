@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use maud::{Markup, html};
 
-use super::{UNKNOWN, date, frame, or_unknown, watts};
+use super::{UNKNOWN, date, frame, or_unknown, pushes, watts};
 use crate::model::{
     Accounts, Condition, Consumer, Figures, IdleMethod, JobView, Kilohertz, Limit, Microjoules,
     Microwatts, Snapshot, Status,
@@ -30,6 +30,7 @@ pub fn render(snapshot: &Snapshot) -> String {
         (job_table(&jobs))
         h2 { "Sources" }
         (source_table(snapshot))
+        (pushes(&snapshot.push))
         footer {
             "Power and clocks are means over " (humantime::format_duration(accounts.window.into()))
             "; " (UNKNOWN) " is unknown. RAPL covers processors and memory, not the power at the wall, "

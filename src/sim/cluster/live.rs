@@ -1,11 +1,9 @@
 //! The simulated cluster, running at the speed of the real clock.
 
-use std::sync::Arc;
 use std::{io, thread};
 
-use tokio::sync::watch;
-
 use super::{Plan, SimCluster};
+use crate::export::otlp::Pushes;
 use crate::model::{ClusterSnapshot, Micros, UnixMicros};
 use crate::probe::clock;
 use crate::sampler::Latest;
@@ -21,18 +19,19 @@ pub struct LiveCluster {
 
 impl LiveCluster {
     /// Samples are whole seconds apart. It runs for as long as anything reads it.
-    pub fn start(plan: Plan, interval: Micros) -> io::Result<Self> {
+    pub fn start(plan: Plan, interval: Micros, pushes: &mut Pushes) -> io::Result<Self> {
         let (started, past) = (clock::now(), plan.past);
         let mut simulation = SimCluster::new(plan, started.wall - UnixMicros::from_secs(past));
-        let (publish, cluster) = watch::channel(None);
-        let channel = |(name, _): (&str, _)| {
-            let (publish, latest) = watch::channel(None);
-            (publish, (name.to_owned(), latest))
+        let cluster = pushes.add("controller");
+        let add = |(name, _): (&str, _)| (name.to_owned(), pushes.add(name));
+        let nodes: Vec<_> = simulation.nodes().map(add).collect();
+        let live = Self {
+            cluster: cluster.clone(),
+            nodes: nodes.clone(),
         };
-        let (senders, nodes): (Vec<_>, _) = simulation.nodes().map(channel).unzip();
         let every = (interval.0 / Micros::from_secs(1).0).max(1);
         let run = move || {
-            while !publish.is_closed() {
+            while cluster.has_readers() {
                 let second = simulation.second + 1;
                 if second < past {
                     let sampled = second.is_multiple_of(SECONDS_BETWEEN_OLD_SAMPLES);
@@ -46,16 +45,16 @@ impl LiveCluster {
                 let sampled = (second - past).is_multiple_of(every);
                 simulation.tick(sampled);
                 if sampled {
-                    for (sender, (_, snapshot)) in senders.iter().zip(simulation.nodes()) {
-                        sender.send_replace(snapshot.map(Arc::new));
+                    for ((_, latest), (_, snapshot)) in nodes.iter().zip(simulation.nodes()) {
+                        latest.publish(snapshot);
                     }
-                    publish.send_replace(Some(Arc::new(simulation.poll())));
+                    cluster.publish(Some(simulation.poll()));
                 }
             }
         };
         thread::Builder::new()
             .name("simulation".into())
             .spawn(run)?;
-        Ok(Self { cluster, nodes })
+        Ok(live)
     }
 }

@@ -161,6 +161,7 @@ impl Member {
             limit_hits: Default::default(),
             sample_duration: Micros::ZERO,
             process: None,
+            push: None,
         })
     }
 

@@ -1,0 +1,275 @@
+//! The flags for OTLP, and OpenTelemetry's standard variables behind them.
+
+use std::env;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::Args;
+
+use super::values;
+use crate::export::otlp::settings::{self, Endpoint, Protocol, Settings};
+use crate::model::Micros;
+use crate::net::tls::TlsFiles;
+
+const MAX_RESOURCE: usize = 16 << 10;
+
+/// All are text until they are checked below, because clap's errors would repeat a secret.
+#[derive(Debug, Args)]
+pub struct OtlpFlags {
+    /// Push to this OpenTelemetry collector, such as http://collector:4318 [default: $OTEL_EXPORTER_OTLP_ENDPOINT, else none]
+    #[arg(
+        long = "otlp.endpoint",
+        env = "JOBWATT_OTLP_ENDPOINT",
+        value_name = "URL"
+    )]
+    #[arg(hide_env_values = true)]
+    endpoint: Option<String>,
+
+    /// http/protobuf or grpc [default: http/protobuf]
+    #[arg(
+        long = "otlp.protocol",
+        env = "JOBWATT_OTLP_PROTOCOL",
+        value_name = "NAME"
+    )]
+    protocol: Option<String>,
+
+    /// Time between pushes, from 100ms to 5m [default: 15s]
+    #[arg(
+        id = "push_interval",
+        long = "otlp.interval",
+        env = "JOBWATT_OTLP_INTERVAL",
+        value_name = "TIME"
+    )]
+    interval: Option<String>,
+
+    /// How long one request may take with its retries, from 100ms to 5m [default: 10s]
+    #[arg(
+        id = "push_timeout",
+        long = "otlp.timeout",
+        env = "JOBWATT_OTLP_TIMEOUT",
+        value_name = "TIME"
+    )]
+    timeout: Option<String>,
+
+    /// gzip or none [default: gzip]
+    #[arg(
+        long = "otlp.compression",
+        env = "JOBWATT_OTLP_COMPRESSION",
+        value_name = "NAME"
+    )]
+    compression: Option<String>,
+
+    /// Headers to send, as NAME=VALUE,NAME=VALUE. Give secrets in the variable: every user can read a command line
+    #[arg(
+        long = "otlp.headers",
+        env = "JOBWATT_OTLP_HEADERS",
+        value_name = "LIST"
+    )]
+    #[arg(hide_env_values = true)]
+    headers: Vec<String>,
+
+    /// The authority, in PEM form, that signed the collector's certificate [default: the system's]
+    #[arg(
+        id = "push_ca_file",
+        long = "otlp.ca-file",
+        env = "JOBWATT_OTLP_CA_FILE",
+        value_name = "FILE"
+    )]
+    ca_file: Option<String>,
+
+    /// A client certificate, in PEM form
+    #[arg(
+        long = "otlp.cert-file",
+        env = "JOBWATT_OTLP_CERT_FILE",
+        value_name = "FILE"
+    )]
+    cert_file: Option<String>,
+
+    /// Its private key, in PEM form
+    #[arg(
+        long = "otlp.key-file",
+        env = "JOBWATT_OTLP_KEY_FILE",
+        value_name = "FILE"
+    )]
+    key_file: Option<String>,
+}
+
+/// A setting's text, and the flag or variable that it came from.
+struct Given {
+    text: String,
+    source: String,
+}
+
+impl Given {
+    fn parse<T, E: Display>(&self, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T> {
+        parse(&self.text).map_err(|why| anyhow!("{} is wrong: {why}", self.source))
+    }
+
+    fn is(&self, word: &str) -> bool {
+        self.text.eq_ignore_ascii_case(word)
+    }
+
+    /// The standard variables are in milliseconds.
+    fn time(&self) -> Result<Duration> {
+        let (least, most) = (Micros::from_millis(100), Micros::from_secs(300));
+        let time = self.parse(|text| match text.parse::<u64>() {
+            Ok(millis) if self.source.starts_with("OTEL_") => {
+                values::duration_within(&format!("{millis}ms"), least, most, ", in milliseconds")
+            }
+            _ => values::duration_within(text, least, most, ""),
+        });
+        time.map(Duration::from)
+    }
+}
+
+fn given(text: &str, source: String) -> Option<Given> {
+    let text = Some(text.trim()).filter(|text| !text.is_empty())?.into();
+    Some(Given { text, source })
+}
+
+fn flag(text: &Option<String>, name: &str) -> Option<Given> {
+    given(text.as_ref()?, format!("--otlp.{name}"))
+}
+
+fn variable(name: &str) -> Option<Given> {
+    given(&env::var_os(name)?.to_string_lossy(), name.into())
+}
+
+fn standard(ending: &str) -> Option<Given> {
+    variable(&format!("OTEL_EXPORTER_OTLP_METRICS_{ending}"))
+        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{ending}")))
+}
+
+fn standard_endpoint() -> Option<Given> {
+    let is_disabled = variable("OTEL_SDK_DISABLED").is_some_and(|given| given.is("true"));
+    let names_otlp = |given: Given| {
+        given
+            .text
+            .to_lowercase()
+            .split(',')
+            .any(|name| name.trim() == "otlp")
+    };
+    let is_wanted = variable("OTEL_METRICS_EXPORTER").is_none_or(names_otlp);
+    standard("ENDPOINT").filter(|_| is_wanted && !is_disabled)
+}
+
+impl OtlpFlags {
+    /// `None` without an endpoint.
+    pub fn settings(&self) -> Result<Option<Settings>> {
+        let Some(url) = flag(&self.endpoint, "endpoint").or_else(standard_endpoint) else {
+            return Ok(None);
+        };
+        let protocol = flag(&self.protocol, "protocol").or_else(|| standard("PROTOCOL"));
+        let protocol = protocol.map_or(Ok(Protocol::Http), |given| given.parse(Protocol::parse))?;
+        let endpoint = url.parse(|text| {
+            // For gRPC the standard lets the scheme be left out.
+            let scheme = match standard("INSECURE") {
+                _ if protocol == Protocol::Http || text.contains("://") => "",
+                Some(insecure) if insecure.is("true") => "http://",
+                _ => "https://",
+            };
+            Endpoint::parse(
+                &format!("{scheme}{text}"),
+                protocol,
+                url.source.contains("METRICS"),
+            )
+        })?;
+        let interval =
+            flag(&self.interval, "interval").or_else(|| variable("OTEL_METRIC_EXPORT_INTERVAL"));
+        let timeout = flag(&self.timeout, "timeout").or_else(|| standard("TIMEOUT"));
+        let time = |given: Option<Given>, default| {
+            given.map_or(Ok(Duration::from_secs(default)), |g| g.time())
+        };
+
+        let mut headers = hyper::HeaderMap::new();
+        let flags = flag(&Some(self.headers.join(",")), "headers");
+        for given in standard("HEADERS").into_iter().chain(flags) {
+            headers.extend(given.parse(settings::headers)?);
+        }
+        Ok(Some(Settings {
+            tls: self.tls_files(&endpoint)?,
+            endpoint,
+            protocol,
+            gzip: self.gzip()?,
+            headers,
+            interval: time(interval, 15)?,
+            timeout: time(timeout, 10)?,
+            resource: resource()?,
+        }))
+    }
+
+    fn gzip(&self) -> Result<bool> {
+        let standard = standard("COMPRESSION");
+        let flag = flag(&self.compression, "compression");
+        match (flag.as_ref().or(standard.as_ref()), &standard) {
+            (None, _) => Ok(true),
+            (Some(given), _) if given.is("gzip") => Ok(true),
+            (Some(given), _) if !given.is("none") => {
+                bail!("{} is wrong: give gzip or none", given.source)
+            }
+            // The exporter's crate reads the variable itself, and cannot be told to ignore it.
+            (_, Some(other)) if !other.is("none") => {
+                bail!(
+                    "--otlp.compression is none, but {} is not. Unset it",
+                    other.source
+                )
+            }
+            _ => Ok(false),
+        }
+    }
+
+    fn tls_files(&self, endpoint: &Endpoint) -> Result<TlsFiles> {
+        let files = [
+            (&self.ca_file, "ca-file", "CERTIFICATE"),
+            (&self.cert_file, "cert-file", "CLIENT_CERTIFICATE"),
+            (&self.key_file, "key-file", "CLIENT_KEY"),
+        ];
+        let files = files.map(|(text, name, ending)| flag(text, name).or_else(|| standard(ending)));
+        if !endpoint.origin.tls {
+            return match files.iter().flatten().next() {
+                Some(file) => bail!(
+                    "{} is given, but the endpoint is not encrypted. Begin it with https://",
+                    file.source
+                ),
+                None => Ok(TlsFiles::default()),
+            };
+        }
+        let [authority, certificate, key] =
+            files.map(|file| file.map(|file| PathBuf::from(file.text)));
+        ensure!(
+            certificate.is_some() == key.is_some(),
+            "a client certificate and its key go together. Give both --otlp.cert-file and --otlp.key-file"
+        );
+        let files = TlsFiles {
+            authority,
+            identity: certificate.zip(key),
+        };
+        files
+            .client()
+            .map_err(|error| anyhow!("cannot set up TLS for OTLP: {error}"))?;
+        Ok(files)
+    }
+}
+
+fn resource() -> Result<Vec<(String, String)>> {
+    let given = [
+        variable("OTEL_RESOURCE_ATTRIBUTES"),
+        variable("OTEL_SERVICE_NAME"),
+    ];
+    if let Some(long) = given
+        .iter()
+        .flatten()
+        .find(|given| given.text.len() > MAX_RESOURCE)
+    {
+        bail!(
+            "{} is over 16 KiB, and goes into every request. Shorten it",
+            long.source
+        );
+    }
+    let [attributes, service] = given;
+    let mut pairs = attributes.map_or(Ok(Vec::new()), |given| given.parse(settings::pairs))?;
+    pairs.extend(service.map(|name| ("service.name".into(), name.text)));
+    Ok(pairs)
+}

@@ -1,0 +1,140 @@
+//! Cutting a snapshot's points into requests. The SDK sends all that it is given in one, and
+//! silently merges an instrument's series past its limit.
+
+use std::collections::BTreeSet;
+use std::fmt::{Display, Write};
+
+use opentelemetry::KeyValue;
+
+use crate::metrics::{Metric, Points};
+
+pub const MAX_POINTS: usize = 1_000;
+/// Leaves half of 1 MiB for the resource, the names and the last point.
+const MAX_BYTES: usize = 512 << 10;
+/// More than protobuf adds to a point, or to a label.
+const FRAMING: usize = 48;
+/// No label value has it.
+const SEPARATOR: char = '\0';
+
+pub struct Point {
+    pub labels: Vec<KeyValue>,
+    pub value: f64,
+}
+
+/// By the metric's place in the list that is pushed.
+pub type Page = Vec<Vec<Point>>;
+
+/// A metric's place, and the label values of one of its series.
+pub type Series = (usize, Box<str>);
+
+/// The series that would have to be ended with a 0 if they went away.
+pub fn standing<S>(snapshot: &S, metrics: &[&Metric<S>]) -> BTreeSet<Series> {
+    let mut found = BTreeSet::new();
+    visit_endable(snapshot, metrics, |series, value| {
+        if value != 0.0 {
+            found.insert(series.clone());
+        }
+    });
+    found
+}
+
+/// Those of `earlier` that the snapshot does not have.
+pub fn gone<S>(snapshot: &S, metrics: &[&Metric<S>], mut earlier: BTreeSet<Series>) -> Vec<Series> {
+    if !earlier.is_empty() {
+        visit_endable(snapshot, metrics, |series, _| _ = earlier.remove(series));
+    }
+    earlier.into_iter().collect()
+}
+
+fn visit_endable<S>(snapshot: &S, metrics: &[&Metric<S>], mut each: impl FnMut(&Series, f64)) {
+    let endable = metrics
+        .iter()
+        .enumerate()
+        .filter(|(_, metric)| metric.ends_as_zero());
+    for (place, metric) in endable {
+        let mut join = |labels: &[&dyn Display], value| {
+            let mut joined = String::new();
+            (labels.iter()).for_each(|label| _ = write!(joined, "{label}{SEPARATOR}"));
+            each(&(place, joined.into()), value);
+        };
+        (metric.visit)(snapshot, &mut Points(&mut join));
+    }
+}
+
+pub struct Pages<'a, S: 'static> {
+    pub snapshot: &'a S,
+    pub metrics: &'a [&'static Metric<S>],
+    pub cluster: Option<&'a str>,
+    /// Sorted. Each is pushed as 0.
+    pub gone: &'a [Series],
+    /// Whether the exporter is stopping, so that its power gauges go away.
+    pub last: bool,
+    /// The metric to go on with, and how many of its points have been taken.
+    pub next: (usize, usize),
+}
+
+impl<S> Iterator for Pages<'_, S> {
+    type Item = Page;
+
+    fn next(&mut self) -> Option<Page> {
+        let mut page = Page::from_iter(self.metrics.iter().map(|_| Vec::new()));
+        let (mut count, mut bytes) = (0, 0);
+        while let Some(metric) = self.metrics.get(self.next.0) {
+            let (place, taken) = (self.next.0, &mut self.next.1);
+            let mut seen = 0;
+            let mut add = |values: &[&dyn Display], value| {
+                seen += 1;
+                if seen > *taken && count < MAX_POINTS && bytes < MAX_BYTES {
+                    let labels = labels(metric, values, self.cluster, &mut bytes);
+                    let value = if self.last && metric.is_current_power() {
+                        0.0
+                    } else {
+                        value
+                    };
+                    page[place].push(Point { labels, value });
+                    (count, *taken) = (count + 1, seen);
+                }
+            };
+            (metric.visit)(self.snapshot, &mut Points(&mut add));
+            let first = self.gone.partition_point(|series| series.0 < place);
+            for (_, joined) in self.gone[first..]
+                .iter()
+                .take_while(|series| series.0 == place)
+            {
+                let values: Vec<_> = joined.split(SEPARATOR).collect();
+                add(
+                    &Vec::from_iter(values.iter().map(|value| value as &dyn Display)),
+                    0.0,
+                );
+            }
+            if seen > self.next.1 {
+                break;
+            }
+            self.next = (place + 1, 0);
+        }
+        (count > 0).then_some(page)
+    }
+}
+
+/// Adds their size to `bytes`. As in a scrape, an empty one is left out.
+fn labels<S>(
+    metric: &Metric<S>,
+    values: &[&dyn Display],
+    cluster: Option<&str>,
+    bytes: &mut usize,
+) -> Vec<KeyValue> {
+    let own = metric
+        .labels
+        .iter()
+        .zip(values)
+        .map(|(&name, value)| (name, value.to_string()));
+    let all = own.chain(cluster.map(|name| ("cluster", name.into())));
+    *bytes += FRAMING;
+    let label = |(name, value): (&'static str, String)| {
+        *bytes += FRAMING + name.len() + value.len();
+        KeyValue::new(name, value)
+    };
+    all.filter(|(_, value)| !value.is_empty())
+        .map(label)
+        .collect()
+}

@@ -1,0 +1,134 @@
+//! Handing snapshots to the outputs. For a push it also keeps what has ended and gone undelivered.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::departing::Departing;
+use crate::model::{Problem, PushStatus, Snapshot};
+
+/// Ended jobs and steps that wait for a collector. About 3 MB.
+const MAX_UNDELIVERED: usize = 10_000;
+
+/// The latest snapshot, once there is one.
+pub struct Latest<S: Departing = Snapshot>(Arc<Mutex<Feed<S>>>);
+
+struct Feed<S: Departing> {
+    snapshot: Option<Arc<S>>,
+    outbox: Option<Outbox<S>>,
+}
+
+struct Outbox<S: Departing> {
+    status: PushStatus,
+    /// The last snapshot that a collector took whole.
+    delivered: Option<Arc<S>>,
+    undelivered: BTreeMap<S::Key, S::Entry>,
+}
+
+impl<S: Departing> Clone for Latest<S> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<S: Departing> Latest<S> {
+    /// `pushed_to` names the collector, if there is one.
+    pub fn new(pushed_to: Option<&str>) -> Self {
+        let outbox = pushed_to.map(|collector| Outbox {
+            status: PushStatus {
+                collector: collector.into(),
+                ..PushStatus::default()
+            },
+            delivered: None,
+            undelivered: BTreeMap::new(),
+        });
+        Self(Arc::new(Mutex::new(Feed {
+            snapshot: None,
+            outbox,
+        })))
+    }
+
+    fn feed(&self) -> MutexGuard<'_, Feed<S>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn get(&self) -> Option<Arc<S>> {
+        self.feed().snapshot.clone()
+    }
+
+    pub fn has_readers(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    /// `None` is a simulated node that has been switched off.
+    pub fn publish(&self, mut new: Option<S>) {
+        let Feed { snapshot, outbox } = &mut *self.feed();
+        if let (Some(outbox), Some(new)) = (outbox, &mut new) {
+            if let Some(old) = snapshot {
+                outbox.keep_departed(old, new);
+            }
+            *new.push_status() = Some(outbox.status.clone());
+        }
+        *snapshot = new.map(Arc::new);
+    }
+
+    /// The latest snapshot, with whatever has left earlier ones undelivered put back.
+    pub fn to_push(&self) -> Option<Arc<S>> {
+        let feed = self.feed();
+        let mut snapshot = feed.snapshot.clone()?;
+        if let Some(outbox) = feed.outbox.as_ref().filter(|o| !o.undelivered.is_empty()) {
+            Arc::make_mut(&mut snapshot).put_back(&outbox.undelivered);
+        }
+        Some(snapshot)
+    }
+
+    pub fn note_delivered(&self, pushed: Arc<S>) {
+        if let Some(outbox) = &mut self.feed().outbox {
+            (outbox.undelivered).retain(|&key, entry| pushed.entry(key).as_ref() != Some(entry));
+            outbox.delivered = Some(pushed);
+        }
+    }
+
+    /// Counts a push's requests. Returns how many ended jobs and steps have ever been dropped.
+    pub fn note_requests(&self, accepted: u64, failed: u64, problem: Option<Problem>) -> u64 {
+        let Feed { snapshot, outbox } = &mut *self.feed();
+        let Some(Outbox { status, .. }) = outbox else {
+            return 0;
+        };
+        status.accepted += accepted;
+        status.failed += failed;
+        status.problem = problem;
+        if let Some(snapshot) = snapshot {
+            *Arc::make_mut(snapshot).push_status() = Some(status.clone());
+        }
+        status.dropped
+    }
+}
+
+impl<S: Departing> Outbox<S> {
+    fn keep_departed(&mut self, old: &S, new: &S) {
+        let mut staying = new.keys().peekable();
+        for key in old.keys() {
+            while staying.next_if(|&other| other < key).is_some() {}
+            if staying.peek() != Some(&key) {
+                let entry = old.entry(key);
+                let delivered = self.delivered.as_ref().and_then(|pushed| pushed.entry(key));
+                match entry.filter(|entry| delivered.as_ref() != Some(entry)) {
+                    Some(entry) => self.undelivered.insert(key, entry),
+                    None => self.undelivered.remove(&key),
+                };
+            }
+        }
+        let excess = self.undelivered.len().saturating_sub(MAX_UNDELIVERED);
+        if excess > 0 {
+            // Steps go first, since their jobs hold their usage too. Lower ids are older.
+            let keys = || self.undelivered.keys().copied();
+            let in_order = keys()
+                .filter(|&key| S::is_part(key))
+                .chain(keys().filter(|&key| !S::is_part(key)));
+            for key in in_order.take(excess).collect::<Vec<_>>() {
+                self.undelivered.remove(&key);
+            }
+            self.status.dropped += excess as u64;
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! What waits for a collector, through an outage of any length.
+
+use jobwatt::internals::StepId::Numbered;
+use jobwatt::internals::{Config, JobId, Latest, Micros};
+
+use crate::support::scrape::{Scrape, snapshot};
+use crate::support::simulation::{Simulation, known_idle, plain_hardware};
+
+struct Node {
+    simulation: Simulation,
+    latest: Latest,
+}
+
+impl Node {
+    fn new() -> Self {
+        let config = Config {
+            linger: Micros::from_secs(2),
+            min_step_age: Micros::ZERO,
+            ..known_idle()
+        };
+        Self {
+            simulation: Simulation::new(plain_hardware(1), config),
+            latest: Latest::new(Some("a collector")),
+        }
+    }
+
+    fn pass(&mut self, seconds: u32) {
+        for _ in 0..seconds {
+            self.simulation.run(1.0);
+            self.latest.publish(Some(snapshot(
+                self.simulation.ledger.accounts(),
+                Vec::new(),
+            )));
+        }
+    }
+
+    /// One CPU for a second.
+    fn run_step(&mut self, job: u32, step: u32) {
+        self.simulation.start_step(job, Numbered(step), "0", 1.0);
+        self.pass(1);
+        self.simulation.end_step(job, Numbered(step));
+    }
+
+    fn run_job(&mut self, job: u32) {
+        self.simulation.start_job(job, "0");
+        self.run_step(job, 0);
+        self.simulation.end_job(job);
+    }
+
+    fn to_push(&self) -> Scrape {
+        Scrape::of(&*self.latest.to_push().unwrap())
+    }
+
+    fn deliver(&self) {
+        self.latest.note_delivered(self.latest.to_push().unwrap());
+    }
+}
+
+#[test]
+fn only_final_values_that_were_not_delivered_wait() {
+    let mut node = Node::new();
+    node.run_job(1);
+    node.pass(1);
+    node.simulation.start_job(2, "0");
+    node.run_step(2, 0);
+    // Job 1 has ended by now, and job 2's step is seen running.
+    node.deliver();
+    node.pass(9);
+    let waiting = node.to_push();
+    assert_eq!(
+        (waiting.jobs(), waiting.steps(2)),
+        (vec!["2".into()], vec!["0".into()])
+    );
+    assert_eq!(
+        (
+            waiting.sum("step_cpu_seconds_total"),
+            waiting.sum("step_power_watts")
+        ),
+        (1.0, 0.0)
+    );
+    node.deliver();
+    assert!(node.to_push().steps(2).is_empty());
+}
+
+#[test]
+fn what_ends_during_a_push_is_not_taken_for_delivered() {
+    let mut node = Node::new();
+    node.run_job(1);
+    let under_way = node.latest.to_push().unwrap();
+    node.pass(9);
+    node.latest.note_delivered(under_way);
+    assert_eq!(node.to_push().count("job_end_time_seconds job=1"), 1);
+}
+
+#[test]
+fn a_job_that_comes_back_is_pushed_once_with_both_runs() {
+    let mut node = Node::new();
+    for runs in [1.0, 2.0] {
+        node.run_job(1);
+        assert_eq!(node.to_push().sum("job_cpu_seconds_total"), runs);
+        node.pass(9);
+        assert_eq!(node.to_push().sum("job_cpu_seconds_total"), runs);
+    }
+}
+
+#[test]
+fn past_the_bound_steps_go_first_and_then_the_oldest_jobs() {
+    let mut node = Node::new();
+    let mut run_until = |jobs: std::ops::RangeInclusive<u32>| {
+        jobs.for_each(|job| node.run_job(job));
+        node.pass(9);
+        let pushed = node.latest.to_push().unwrap();
+        let jobs = &pushed.accounts.jobs;
+        let steps: usize = jobs.iter().map(|job| job.steps.len()).sum();
+        (
+            jobs[0].id,
+            jobs.len(),
+            steps,
+            pushed.push.as_ref().unwrap().dropped,
+        )
+    };
+    assert_eq!(run_until(1..=5_100), (JobId(1), 5_100, 4_900, 200));
+    assert_eq!(run_until(5_101..=10_100), (JobId(101), 10_000, 0, 10_200));
+}
