@@ -301,6 +301,20 @@ fn a_wrong_setting_stops_the_start_and_shows_no_secret() {
             "{message}"
         );
     }
+    for flags in [
+        &["--otlp.headers", "a=Bearer", "s3cret"][..],
+        &["--otlp.key-file", "-----BEGIN s3cret"],
+    ] {
+        let output = demo()
+            .envs([tls, trusting, identified])
+            .args(flags)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.code() == Some(2)
+                && !String::from_utf8_lossy(&output.stderr).contains("s3cret")
+        );
+    }
     let help = command(PROGRAM)
         .arg("--help")
         .env("JOBWATT_OTLP_HEADERS", "a=s3cret")

@@ -169,6 +169,24 @@ fn a_flag_reason_or_power_that_goes_away_is_pushed_once_as_zero_even_after_an_ou
 }
 
 #[test]
+fn a_series_that_a_silent_collector_may_have_taken_is_ended_too() {
+    let collector = MockCollector::start("http/protobuf");
+    collector.inbox().answer = Answer::Hang;
+    let slurm = FakeCommands::new(text_node("n1", "IDLE+PLANNED", ""));
+    let role = Exporter::start(
+        slurm
+            .cluster_role()
+            .args(collector.flags())
+            .arg("--otlp.timeout=1s"),
+    );
+    collector.after(1);
+    slurm.write("nodes", text_node("n1", "IDLE", ""));
+    role.until("the change", |scrape| scrape.count("slurm_node_flag") == 6);
+    collector.inbox().answer = Answer::Accept;
+    collector.until("slurm.node.flag flag=planned slurm.node=n1", 0.0);
+}
+
+#[test]
 fn the_account_of_a_job_that_ran_during_an_outage_arrives() {
     let (collector, slurm) = (
         MockCollector::start("grpc"),
@@ -184,9 +202,10 @@ fn the_account_of_a_job_that_ran_during_an_outage_arrives() {
     });
     collector.inbox().answer = Answer::Accept;
     collector.after(4);
+    // Its 0 comes later, when there has been time to scrape this.
     assert_eq!(
-        collector.values("slurm.job.info slurm.account=phys slurm.job.id=7")[..3],
-        [1.0; 3]
+        collector.values("slurm.job.info slurm.account=phys slurm.job.id=7"),
+        [1.0]
     );
 }
 

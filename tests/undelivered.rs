@@ -13,7 +13,12 @@ struct Node {
 
 impl Node {
     fn new() -> Self {
+        Self::keeping(2_000)
+    }
+
+    fn keeping(max_ended: usize) -> Self {
         let config = Config {
+            max_ended,
             linger: Micros::from_secs(2),
             min_step_age: Micros::ZERO,
             ..known_idle()
@@ -48,11 +53,12 @@ impl Node {
     }
 
     fn to_push(&self) -> Scrape {
-        Scrape::of(&*self.latest.to_push().unwrap())
+        Scrape::of(&*self.latest.to_push(usize::MAX).unwrap())
     }
 
     fn deliver(&self) {
-        self.latest.note_delivered(self.latest.to_push().unwrap());
+        self.latest
+            .note_delivered(self.latest.to_push(usize::MAX).unwrap());
     }
 }
 
@@ -86,7 +92,7 @@ fn only_final_values_that_were_not_delivered_wait() {
 fn what_ends_during_a_push_is_not_taken_for_delivered() {
     let mut node = Node::new();
     node.run_job(1);
-    let under_way = node.latest.to_push().unwrap();
+    let under_way = node.latest.to_push(usize::MAX).unwrap();
     node.pass(9);
     node.latest.note_delivered(under_way);
     assert_eq!(node.to_push().count("job_end_time_seconds job=1"), 1);
@@ -109,7 +115,7 @@ fn past_the_bound_steps_go_first_and_then_the_oldest_jobs() {
     let mut run_until = |jobs: std::ops::RangeInclusive<u32>| {
         jobs.for_each(|job| node.run_job(job));
         node.pass(9);
-        let pushed = node.latest.to_push().unwrap();
+        let pushed = node.latest.to_push(usize::MAX).unwrap();
         let jobs = &pushed.accounts.jobs;
         let steps: usize = jobs.iter().map(|job| job.steps.len()).sum();
         (
@@ -121,4 +127,39 @@ fn past_the_bound_steps_go_first_and_then_the_oldest_jobs() {
     };
     assert_eq!(run_until(1..=5_100), (JobId(1), 5_100, 4_900, 200));
     assert_eq!(run_until(5_101..=10_100), (JobId(101), 10_000, 0, 10_200));
+}
+
+#[test]
+fn final_values_wait_even_where_nothing_may_linger() {
+    let mut node = Node::keeping(0);
+    node.run_job(1);
+    node.pass(9);
+    let waiting = node.to_push();
+    assert_eq!(
+        (
+            waiting.count("job_end_time_seconds"),
+            waiting.sum("step_power_watts")
+        ),
+        (1, 0.0)
+    );
+}
+
+#[test]
+fn a_long_wait_is_made_up_a_few_jobs_at_a_time() {
+    let mut node = Node::new();
+    (1..=10).for_each(|job| node.run_job(job));
+    // This one's end is delivered at once, while its step has to wait for its turn.
+    node.simulation.start_job(11, "0");
+    node.run_step(11, 0);
+    node.pass(9);
+    node.simulation.end_job(11);
+    let mut steps = Vec::new();
+    for _ in 0..5 {
+        node.pass(1);
+        let pushed = node.latest.to_push(5).unwrap();
+        steps.push(Scrape::of(&*pushed).count("step_power_watts"));
+        node.latest.note_delivered(pushed);
+        node.pass(9);
+    }
+    assert_eq!(steps, [3, 3, 3, 2, 0]);
 }

@@ -11,6 +11,7 @@ pub mod values;
 
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -47,7 +48,27 @@ fn parse() -> Cli {
     };
     let command = Cli::command().mut_args(ignore_if_empty);
     let command = command.mut_subcommands(|command| command.mut_args(ignore_if_empty));
-    Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    let parsed = command
+        .try_get_matches()
+        .and_then(|matches| Cli::from_arg_matches(&matches));
+    parsed.unwrap_or_else(|error| without_secret(error).exit())
+}
+
+/// The stray word may be the second half of a header that was not quoted.
+fn without_secret(error: clap::Error) -> clap::Error {
+    let is_stray = matches!(
+        error.kind(),
+        ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand | ErrorKind::ArgumentConflict
+    );
+    let has_headers =
+        std::env::args_os().any(|word| word.as_encoded_bytes().starts_with(b"--otlp.headers"));
+    match is_stray && has_headers {
+        true => clap::Error::raw(
+            error.kind(),
+            "an argument is unexpected, and is not shown in case it is secret. Put quotes around the value of --otlp.headers, or see --help\n",
+        ),
+        false => error,
+    }
 }
 
 /// Runs the `jobwatt` program with this process's arguments.

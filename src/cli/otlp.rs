@@ -77,6 +77,7 @@ pub struct OtlpFlags {
         env = "JOBWATT_OTLP_CA_FILE",
         value_name = "FILE"
     )]
+    #[arg(allow_hyphen_values = true, hide_env_values = true)]
     ca_file: Option<String>,
 
     /// A client certificate, in PEM form
@@ -85,6 +86,7 @@ pub struct OtlpFlags {
         env = "JOBWATT_OTLP_CERT_FILE",
         value_name = "FILE"
     )]
+    #[arg(allow_hyphen_values = true, hide_env_values = true)]
     cert_file: Option<String>,
 
     /// Its private key, in PEM form
@@ -93,6 +95,7 @@ pub struct OtlpFlags {
         env = "JOBWATT_OTLP_KEY_FILE",
         value_name = "FILE"
     )]
+    #[arg(allow_hyphen_values = true, hide_env_values = true)]
     key_file: Option<String>,
 }
 
@@ -111,11 +114,17 @@ impl Given {
         self.text.eq_ignore_ascii_case(word)
     }
 
+    fn is_standard(&self) -> bool {
+        self.source.starts_with("OTEL_")
+    }
+
     /// The standard variables are in milliseconds.
     fn time(&self) -> Result<Duration> {
         let (least, most) = (Micros::from_millis(100), Micros::from_secs(300));
         let time = self.parse(|text| match text.parse::<u64>() {
-            Ok(millis) if self.source.starts_with("OTEL_") => {
+            // The standard's "no limit".
+            Ok(0) if self.source.ends_with("_TIMEOUT") => Ok(most),
+            Ok(millis) if self.is_standard() => {
                 values::duration_within(&format!("{millis}ms"), least, most, ", in milliseconds")
             }
             _ => values::duration_within(text, least, most, ""),
@@ -189,7 +198,7 @@ impl OtlpFlags {
             headers.extend(given.parse(settings::headers)?);
         }
         Ok(Some(Settings {
-            tls: self.tls_files(&endpoint)?,
+            tls: self.tls_files(&endpoint, &url)?,
             endpoint,
             protocol,
             gzip: self.gzip()?,
@@ -220,7 +229,7 @@ impl OtlpFlags {
         }
     }
 
-    fn tls_files(&self, endpoint: &Endpoint) -> Result<TlsFiles> {
+    fn tls_files(&self, endpoint: &Endpoint, url: &Given) -> Result<TlsFiles> {
         let files = [
             (&self.ca_file, "ca-file", "CERTIFICATE"),
             (&self.cert_file, "cert-file", "CLIENT_CERTIFICATE"),
@@ -228,7 +237,9 @@ impl OtlpFlags {
         ];
         let files = files.map(|(text, name, ending)| flag(text, name).or_else(|| standard(ending)));
         if !endpoint.origin.tls {
-            return match files.iter().flatten().next() {
+            // A standard variable may be meant for another program's endpoint.
+            let is_for_it = |file: &&Given| !file.is_standard() || url.is_standard();
+            return match files.iter().flatten().find(is_for_it) {
                 Some(file) => bail!(
                     "{} is given, but the endpoint is not encrypted. Begin it with https://",
                     file.source

@@ -193,6 +193,7 @@ impl Published {
         let (before, &mut last, _) = ended.select_nth_unstable(excess - 1);
         excess -= before.iter().filter(|&&rank| rank < last).count();
         self.drop_ended(|ended_at, is_job| match (is_job, ended_at).cmp(&last) {
+            _ if ended_at == now => false,
             std::cmp::Ordering::Equal if excess > 0 => {
                 excess -= 1;
                 true

@@ -94,6 +94,10 @@ impl Points<'_> {
 }
 
 impl<S> Metric<S> {
+    pub fn is_by_job(&self) -> bool {
+        self.labels.contains(&JOB)
+    }
+
     pub fn is_current_power(&self) -> bool {
         self.otel_name.ends_with(".power")
     }

@@ -5,10 +5,17 @@ use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, Error, InconsistentKeys, RootCertStore};
 
 /// Several times a system's whole list of authorities.
 const MAX_FILE: u64 = 4 << 20;
+
+/// What rustls says of a server's certificate from a plain `openssl req -x509`, and the remedy.
+pub const SELF_SIGNED: (&str, &str) = (
+    "CaUsedAsEndEntity",
+    "The server's certificate is an authority's. Make it again with -addext basicConstraints=CA:FALSE.",
+);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -42,21 +49,34 @@ impl TlsFiles {
             reason = "it only lacks post-quantum key exchange, and the other provider is far larger"
         )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let config = ClientConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions();
         let config = config.expect("ring has them").with_root_certificates(roots);
         let Some((certificate, key)) = &self.identity else {
             return Ok(config.with_no_client_auth());
         };
-        let identified =
-            config.with_client_auth_cert(certificates(certificate)?, private_key(key)?);
-        identified.map_err(|error| TlsError(format!("the key {key:?} cannot be used with {certificate:?}: {error}. Give a certificate and its own key")))
+        let key = provider.key_provider.load_private_key(private_key(key)?).map_err(|_| {
+            TlsError("the client's key is of a kind that cannot be used. Give one of RSA, P-256, P-384 or Ed25519".into())
+        })?;
+        let identity = CertifiedKey::new(certificates(certificate)?, key);
+        // Any other complaint is for the server to make, which may take a certificate of version 1.
+        if let Err(Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) = identity.keys_match() {
+            return Err(TlsError(format!(
+                "the client's key does not belong to {certificate:?}. Give a certificate and its own key"
+            )));
+        }
+        Ok(config.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))))
     }
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, TlsError> {
     // It would be repeated in a message, and may be a key.
-    if path.to_string_lossy().contains("-----BEGIN") {
+    // `LS0tLS1CRUdJT` is how PEM begins in Base64.
+    let text = path.to_string_lossy();
+    if ["-----BEGIN", "LS0tLS1CRUdJT", "\n"]
+        .iter()
+        .any(|mark| text.contains(mark))
+    {
         return Err(TlsError(
             "a PEM file's content is given in the place of its path. Give the path".into(),
         ));

@@ -4,26 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::model::{
-    ClusterSnapshot, JobId, JobView, Micros, PushStatus, SlurmJob, Snapshot, StepId, StepView,
+    ClusterSnapshot, JobId, JobView, PushStatus, SlurmJob, Snapshot, StepId, StepView,
 };
 
 pub trait Departing: Clone + Send + Sync + 'static {
     type Key: Copy + Ord + Send;
     type Entry: Clone + PartialEq + Send;
 
-    /// For how long after an outage what left during it goes on being pushed.
-    const REPEATED_FOR: Micros;
-
     /// In rising order.
     fn keys(&self) -> impl Iterator<Item = Self::Key>;
 
     fn entry(&self, key: Self::Key) -> Option<Self::Entry>;
 
-    /// Whether another entry includes its usage.
-    fn is_part(key: Self::Key) -> bool;
+    /// The key of the job that it is, or is a step of. A job's steps come straight after it.
+    fn job(key: Self::Key) -> Self::Key;
 
-    /// Adds those that it does not have. A job that has come back has resumed its totals.
-    fn put_back(&mut self, entries: &BTreeMap<Self::Key, Self::Entry>);
+    /// It has none of them. They are in rising order.
+    fn put_back(&mut self, entries: Vec<(Self::Key, Self::Entry)>);
 
     fn push_status(&mut self) -> &mut Option<PushStatus>;
 }
@@ -38,8 +35,6 @@ pub enum JobOrStep {
 impl Departing for Snapshot {
     type Key = (JobId, Option<StepId>);
     type Entry = JobOrStep;
-
-    const REPEATED_FOR: Micros = Micros::ZERO;
 
     fn keys(&self) -> impl Iterator<Item = Self::Key> {
         self.accounts.jobs.iter().flat_map(|job| {
@@ -63,20 +58,19 @@ impl Departing for Snapshot {
         })
     }
 
-    fn is_part((_, step): Self::Key) -> bool {
-        step.is_some()
+    fn job((id, _): Self::Key) -> Self::Key {
+        (id, None)
     }
 
-    fn put_back(&mut self, entries: &BTreeMap<Self::Key, JobOrStep>) {
+    fn put_back(&mut self, entries: Vec<(Self::Key, JobOrStep)>) {
         let jobs = std::mem::take(&mut self.accounts.jobs).into_iter();
         let mut jobs: BTreeMap<_, _> = jobs.map(|job| (job.id, job)).collect();
-        for (&(id, _), entry) in entries {
+        for ((id, _), entry) in entries {
             match (entry, jobs.get_mut(&id)) {
-                (JobOrStep::Job(job), None) => _ = jobs.insert(id, job.clone()),
+                (JobOrStep::Job(job), None) => _ = jobs.insert(id, job),
                 (JobOrStep::Step(step), Some(job)) => {
-                    if let Err(place) = job.steps.binary_search_by_key(&step.id, |step| step.id) {
-                        job.steps.insert(place, step.clone());
-                    }
+                    let place = job.steps.partition_point(|other| other.id < step.id);
+                    job.steps.insert(place, step);
                 }
                 _ => {}
             }
@@ -93,10 +87,6 @@ impl Departing for ClusterSnapshot {
     type Key = JobId;
     type Entry = SlurmJob;
 
-    /// A job's info series is ended with a 0, and a Collector shows only the last value. The 1 must
-    /// stand for long enough to be scraped from it.
-    const REPEATED_FOR: Micros = Micros::from_secs(120);
-
     fn keys(&self) -> impl Iterator<Item = JobId> {
         self.jobs().map(|job| job.id)
     }
@@ -106,17 +96,15 @@ impl Departing for ClusterSnapshot {
         Some(jobs[jobs.binary_search_by_key(&id, |job| job.id).ok()?].clone())
     }
 
-    fn is_part(_: JobId) -> bool {
-        false
+    fn job(id: JobId) -> JobId {
+        id
     }
 
-    fn put_back(&mut self, entries: &BTreeMap<JobId, SlurmJob>) {
+    fn put_back(&mut self, entries: Vec<(JobId, SlurmJob)>) {
         if let Some(listing) = &mut self.listing {
             let jobs = &mut Arc::make_mut(listing).jobs.read;
-            jobs.extend(entries.values().cloned());
-            // The sort is stable, so the current entry is the one that stays.
+            jobs.extend(entries.into_iter().map(|(_, job)| job));
             jobs.sort_by_key(|job| job.id);
-            jobs.dedup_by_key(|job| job.id);
         }
     }
 

@@ -1,6 +1,7 @@
 //! Handing snapshots to the outputs. For a push it also keeps what has ended and gone undelivered.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::departing::Departing;
@@ -71,12 +72,19 @@ impl<S: Departing> Latest<S> {
         *snapshot = new.map(Arc::new);
     }
 
-    /// The latest snapshot, with whatever has left earlier ones undelivered put back.
-    pub fn to_push(&self) -> Option<Arc<S>> {
-        let feed = self.feed();
-        let mut snapshot = feed.snapshot.clone()?;
-        if let Some(outbox) = feed.outbox.as_ref().filter(|o| !o.undelivered.is_empty()) {
-            Arc::make_mut(&mut snapshot).put_back(&outbox.undelivered);
+    /// The latest snapshot, with the first of what has left earlier ones undelivered put back:
+    /// about `most` entries, since a job's steps go with it.
+    pub fn to_push(&self, most: usize) -> Option<Arc<S>> {
+        let Feed { snapshot, outbox } = &mut *self.feed();
+        let mut snapshot = snapshot.clone()?;
+        if let Some(outbox) = outbox.as_mut().filter(|o| !o.undelivered.is_empty()) {
+            // A job that has come back has resumed its totals.
+            (outbox.undelivered).retain(|&key, _| snapshot.entry(key).is_none());
+            let waiting = outbox.undelivered.iter().enumerate();
+            let first =
+                waiting.take_while(|&(count, (&key, _))| count < most || S::job(key) != key);
+            let first = first.map(|(_, (&key, entry))| (key, entry.clone()));
+            Arc::make_mut(&mut snapshot).put_back(first.collect());
         }
         Some(snapshot)
     }
@@ -112,7 +120,12 @@ impl<S: Departing> Outbox<S> {
             if staying.peek() != Some(&key) {
                 let entry = old.entry(key);
                 let delivered = self.delivered.as_ref().and_then(|pushed| pushed.entry(key));
-                match entry.filter(|entry| delivered.as_ref() != Some(entry)) {
+                // Steps cannot be put back without their job.
+                let mut later = self
+                    .undelivered
+                    .range((Bound::Excluded(key), Bound::Unbounded));
+                let has_steps_waiting = later.next().is_some_and(|(&next, _)| S::job(next) == key);
+                match entry.filter(|entry| has_steps_waiting || delivered.as_ref() != Some(entry)) {
                     Some(entry) => self.undelivered.insert(key, entry),
                     None => self.undelivered.remove(&key),
                 };
@@ -123,8 +136,8 @@ impl<S: Departing> Outbox<S> {
             // Steps go first, since their jobs hold their usage too. Lower ids are older.
             let keys = || self.undelivered.keys().copied();
             let in_order = keys()
-                .filter(|&key| S::is_part(key))
-                .chain(keys().filter(|&key| !S::is_part(key)));
+                .filter(|&key| S::job(key) != key)
+                .chain(keys().filter(|&key| S::job(key) == key));
             for key in in_order.take(excess).collect::<Vec<_>>() {
                 self.undelivered.remove(&key);
             }

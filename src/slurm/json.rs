@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 
 use super::fields;
 use super::json_entries::{SlurmError, Text};
-use super::sift::sift;
+use super::sift::Sieve;
 use super::stream::{Parser, cut_short, garbled};
 use crate::model::Problem;
 
@@ -50,7 +50,7 @@ pub struct Document<L> {
     list: L,
     expect: Expect,
     has_list: bool,
-    sifted: Vec<u8>,
+    sieve: Sieve,
 }
 
 /// One value and its length, or `None` if there is not yet enough text.
@@ -97,7 +97,7 @@ impl<L: List> Document<L> {
             list,
             expect: Expect::Document,
             has_list: false,
-            sifted: Vec::new(),
+            sieve: Sieve::new(L::FIELDS),
         }
     }
 
@@ -133,11 +133,13 @@ impl<L: List> Document<L> {
             }
             (Expect::Entry | Expect::AfterEntry, b']') => mark(Expect::AfterValue),
             (Expect::Entry, b'{') => {
-                let Some(length) = sift(text, L::FIELDS, &mut self.sifted) else {
+                let Some(length) = self.sieve.sift(text) else {
                     return Ok(None);
                 };
-                let entry = serde_json::from_slice(&self.sifted).ok();
-                if entry.is_none() && serde_json::from_slice::<IgnoredAny>(&self.sifted).is_err() {
+                let entry = serde_json::from_slice(&self.sieve.kept).ok();
+                if entry.is_none()
+                    && serde_json::from_slice::<IgnoredAny>(&self.sieve.kept).is_err()
+                {
                     return Err(not_json(text));
                 }
                 (self.list.push(entry)).map(|()| Some((Expect::AfterEntry, length)))

@@ -21,7 +21,7 @@ use super::json::{Document, List, reported_in};
 use super::stream::Stream;
 use super::{Answer, JobLabels, about, fields, timed_out, token};
 use crate::model::{Entries, Problem};
-use crate::net::tls::{TlsError, TlsFiles};
+use crate::net::tls::{self, TlsError, TlsFiles};
 use crate::net::{self, AnyError, Origin, Transport, secret};
 
 const VERSIONS: RangeInclusive<u8> = 37..=45;
@@ -275,6 +275,7 @@ impl Rest {
 fn unreachable(error: &(dyn Error + 'static)) -> Problem {
     let cause = net::causes(error);
     let remedy = match cause.contains("certificate") {
+        _ if cause.contains(tls::SELF_SIGNED.0) => tls::SELF_SIGNED.1,
         true => {
             "Name its authority with --slurm.ca-file, and use the host name that its certificate has."
         }

@@ -114,3 +114,13 @@ fn a_failing_source_shows_its_remedy_and_names_stay_text() {
         page.contains("<td>3.0 s</td>") && !page.contains("0.0 W") && !page.contains("Simulated")
     );
 }
+
+#[test]
+#[ignore = "needs Chromium; tests/run runs it"]
+fn the_cluster_s_page_lists_troubled_nodes_first() {
+    let demo = Exporter::start(command(PROGRAM).args(["demo", "--nodes=24", "--fault=all"]));
+    let page = open(&demo, "cluster-page.png");
+    let place = |text| page.find(text).expect(text);
+    assert!(place("allocated, drain, powered_down") < place("nodes/node01/"));
+    assert!(page.contains("testing power saving") && page.contains("<b>Simulated.</b>"));
+}

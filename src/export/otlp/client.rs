@@ -23,7 +23,7 @@ use tonic::metadata::MetadataMap;
 use super::settings::{Protocol, Settings};
 use super::verdict::{self, Verdict};
 use crate::model::{Problem, text};
-use crate::net::{self, AnyError, Transport, secret};
+use crate::net::{self, AnyError, Transport, secret, tls};
 
 const MAX_ANSWER: usize = 64 << 10;
 
@@ -34,8 +34,16 @@ pub struct Client {
 
 pub struct Failure {
     pub problem: Problem,
-    /// Whether the collector is there, so that further requests are worth sending.
-    pub answered: bool,
+    pub reach: Reach,
+}
+
+/// How far a request got.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// The collector is away or busy, and further requests would fare no better.
+    NotThrough,
+    Refused,
+    PartlyAccepted,
 }
 
 impl Client {
@@ -43,7 +51,7 @@ impl Client {
     pub fn new(settings: Arc<Settings>) -> Result<Self, Failure> {
         match exporter(&settings) {
             Ok(exporter) => Ok(Self { exporter, settings }),
-            Err(error) => Err(failure(&settings, &error.to_string(), false)),
+            Err(error) => Err(failure(&settings, &error.to_string(), Reach::NotThrough)),
         }
     }
 
@@ -58,20 +66,26 @@ impl Client {
                 words,
             },
         ) = verdict::listen(export).await;
-        let (what, answered) = match outcome {
+        let (what, reach) = match outcome {
             Ok(Ok(())) if rejected_points == 0 => return Ok(()),
-            Ok(Ok(())) => (format!("it rejected {rejected_points} points"), true),
+            Ok(Ok(())) => (
+                format!("it rejected {rejected_points} points"),
+                Reach::PartlyAccepted,
+            ),
             Ok(Err(error)) => {
                 let error = error.to_string();
                 let what = error
                     .split_once("failed with ")
                     .map_or("", |(_, what)| what);
                 // gRPC does not try a broken connection again, although nothing has answered.
-                (what.into(), refused && !what.contains("transport error"))
+                match refused && !what.contains("transport error") {
+                    true => (what.into(), Reach::Refused),
+                    false => (what.into(), Reach::NotThrough),
+                }
             }
             Err(_) => {
                 let timeout = humantime::format_duration(self.settings.timeout);
-                (format!("no answer within {timeout}"), false)
+                (format!("no answer within {timeout}"), Reach::NotThrough)
             }
         };
         let cause = match (what.is_empty(), what.contains(&words)) {
@@ -79,16 +93,20 @@ impl Client {
             (false, true) => what,
             (false, false) => format!("{what}: {words}"),
         };
-        Err(failure(&self.settings, &cause, answered))
+        Err(failure(&self.settings, &cause, reach))
     }
 }
 
-fn failure(settings: &Settings, cause: &str, answered: bool) -> Failure {
+fn failure(settings: &Settings, cause: &str, reach: Reach) -> Failure {
     let remedy = match cause.to_lowercase() {
+        _ if cause.contains(tls::SELF_SIGNED.0) => tls::SELF_SIGNED.1,
         cause if cause.contains("certificate") || cause.contains("fatal alert") => {
             "Check --otlp.ca-file, the client certificate, and that the endpoint has the name in the collector's certificate."
         }
-        _ if answered => "Check the endpoint's path, the headers, and the collector's log.",
+        _ if reach == Reach::PartlyAccepted => "The collector's log may say which, and why.",
+        _ if reach == Reach::Refused => {
+            "Check the endpoint's scheme and path, the headers, and the collector's log."
+        }
         _ if settings.endpoint.origin.tls => {
             "Check that the collector runs there with TLS, that the port fits --otlp.protocol, and that it accepts our client certificate, or none."
         }
@@ -103,7 +121,7 @@ fn failure(settings: &Settings, cause: &str, answered: bool) -> Failure {
     let cause = format_args!("cannot push to {}: {cause}", settings.endpoint);
     Failure {
         problem: Problem::new(cause, remedy),
-        answered,
+        reach,
     }
 }
 

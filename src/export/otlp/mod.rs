@@ -1,6 +1,7 @@
 //! Pushing the catalogue over OTLP, on a thread of its own so that no collector can delay a scrape.
 
 mod client;
+mod endings;
 mod pages;
 mod pusher;
 mod sdk;

@@ -1,11 +1,11 @@
 //! Cutting a snapshot's points into requests. The SDK sends all that it is given in one, and
 //! silently merges an instrument's series past its limit.
 
-use std::collections::BTreeSet;
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
 use opentelemetry::KeyValue;
 
+use super::endings::Series;
 use crate::metrics::{Metric, Points};
 
 pub const MAX_POINTS: usize = 1_000;
@@ -13,8 +13,6 @@ pub const MAX_POINTS: usize = 1_000;
 const MAX_BYTES: usize = 512 << 10;
 /// More than protobuf adds to a point, or to a label.
 const FRAMING: usize = 48;
-/// No label value has it.
-const SEPARATOR: char = '\0';
 
 pub struct Point {
     pub labels: Vec<KeyValue>,
@@ -23,43 +21,6 @@ pub struct Point {
 
 /// By the metric's place in the list that is pushed.
 pub type Page = Vec<Vec<Point>>;
-
-/// A metric's place, and the label values of one of its series.
-pub type Series = (usize, Box<str>);
-
-/// The series that would have to be ended with a 0 if they went away.
-pub fn standing<S>(snapshot: &S, metrics: &[&Metric<S>]) -> BTreeSet<Series> {
-    let mut found = BTreeSet::new();
-    visit_endable(snapshot, metrics, |series, value| {
-        if value != 0.0 {
-            found.insert(series.clone());
-        }
-    });
-    found
-}
-
-/// Those of `earlier` that the snapshot does not have.
-pub fn gone<S>(snapshot: &S, metrics: &[&Metric<S>], mut earlier: BTreeSet<Series>) -> Vec<Series> {
-    if !earlier.is_empty() {
-        visit_endable(snapshot, metrics, |series, _| _ = earlier.remove(series));
-    }
-    earlier.into_iter().collect()
-}
-
-fn visit_endable<S>(snapshot: &S, metrics: &[&Metric<S>], mut each: impl FnMut(&Series, f64)) {
-    let endable = metrics
-        .iter()
-        .enumerate()
-        .filter(|(_, metric)| metric.ends_as_zero());
-    for (place, metric) in endable {
-        let mut join = |labels: &[&dyn Display], value| {
-            let mut joined = String::new();
-            (labels.iter()).for_each(|label| _ = write!(joined, "{label}{SEPARATOR}"));
-            each(&(place, joined.into()), value);
-        };
-        (metric.visit)(snapshot, &mut Points(&mut join));
-    }
-}
 
 pub struct Pages<'a, S: 'static> {
     pub snapshot: &'a S,
@@ -96,12 +57,12 @@ impl<S> Iterator for Pages<'_, S> {
                 }
             };
             (metric.visit)(self.snapshot, &mut Points(&mut add));
-            let first = self.gone.partition_point(|series| series.0 < place);
-            for (_, joined) in self.gone[first..]
+            let first = self.gone.partition_point(|series| series.place < place);
+            for series in self.gone[first..]
                 .iter()
-                .take_while(|series| series.0 == place)
+                .take_while(|series| series.place == place)
             {
-                let values: Vec<_> = joined.split(SEPARATOR).collect();
+                let values: Vec<_> = series.labels().collect();
                 add(
                     &Vec::from_iter(values.iter().map(|value| value as &dyn Display)),
                     0.0,

@@ -1,6 +1,6 @@
 //! One exporter's pushes, on their timer.
 
-use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,8 +8,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tracing::{info, warn};
 
-use super::client::{Client, Failure};
-use super::pages::{self, Page, Pages, Series};
+use super::client::{Client, Failure, Reach};
+use super::endings::Endings;
+use super::pages::{Page, Pages};
 use super::sdk::Instruments;
 use super::settings::Settings;
 use crate::metrics::{Metric, Selection, Subject};
@@ -19,8 +20,11 @@ use crate::sampler::departing::Departing;
 
 /// Pushes must work for this long before their next failure is news.
 const SETTLING: Duration = Duration::from_secs(60);
-/// While pushes keep failing in part, no more than this many gone series are remembered.
-const MAX_GONE: usize = 10_000;
+/// How many jobs and steps that have waited go into one push. After a failure it is the least, and
+/// it doubles with each success, so that a collector which limits its intake can catch up.
+const CATCHING_UP: RangeInclusive<usize> = 16..=2_048;
+/// A collector that rejects some points for this long will always do so, and has the others.
+const PATIENCE_WITH_REJECTIONS: Duration = Duration::from_secs(300);
 
 pub struct Pusher<S: Subject + Departing> {
     latest: Latest<S>,
@@ -28,10 +32,12 @@ pub struct Pusher<S: Subject + Departing> {
     metrics: Vec<&'static Metric<S>>,
     cluster: Option<String>,
     sender: Sender,
-    /// The series that the collector may hold with a value other than 0.
-    standing: BTreeSet<Series>,
+    endings: Endings,
+    catching_up: usize,
+    rejecting_since: Option<Instant>,
     last_failure: Option<Instant>,
-    failure_is_logged: bool,
+    /// The remedy of the failure that is in the log, and when that was.
+    logged: Option<(&'static str, Instant)>,
     has_dropped: bool,
 }
 
@@ -46,7 +52,8 @@ struct Sender {
 struct Requests {
     accepted: u64,
     failed: u64,
-    any_answered: bool,
+    /// Of the request that got the least far.
+    least_reach: Option<Reach>,
     problem: Option<Problem>,
 }
 
@@ -64,9 +71,12 @@ impl<S: Subject + Departing> Pusher<S> {
             ("host.name", instance),
         ];
         let own = own.map(|(name, value)| (name.into(), value.into()));
+        // If only the start of a push gets through, that should say that the exporter lives.
+        let mut metrics: Vec<_> = selection.metrics().collect();
+        metrics.sort_by_key(|metric| metric.is_by_job());
         Self {
             latest,
-            metrics: selection.metrics().collect(),
+            metrics,
             cluster: selection.cluster,
             sender: Sender {
                 resource: own.into_iter().chain(settings.resource.clone()).collect(),
@@ -74,9 +84,11 @@ impl<S: Subject + Departing> Pusher<S> {
                 client: None,
             },
             settings,
-            standing: BTreeSet::new(),
+            endings: Endings::default(),
+            catching_up: *CATCHING_UP.end(),
+            rejecting_since: None,
             last_failure: None,
-            failure_is_logged: false,
+            logged: None,
             has_dropped: false,
         }
     }
@@ -100,16 +112,15 @@ impl<S: Subject + Departing> Pusher<S> {
     }
 
     async fn push(&mut self, last: bool) {
-        let Some(snapshot) = self.latest.to_push() else {
+        let waiting = if last { usize::MAX } else { self.catching_up };
+        let Some(snapshot) = self.latest.to_push(waiting) else {
             return;
         };
-        let mut standing = pages::standing(&*snapshot, &self.metrics);
-        let gone = pages::gone(&*snapshot, &self.metrics, &self.standing - &standing);
         let pages = Pages {
             snapshot: &*snapshot,
             metrics: &self.metrics,
             cluster: self.cluster.as_deref(),
-            gone: &gone,
+            gone: self.endings.owed(&*snapshot, &self.metrics),
             last,
             next: (0, 0),
         };
@@ -121,14 +132,17 @@ impl<S: Subject + Departing> Pusher<S> {
             }
         }
 
-        if requests.failed == 0 {
-            self.standing = standing;
-            let is_repeated = |at: Instant| at.elapsed() < S::REPEATED_FOR.into();
-            if !self.last_failure.is_some_and(is_repeated) {
-                self.latest.note_delivered(snapshot);
-            }
-        } else if requests.any_answered && gone.len() < MAX_GONE {
-            self.standing.append(&mut standing);
+        self.rejecting_since = match requests.least_reach {
+            Some(Reach::PartlyAccepted) => self.rejecting_since.or(Some(Instant::now())),
+            _ => None,
+        };
+        let is_hopeless = |since: Instant| since.elapsed() >= PATIENCE_WITH_REJECTIONS;
+        if requests.failed == 0 || self.rejecting_since.is_some_and(is_hopeless) {
+            self.endings.settle();
+            self.latest.note_delivered(snapshot);
+            self.catching_up = (2 * self.catching_up).min(*CATCHING_UP.end());
+        } else {
+            self.catching_up = *CATCHING_UP.start();
         }
         self.report(requests);
     }
@@ -137,10 +151,14 @@ impl<S: Subject + Departing> Pusher<S> {
         let is_settled = self.last_failure.is_some_and(|at| at.elapsed() >= SETTLING);
         if let Some(problem) = &requests.problem {
             self.last_failure = Some(Instant::now());
-            if !std::mem::replace(&mut self.failure_is_logged, true) {
+            let is_news = |(remedy, at): (&str, Instant)| {
+                remedy != problem.remedy && at.elapsed() >= SETTLING
+            };
+            if self.logged.is_none_or(is_news) {
+                self.logged = Some((problem.remedy, Instant::now()));
                 warn!("{problem}");
             }
-        } else if is_settled && std::mem::take(&mut self.failure_is_logged) {
+        } else if is_settled && self.logged.take().is_some() {
             info!("pushes are working again");
         }
         let dropped =
@@ -164,7 +182,7 @@ impl Sender {
             (self.instruments).get_or_insert_with(|| Instruments::new(metrics, &self.resource));
         let collected = instruments.collect(page).map_err(|error| Failure {
             problem: Problem::new(error, "Restart jobwatt."),
-            answered: false,
+            reach: Reach::NotThrough,
         })?;
         // A connection that has hung may never say so, and is not kept.
         let client = match self.client.take() {
@@ -175,7 +193,7 @@ impl Sender {
         if outcome
             .as_ref()
             .err()
-            .is_none_or(|failure| failure.answered)
+            .is_none_or(|failure| failure.reach > Reach::NotThrough)
         {
             self.client = Some(client);
         }
@@ -186,18 +204,13 @@ impl Sender {
 impl Requests {
     /// Returns whether the rest of the push is worth sending.
     fn count(&mut self, outcome: Result<(), Failure>) -> bool {
-        let answered = match outcome {
-            Ok(()) => {
-                self.accepted += 1;
-                true
-            }
-            Err(Failure { problem, answered }) => {
-                self.failed += 1;
-                self.problem.get_or_insert(problem);
-                answered
-            }
+        let Err(Failure { problem, reach }) = outcome else {
+            self.accepted += 1;
+            return true;
         };
-        self.any_answered |= answered;
-        answered
+        self.failed += 1;
+        self.problem.get_or_insert(problem);
+        self.least_reach = Some(self.least_reach.map_or(reach, |least| least.min(reach)));
+        reach > Reach::NotThrough
     }
 }

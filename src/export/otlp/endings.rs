@@ -1,0 +1,84 @@
+//! Which series have gone away, and are owed a last value of 0.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::metrics::{Metric, Points};
+
+/// While pushes fail, no new series is remembered once this many zeros are owed.
+const MAX_OWED: usize = 1_000;
+/// A job that ran during an outage is pushed once, and a Collector shows only the last value. Its
+/// account must stand for long enough to be scraped from there.
+const LATE_ENDING: (&str, Duration) = ("jobwatt.slurm.job.info", Duration::from_secs(120));
+/// No label value has it.
+const SEPARATOR: char = '\0';
+
+/// A metric's place in the list that is pushed, and the label values of one of its series.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Series {
+    pub place: usize,
+    labels: Box<str>,
+}
+
+impl Series {
+    pub fn labels(&self) -> impl Iterator<Item = &str> {
+        self.labels.split(SEPARATOR)
+    }
+}
+
+#[derive(Default)]
+pub struct Endings {
+    /// Those that the collector may hold with a value other than 0, even if it never said so.
+    standing: BTreeMap<Series, Seen>,
+    /// Sorted.
+    owed: Vec<Series>,
+}
+
+struct Seen {
+    at: Instant,
+    as_zero: bool,
+}
+
+impl Endings {
+    /// Call it before a snapshot is pushed. Returns the series to push as 0 with it, sorted.
+    pub fn owed<S>(&mut self, snapshot: &S, metrics: &[&Metric<S>]) -> &[Series] {
+        let (at, has_room) = (Instant::now(), self.owed.len() < MAX_OWED);
+        for (place, metric) in metrics.iter().enumerate().filter(|(_, m)| m.ends_as_zero()) {
+            let mut note = |values: &[&dyn Display], value| {
+                let mut labels = String::new();
+                (values.iter()).for_each(|label| _ = write!(labels, "{label}{SEPARATOR}"));
+                let series = Series {
+                    place,
+                    labels: labels.into(),
+                };
+                let seen = Seen {
+                    at,
+                    as_zero: value == 0.0,
+                };
+                match self.standing.get_mut(&series) {
+                    Some(known) => *known = seen,
+                    None if has_room && !seen.as_zero => _ = self.standing.insert(series, seen),
+                    None => {}
+                }
+            };
+            (metric.visit)(snapshot, &mut Points(&mut note));
+        }
+        let is_due = |(series, seen): &(&Series, &Seen)| match metrics[series.place].otel_name {
+            name if name == LATE_ENDING.0 => at - seen.at >= LATE_ENDING.1,
+            _ => seen.at != at,
+        };
+        self.owed = (self.standing.iter().filter(is_due))
+            .map(|(series, _)| series.clone())
+            .collect();
+        &self.owed
+    }
+
+    /// The snapshot and the zeros have arrived.
+    pub fn settle(&mut self) {
+        let paid = std::mem::take(&mut self.owed);
+        (self.standing).retain(|series, seen| !seen.as_zero && paid.binary_search(series).is_err());
+    }
+}
