@@ -78,6 +78,15 @@ fn the_version_is_found_or_given_and_an_upgrade_is_followed() {
 }
 
 #[test]
+fn a_version_that_is_served_but_broken_is_passed_over() {
+    let url = mock_server::http(|request| match request.path.contains("v0.0.39") {
+        true => (500, b"Unable to connect to database".into()),
+        false => slurmrestd(38, &request),
+    });
+    assert_reads(&mut role(&url), 38);
+}
+
+#[test]
 fn over_a_unix_socket() {
     let folder = TempDir::new().unwrap();
     let url = mock_server::unix(&folder.path().join("rest"), |request| {

@@ -106,6 +106,8 @@ pub struct Rest {
 
 enum Failure {
     NoSuchVersion,
+    /// It may be this version's alone: 23.02 serves v0.0.39 only if it has a slurmdbd.
+    ServerError(Problem),
     Other(Problem),
 }
 
@@ -158,6 +160,7 @@ impl Rest {
             Some(version) => vec![version],
             None => self.version.into_iter().chain(VERSIONS.rev()).collect(),
         };
+        let mut first_error = None;
         for version in candidates {
             let both = async {
                 let nodes = self.list(version, token, Nodes::default(), timeout).await?;
@@ -180,8 +183,16 @@ impl Rest {
                     return Ok(answer);
                 }
                 Err(Failure::NoSuchVersion) => {}
-                Err(Failure::Other(problem)) => return Err(problem),
+                Err(Failure::ServerError(problem)) if self.version.is_none() => {
+                    first_error.get_or_insert(problem);
+                }
+                Err(Failure::ServerError(problem) | Failure::Other(problem)) => {
+                    return Err(problem);
+                }
             }
+        }
+        if let Some(problem) = first_error {
+            return Err(problem);
         }
         let tried = match self.url.version {
             Some(version) => format!("v0.0.{version}"),
@@ -214,6 +225,9 @@ impl Rest {
             match response.status() {
                 StatusCode::OK => {}
                 StatusCode::NOT_FOUND => return Err(Failure::NoSuchVersion),
+                StatusCode::INTERNAL_SERVER_ERROR => {
+                    return Err(Failure::ServerError(about(&path, refusal(response).await)));
+                }
                 _ => return Err(other(refusal(response).await)),
             }
             let mut stream = Stream::new(Document::new(list));
