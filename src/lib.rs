@@ -23,13 +23,14 @@ pub use cli::run;
 #[doc(hidden)]
 pub mod internals {
     pub use crate::cli::values;
-    pub use crate::export::{otlp, page, response, routes, scrape, server};
+    pub use crate::export::{otlp, page, response, routes, scrape, server, web_config};
     pub use crate::ledger::{Books, Config, Ledger, Outcome};
     pub use crate::metrics::{Kind, Metric, Selection, Subject, catalogue, reference};
     pub use crate::model::*;
+    pub use crate::net::tls;
     pub use crate::probe::{
         Access, Budget, Kernel, Observation, Paths, cgroup, clock, cpu, energy, frequency, guard,
-        machine, perf,
+        machine, needs, perf,
     };
     pub use crate::sampler::Latest;
     pub use crate::sim::{cluster, node::*, workload::*};

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
+use rustix::thread::CapabilitySet;
 
 use super::common::CommonFlags;
+use super::privileges::Needs;
 use super::serve::{CLUSTER_PORT, NODE_PORT, Running, serve};
 use super::values;
 use crate::export::routes::{ClusterRoutes, Exporters};
@@ -108,6 +110,17 @@ fn poll_time(text: &str) -> Result<Micros, String> {
 }
 
 impl ClusterFlags {
+    fn needs(&self) -> Needs {
+        let mut capabilities = CapabilitySet::empty();
+        // The socket belongs to slurmrestd's user, and connecting counts as writing.
+        let is_socket = self
+            .rest_url
+            .as_deref()
+            .is_some_and(|url| url.trim().starts_with("unix:"));
+        capabilities.set(CapabilitySet::DAC_OVERRIDE, is_socket);
+        Needs::only(capabilities).and_reading(self.token_file.is_some() || self.ca_file.is_some())
+    }
+
     fn controller(&self) -> Result<Controller> {
         let Some(url) = &self.rest_url else {
             return Ok(Controller::Commands(Commands::default()));
@@ -135,17 +148,22 @@ pub fn run(flags: &ClusterFlags) -> Result<()> {
         interval: flags.interval.into(),
         timeout: flags.timeout.into(),
     };
-    serve(&flags.common, ("", CLUSTER_PORT), |selection, pushes| {
-        let latest = pushes.add(&machine::short_host_name());
-        poller.spawn(latest.clone());
-        let routes = ClusterRoutes {
-            latest,
-            selection,
-            exporters: Exporters::AtPort(flags.port),
-        };
-        Ok(Running {
-            routes: Box::new(routes),
-            sampler: None,
-        })
-    })
+    serve(
+        &flags.common,
+        ("", CLUSTER_PORT),
+        flags.needs(),
+        |selection, pushes| {
+            let latest = pushes.add(&machine::short_host_name());
+            poller.spawn(latest.clone());
+            let routes = ClusterRoutes {
+                latest,
+                selection,
+                exporters: Exporters::AtPort(flags.port),
+            };
+            Ok(Running {
+                routes: Box::new(routes),
+                sampler: None,
+            })
+        },
+    )
 }

@@ -1,5 +1,7 @@
 //! The flags of every role.
 
+use std::path::PathBuf;
+
 use clap::Args;
 use tracing::Level;
 
@@ -20,6 +22,14 @@ pub struct CommonFlags {
     )]
     #[arg(value_parser = ListenAddress::or_none, value_delimiter = ',')]
     pub listen: Vec<AddressOrNone>,
+
+    /// TLS, client certificates, passwords and headers, in the YAML of Prometheus's exporter-toolkit. Changes are picked up within seconds
+    #[arg(
+        long = "web.config.file",
+        env = "JOBWATT_WEB_CONFIG_FILE",
+        value_name = "FILE"
+    )]
+    pub web_config: Option<PathBuf>,
 
     /// How long an ended job or step stays in the metrics
     #[arg(

@@ -7,6 +7,7 @@ use clap::Args;
 use tracing::info;
 
 use super::flags::Flags;
+use super::privileges::Needs;
 use super::serve::{CLUSTER_PORT, NODE_PORT, Running, serve};
 use crate::export::routes::ClusterRoutes;
 use crate::ledger::Ledger;
@@ -58,6 +59,7 @@ fn cluster(flags: &DemoFlags, nodes: usize) -> Result<()> {
     serve(
         &flags.node.common,
         (LOOPBACK, CLUSTER_PORT),
+        Needs::NOTHING,
         |selection, pushes| {
             info!("this is the demo: every figure is simulated");
             let plan = Plan {
@@ -81,29 +83,41 @@ fn cluster(flags: &DemoFlags, nodes: usize) -> Result<()> {
 }
 
 fn node(flags: &Flags) -> Result<()> {
-    serve(&flags.common, (LOOPBACK, NODE_PORT), |selection, pushes| {
-        info!("this is the demo: every figure is simulated");
-        let info = Arc::new(Demo::info(flags.node_name().unwrap_or("demo".into())));
-        let open = |folder: &std::path::PathBuf| {
-            Store::open(StoreConfig {
-                // Simulated records must never mix with real ones.
-                folder: folder.join("demo"),
-                max_records_size: flags.max_records_size,
-                // Each run is a new boot of the simulated node.
-                boot_id: None,
-                node: info.clone(),
-            })
-        };
-        let (store, books) = flags.state_folder.as_ref().map(open).transpose()?.unzip();
-        let config = flags.ledger_config(&info.cpu_model);
-        let mut ledger = Ledger::new(config, books.unwrap_or_default());
-        let setup = Setup {
-            node: Box::new(Demo::new(&mut ledger)),
-            info,
-            ledger,
-            store,
-            interval: flags.interval,
-        };
-        Running::node(setup, selection, pushes)
-    })
+    // Simulated records must never mix with real ones.
+    let folder = flags
+        .state_folder
+        .as_ref()
+        .map(|folder| folder.join("demo"));
+    let needs = folder
+        .as_ref()
+        .map_or(Needs::NOTHING, |folder| Needs::NOTHING.and_state_in(folder));
+    serve(
+        &flags.common,
+        (LOOPBACK, NODE_PORT),
+        needs,
+        |selection, pushes| {
+            info!("this is the demo: every figure is simulated");
+            let info = Arc::new(Demo::info(flags.node_name().unwrap_or("demo".into())));
+            let open = |folder| {
+                Store::open(StoreConfig {
+                    folder,
+                    max_records_size: flags.max_records_size,
+                    // Each run is a new boot of the simulated node.
+                    boot_id: None,
+                    node: info.clone(),
+                })
+            };
+            let (store, books) = folder.map(open).transpose()?.unzip();
+            let config = flags.ledger_config(&info.cpu_model);
+            let mut ledger = Ledger::new(config, books.unwrap_or_default());
+            let setup = Setup {
+                node: Box::new(Demo::new(&mut ledger)),
+                info,
+                ledger,
+                store,
+                interval: flags.interval,
+            };
+            Running::node(setup, selection, pushes)
+        },
+    )
 }

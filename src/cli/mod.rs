@@ -5,12 +5,17 @@ mod cluster;
 mod common;
 mod demo;
 mod flags;
+mod generate;
+mod listeners;
 mod machine;
 mod node;
 mod otlp;
+mod privileges;
 mod serve;
+mod systemd;
 pub mod values;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
@@ -42,6 +47,11 @@ enum Command {
     Demo(demo::DemoFlags),
     /// Run two loads on this idle node, alone and then together, and show how far the split is from their solo costs
     CheckSplit(check_split::CheckSplitFlags),
+    /// Print a script that completes jobwatt's commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
 }
 
 /// An empty variable, as environment files often have, counts as not set.
@@ -81,7 +91,7 @@ pub fn run() -> ExitCode {
     let log_level = match &cli.command {
         Some(Command::Cluster(flags)) => flags.common.log_level,
         Some(Command::Demo(flags)) => flags.node.common.log_level,
-        Some(Command::CheckSplit(_)) => tracing::Level::ERROR,
+        Some(_) => tracing::Level::ERROR,
         None => cli.flags.common.log_level,
     };
     tracing_subscriber::fmt()
@@ -98,6 +108,8 @@ pub fn run() -> ExitCode {
         Some(Command::Cluster(flags)) => cluster::run(&flags),
         Some(Command::Demo(flags)) => demo::run(&flags),
         Some(Command::CheckSplit(flags)) => check_split::run(flags),
+        Some(Command::Completions { shell }) => generate::completions(Cli::command(), shell),
+        Some(Command::ManPages { folder }) => generate::man_pages(Cli::command(), &folder),
         None => node::run(&cli.flags, cli.machine),
     };
     match result {

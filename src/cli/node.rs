@@ -8,50 +8,55 @@ use anyhow::{Context, Result};
 
 use super::flags::Flags;
 use super::machine::MachineFlags;
+use super::privileges::Needs;
 use super::serve::{NODE_PORT, Running, serve};
 use super::values;
 use crate::ledger::Ledger;
 use crate::model::NodeInfo;
-use crate::probe::{Kernel, machine};
+use crate::probe::{Kernel, machine, needs};
 use crate::sampler::Setup;
 use crate::store::{Store, StoreConfig};
 
 pub fn run(flags: &Flags, machine: MachineFlags) -> Result<()> {
     let (access, processor) = machine.access()?;
     let paths = &access.paths;
-    serve(&flags.common, ("", NODE_PORT), |selection, pushes| {
-        let (min_frequency, max_frequency) = machine::frequency_bounds(paths);
-        let slurm_name = env::var("SLURMD_NODENAME")
-            .ok()
-            .and_then(|name| values::name(&name).ok());
-        let name = flags
-            .node_name()
-            .or(slurm_name.filter(|name| !name.is_empty()));
-        let info = Arc::new(NodeInfo {
-            name: name.unwrap_or_else(machine::short_host_name),
-            cpu_model: processor.model.clone(),
-            min_frequency,
-            max_frequency,
-            simulated: false,
-        });
-        let (store, books) = Store::open(StoreConfig {
-            folder: flags
-                .state_folder
-                .clone()
-                .unwrap_or_else(default_state_folder),
-            max_records_size: flags.max_records_size,
-            boot_id: machine::boot_id(paths),
-            node: info.clone(),
-        })?;
-        let setup = Setup {
-            node: Box::new(Kernel::new(&access).context("cannot watch cgroups")?),
-            ledger: Ledger::new(flags.ledger_config(&info.cpu_model), books),
-            info,
-            store: Some(store),
-            interval: flags.interval,
-        };
-        Running::node(setup, selection, pushes)
-    })
+    let folder = (flags.state_folder.clone()).unwrap_or_else(default_state_folder);
+    let needs = Needs::only(needs::capabilities(&access)).and_state_in(&folder);
+    serve(
+        &flags.common,
+        ("", NODE_PORT),
+        needs,
+        |selection, pushes| {
+            let (min_frequency, max_frequency) = machine::frequency_bounds(paths);
+            let slurm_name = env::var("SLURMD_NODENAME")
+                .ok()
+                .and_then(|name| values::name(&name).ok());
+            let name = flags
+                .node_name()
+                .or(slurm_name.filter(|name| !name.is_empty()));
+            let info = Arc::new(NodeInfo {
+                name: name.unwrap_or_else(machine::short_host_name),
+                cpu_model: processor.model.clone(),
+                min_frequency,
+                max_frequency,
+                simulated: false,
+            });
+            let (store, books) = Store::open(StoreConfig {
+                folder,
+                max_records_size: flags.max_records_size,
+                boot_id: machine::boot_id(paths),
+                node: info.clone(),
+            })?;
+            let setup = Setup {
+                node: Box::new(Kernel::new(&access).context("cannot watch cgroups")?),
+                ledger: Ledger::new(flags.ledger_config(&info.cpu_model), books),
+                info,
+                store: Some(store),
+                interval: flags.interval,
+            };
+            Running::node(setup, selection, pushes)
+        },
+    )
 }
 
 fn default_state_folder() -> PathBuf {

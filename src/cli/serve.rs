@@ -1,17 +1,18 @@
 //! Running an exporter until it is told to stop.
 
-use std::io::ErrorKind;
-use std::net::TcpListener;
+use std::future::pending;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::info;
+use tracing::{info, warn};
 
 use super::common::CommonFlags;
-use super::values::ListenAddress;
+use super::privileges::Needs;
+use super::{listeners, systemd};
 use crate::export::otlp::Pushes;
 use crate::export::routes::{NodeRoutes, Routes};
 use crate::export::server::Server;
+use crate::export::web_config::{Configs, WebConfigFile};
 use crate::metrics::Selection;
 use crate::sampler::{Sampler, Setup};
 
@@ -39,27 +40,31 @@ impl Running {
 pub fn serve(
     flags: &CommonFlags,
     (default_host, default_port): (&str, u16),
+    needs: Needs,
     start: impl FnOnce(Selection, &mut Pushes) -> Result<Running>,
 ) -> Result<()> {
     let selection = Selection::new(&flags.excluded, flags.cluster_name())?;
     let otlp = flags.otlp.settings()?;
     let collector = otlp.as_ref().map(|otlp| otlp.endpoint.to_string());
-    let default = ListenAddress::parse(&format!("{default_host}:{default_port}"));
-    let default = [Some(default.map_err(anyhow::Error::msg)?)];
-    let addresses = if flags.listen.is_empty() {
-        &default[..]
-    } else {
-        &flags.listen
-    };
-    let listeners: Vec<_> = addresses
-        .iter()
-        .flatten()
-        .map(bind)
-        .collect::<Result<_>>()?;
+    let web = flags
+        .web_config
+        .as_deref()
+        .map(WebConfigFile::open)
+        .transpose()?;
+    let listeners = listeners::open(&flags.listen, &format!("{default_host}:{default_port}"))?;
     ensure!(
         collector.is_some() || !listeners.is_empty(),
         "with --web.listen-address=none, nothing would be published. Give --otlp.endpoint too"
     );
+    let pushes_with_files =
+        (otlp.iter()).any(|otlp| otlp.tls.authority.is_some() || otlp.tls.identity.is_some());
+    needs
+        .and_reading(web.is_some() || pushes_with_files)
+        .drop_the_rest();
+
+    let configs = web.map(follow).transpose()?;
+    let has_tls = configs.as_ref().is_some_and(|c| c.borrow().tls.is_some());
+    let scheme = if has_tls { "https" } else { "http" };
     let mut pushes = Pushes::new(otlp, selection.clone());
 
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -71,11 +76,11 @@ pub fn serve(
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
 
-        let server = Server::new(routes);
+        let server = Server::new(routes, configs);
         for listener in listeners {
             listener.set_nonblocking(true)?;
             info!(
-                "jobwatt {} is listening on http://{}/",
+                "jobwatt {} is listening on {scheme}://{}/",
                 env!("CARGO_PKG_VERSION"),
                 listener.local_addr()?
             );
@@ -87,7 +92,12 @@ pub fn serve(
                 env!("CARGO_PKG_VERSION")
             );
         }
+        let report = async {
+            systemd::report(sampler.as_ref()).await;
+            pending::<()>().await;
+        };
         tokio::select! {
+            () = report => {}
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
@@ -103,26 +113,13 @@ pub fn serve(
     Ok(())
 }
 
-fn bind(address: &ListenAddress) -> Result<TcpListener> {
-    let bound = address.candidates().and_then(|candidates| {
-        let mut bound = Err(ErrorKind::AddrNotAvailable.into());
-        for candidate in candidates {
-            bound = TcpListener::bind(candidate);
-            // Another family of addresses is no way around a taken port.
-            if !bound
-                .as_ref()
-                .is_err_and(|e| e.kind() != ErrorKind::AddrInUse)
-            {
-                break;
-            }
-        }
-        bound
-    });
-    bound.map_err(|error| {
-        let remedy = match error.kind() {
-            ErrorKind::AddrInUse => "Stop the program that has the port, or choose another",
-            _ => "Choose an address of this machine, with a port above 1023 unless you are root,",
-        };
-        anyhow!("cannot listen on {address}: {error}. {remedy} with --web.listen-address")
-    })
+fn follow(file: WebConfigFile) -> Result<Configs> {
+    let configs = file.follow().context("cannot follow --web.config.file")?;
+    match &configs.borrow().guards()[..] {
+        [] => warn!(
+            "--web.config.file asks for neither TLS nor a password, so anybody can read the metrics"
+        ),
+        guards => info!("clients need {}", guards.join(" and ")),
+    }
+    Ok(configs)
 }

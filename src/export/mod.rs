@@ -7,3 +7,4 @@ pub mod routes;
 pub mod scrape;
 pub mod server;
 pub mod targets;
+pub mod web_config;

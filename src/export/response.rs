@@ -4,9 +4,7 @@ use std::io;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use http_body_util::Full;
 use hyper::StatusCode;
-use hyper::body::Bytes;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use super::scrape;
@@ -14,7 +12,7 @@ use crate::metrics::{Selection, Subject};
 
 const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
-pub type Response = hyper::Response<Full<Bytes>>;
+pub type Response = hyper::Response<Vec<u8>>;
 
 pub fn metrics(snapshot: &impl Subject, selection: &Selection, headers: &HeaderMap) -> Response {
     let encoded = || -> io::Result<_> {
@@ -63,11 +61,7 @@ pub fn with(mut response: Response, name: HeaderName, value: &'static str) -> Re
 }
 
 pub fn body(content_type: &'static str, bytes: Vec<u8>) -> Response {
-    let response = with(
-        Response::new(bytes.into()),
-        header::CONTENT_TYPE,
-        content_type,
-    );
+    let response = with(Response::new(bytes), header::CONTENT_TYPE, content_type);
     with(response, header::X_CONTENT_TYPE_OPTIONS, "nosniff")
 }
 

@@ -1,5 +1,6 @@
-//! What jobwatt's clients share.
+//! What jobwatt's clients and its server share.
 
+pub mod file;
 pub mod secret;
 pub mod tls;
 

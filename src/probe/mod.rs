@@ -10,6 +10,7 @@ mod file;
 pub mod frequency;
 pub mod guard;
 pub mod machine;
+pub mod needs;
 pub mod perf;
 pub mod process;
 

@@ -20,7 +20,7 @@ use tracing::warn;
 use crate::ledger::Ledger;
 use crate::model::{
     Accounts, Condition, Ended, Limits, Look, MeterFault, Micros, NodeInfo, Problem, ProcessStats,
-    Snapshot, Source, Status,
+    Snapshot, Source, Status, UnixMicros,
 };
 use crate::probe::guard::Pulse;
 use crate::probe::{Kernel, Observation, clock, process};
@@ -120,6 +120,13 @@ impl Sampler {
         Ok(Self { shared, stopped })
     }
 
+    pub fn last_sample(&self) -> Option<UnixMicros> {
+        self.shared
+            .latest
+            .get()
+            .map(|snapshot| snapshot.accounts.at)
+    }
+
     /// Takes and saves a last sample.
     pub fn stop(self) {
         _ = rustix::io::write(&self.shared.stop, &1_u64.to_ne_bytes());
@@ -162,15 +169,13 @@ impl Shared {
 
     fn run(&self, pulse: &Pulse) {
         let mut encoded = Encoded::default();
-        let mut due = clock::since_boot();
         loop {
+            // From this sample's own start, so that a late one does not shorten the next interval:
+            // energy over a very short time is a side channel.
+            let due = clock::since_boot() + self.interval;
             let follow_up = self.sample(pulse, &mut encoded);
-            let now = clock::since_boot();
-            due += self.interval;
-            // After a stall it does not catch up: energy over a very short time is a side channel.
-            if due < now + Micros(self.interval.0 / 2) {
-                due = now + self.interval;
-            }
+            // However slow samples are, it rests between them.
+            let due = due.max(clock::since_boot() + Micros(self.interval.0 / 2));
             let wake = self.look_until(due, follow_up, pulse);
             if pulse.is_abandoned() {
                 return;

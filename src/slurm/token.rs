@@ -1,15 +1,14 @@
 //! slurmrestd's token. It is never shown, not even in part.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::Value;
 
 use crate::model::Problem;
+use crate::net::file;
 
-const MAX_FILE: u64 = 64 << 10;
+const MAX_KIBIBYTES: u64 = 64;
 
 pub fn read(path: &Path) -> Result<String, Problem> {
     // Every JSON Web Token has this at its start.
@@ -25,16 +24,8 @@ pub fn read(path: &Path) -> Result<String, Problem> {
             "Save the output of `scontrol token` there, where this user can read it.",
         )
     };
-    let mut bytes = Vec::new();
-    // Opening a named pipe would wait for ever.
-    let opened = std::fs::metadata(path).and_then(|found| match found.is_file() {
-        true => File::open(path),
-        false => Err(std::io::Error::other("it is not a plain file")),
-    });
-    let read = opened.and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| problem(&format_args!("cannot be read: {error}")))? as u64 > MAX_FILE {
-        return Err(problem(&"is over 64 KiB"));
-    }
+    let bytes = file::read(path, MAX_KIBIBYTES)
+        .map_err(|error| problem(&format_args!("cannot be read: {error}")))?;
     let text = String::from_utf8_lossy(&bytes);
     parse(&text).map(String::from).map_err(|why| problem(&why))
 }

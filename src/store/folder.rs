@@ -27,6 +27,12 @@ pub struct Folder {
     checkpoint: Option<(Instant, JoinHandle<()>)>,
 }
 
+/// The user who saved the state that is in a folder.
+pub fn last_writer(folder: &Path) -> Option<u32> {
+    let saved = [STATE, CHECKPOINT].map(|name| fs::symlink_metadata(folder.join(name)));
+    saved.into_iter().flatten().next().map(|file| file.uid())
+}
+
 pub enum Loaded {
     Latest(State<'static>),
     Checkpoint(State<'static>),

@@ -20,6 +20,7 @@ use tracing::{info, warn};
 use crate::ledger::Books;
 use crate::model::{CgroupKey, Ended, Limit, Limits, NodeInfo, Problem, Source, Status};
 use crate::probe::guard::{Guarded, Pulse, hang};
+pub use folder::last_writer;
 use folder::{Folder, Loaded};
 use record_file::RecordFile;
 use stale::StaleMark;

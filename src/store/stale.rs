@@ -10,8 +10,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::process::geteuid;
 
+/// The packaged service has this folder, and cannot see `/dev/shm`.
+const SERVICE_FOLDER: &str = "/run/jobwatt";
+
 pub struct StaleMark {
-    path: PathBuf,
+    paths: [PathBuf; 2],
     is_set: AtomicBool,
 }
 
@@ -22,9 +25,10 @@ impl StaleMark {
         let hash = crc32fast::hash(tidy.as_os_str().as_encoded_bytes());
         let place = Some(Path::new("/dev/shm")).filter(|place| place.is_dir());
         let place = place.map_or_else(std::env::temp_dir, PathBuf::from);
-        let path = place.join(format!("jobwatt-{}-{hash:08x}.stale", geteuid().as_raw()));
-        let is_set = is_ours(&path).into();
-        Self { path, is_set }
+        let name = format!("jobwatt-{}-{hash:08x}.stale", geteuid().as_raw());
+        let paths = [place, SERVICE_FOLDER.into()].map(|place| place.join(&name));
+        let is_set = paths.iter().any(|path| is_ours(path)).into();
+        Self { paths, is_set }
     }
 
     pub fn is_set(&self) -> bool {
@@ -33,20 +37,22 @@ impl StaleMark {
 
     pub fn set(&self) {
         // Looked for each time, because epilogs often empty that folder.
-        if !is_ours(&self.path) {
-            _ = fs::remove_file(&self.path);
+        for path in self.paths.iter().filter(|path| !is_ours(path)) {
+            _ = fs::remove_file(path);
             let made = File::options()
                 .write(true)
                 .create_new(true)
                 .mode(0o600)
-                .open(&self.path);
-            self.is_set.store(made.is_ok(), Relaxed);
+                .open(path);
+            self.is_set.fetch_or(made.is_ok(), Relaxed);
         }
     }
 
     pub fn clear(&self) {
         if self.is_set.swap(false, Relaxed) {
-            _ = fs::remove_file(&self.path);
+            for path in &self.paths {
+                _ = fs::remove_file(path);
+            }
         }
     }
 }

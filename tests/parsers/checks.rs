@@ -4,12 +4,32 @@ use jobwatt::internals::cgroup::{Stat, parse};
 use jobwatt::internals::clock::UserHz;
 use jobwatt::internals::machine::Processor;
 use jobwatt::internals::otlp::settings::{self, Endpoint, Protocol};
+use jobwatt::internals::server::passwords::Credentials;
 use jobwatt::internals::state::State;
 use jobwatt::internals::values::{self, IdleRule, ListenAddress};
+use jobwatt::internals::web_config::WebConfig;
 use jobwatt::internals::{
     Config, CpuSet, Hardware, JobId, Ledger, MAX_CPUS, Micros, NodeNames, RestUrl, SimNode,
     UnixMicros, cpu, energy, frequency, parse as listing, perf, record, response, token,
 };
+
+pub fn web_settings(text: &str) {
+    let mut unreadable = |_: &std::path::Path| Err(std::io::Error::other("no file").into());
+    match WebConfig::parse(text, &mut unreadable) {
+        Ok(config) => {
+            assert!(config.users.values().all(|hash| hash.len() == 60));
+            assert!(config.tls.is_some() || !config.needs_certificate);
+        }
+        Err(error) => assert!(!format!("{error:#}").contains(char::is_control)),
+    }
+    let credentials = text
+        .trim()
+        .parse()
+        .ok()
+        .as_ref()
+        .and_then(Credentials::parse);
+    assert!(credentials.is_none_or(|given| !given.user.contains(':')));
+}
 
 pub fn cpu_list(text: &str) {
     if let Ok(set) = text.parse::<CpuSet>() {

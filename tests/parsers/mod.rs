@@ -124,3 +124,8 @@ fn cluster_settings() {
 fn push_settings() {
     check_mutations("push_settings", 2_000, checks::push_settings);
 }
+
+#[test]
+fn web_settings() {
+    check_mutations("web_settings", 2_000, checks::web_settings);
+}

@@ -62,28 +62,27 @@ impl Exporter {
 
     /// Returns once it is ready.
     pub fn start(command: &mut Command) -> Self {
+        let exporter = Self::listening(command);
+        wait_for("jobwatt to be ready", || {
+            (exporter.get("/-/ready").0 == 200).then_some(())
+        });
+        exporter
+    }
+
+    pub fn listening(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         let mut process = Process(command.stderr(log.reopen().unwrap()).spawn().unwrap());
         let address = wait_for("jobwatt to listen", || {
             let text = fs::read_to_string(&log).unwrap();
             assert!(process.0.try_wait().unwrap().is_none(), "it exited: {text}");
-            Some(
-                text.split_once("http://")?
-                    .1
-                    .split_once("/\n")?
-                    .0
-                    .to_owned(),
-            )
+            let url = text.split_once("listening on ")?.1.split_once("/\n")?.0;
+            Some(url.split_once("://")?.1.to_owned())
         });
-        let exporter = Self {
+        Self {
             process,
             address,
             log,
-        };
-        wait_for("jobwatt to be ready", || {
-            (exporter.get("/-/ready").0 == 200).then_some(())
-        });
-        exporter
+        }
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -130,6 +129,13 @@ impl Exporter {
 
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
+    }
+
+    #[track_caller]
+    pub fn until_logged(&self, words: &str, times: usize) {
+        wait_for(words, || {
+            (self.log().matches(words).count() >= times).then_some(())
+        });
     }
 
     pub fn warnings(&self) -> Vec<String> {

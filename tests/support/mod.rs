@@ -1,8 +1,10 @@
 //! Stand-in nodes, and ways to run jobwatt and read what it serves.
 
 pub mod certificates;
+pub mod client;
 pub mod collector;
 pub mod controller;
+pub mod crowd;
 pub mod exporter;
 pub mod fake_perf;
 pub mod mock_collector;
@@ -20,7 +22,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// Generous, because it only bounds how long a failing test takes.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {

@@ -140,7 +140,7 @@ fn serve(plan: Plan) -> String {
         .enable_all()
         .build()
         .unwrap();
-    let server = Server::new(Box::new(routes));
+    let server = Server::new(Box::new(routes), None);
     std::thread::spawn(move || {
         runtime.block_on(async { server.serve(listener.try_into().unwrap()).await })
     });

@@ -1,6 +1,6 @@
 //! A throw-away Slurm on this machine. Only one can be up at a time.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -13,7 +13,11 @@ pub struct Lab(TempDir);
 impl Lab {
     /// `tests/lab/slurm-lab` lists the settings.
     pub fn up(settings: &[(&str, &str)]) -> Self {
-        let lab = Self(TempDir::new().unwrap());
+        Self::up_in(&std::env::temp_dir(), settings)
+    }
+
+    pub fn up_in(parent: &Path, settings: &[(&str, &str)]) -> Self {
+        let lab = Self(TempDir::new_in(parent).unwrap());
         succeed(lab.script("up").envs(settings.iter().copied()));
         lab
     }

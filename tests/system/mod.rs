@@ -2,14 +2,19 @@
 
 mod alerts;
 mod browser;
+mod cargo_install;
 mod collector;
+mod containers;
 mod dashboards;
 mod exposition;
+mod installed;
 mod kernel;
 mod lab;
 mod node_states;
+mod packages;
 mod perf;
-
+mod privileges;
+mod protected;
 mod slurm;
 
 use std::process::Command;

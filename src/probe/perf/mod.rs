@@ -140,7 +140,7 @@ impl Group {
 fn refusal(error: &io::Error) -> Unusable {
     let remedy = match Errno::from_io_error(error) {
         Some(Errno::ACCESS | Errno::PERM) => {
-            "Run jobwatt as root or with CAP_PERFMON (CAP_SYS_ADMIN before Linux 5.8), and allow it perf_event_open."
+            "Run jobwatt as root or with CAP_PERFMON (CAP_SYS_ADMIN before Linux 5.8), allow it perf_event_open, and set kernel.perf_event_paranoid to 2 or less."
         }
         Some(Errno::MFILE | Errno::NFILE) => "Raise LimitNOFILE.",
         Some(Errno::NOENT | Errno::BADF) => {

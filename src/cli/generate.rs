@@ -1,0 +1,53 @@
+//! `jobwatt completions` and `jobwatt man-pages`, both made from the flags' own descriptions.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::Command;
+use clap_complete::Shell;
+use clap_mangen::Man;
+
+const MORE: &str = "\
+.SH EXIT STATUS
+0 after SIGTERM or SIGINT, or when a command is done; 2 if it could not run.
+.SH FILES
+.TP
+.I /etc/jobwatt/node.env\\fR, \\fI/etc/jobwatt/cluster.env
+The settings of jobwatt.service and jobwatt\\-cluster.service.
+.TP
+.I /var/lib/jobwatt
+Saved counters, and the records of ended jobs.
+.TP
+.I /usr/share/jobwatt
+Alerting rules, dashboards and sample configurations.
+.SH SEE ALSO
+The manual, in
+.IR /usr/share/doc/jobwatt .
+";
+
+pub fn completions(mut command: Command, shell: Shell) -> Result<()> {
+    // Straight into a closed pipe, it would panic.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "jobwatt", &mut script);
+    match io::stdout().write_all(&script) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot print the script"),
+    }
+}
+
+pub fn man_pages(command: Command, folder: &Path) -> Result<()> {
+    let mut command = command.disable_help_subcommand(true);
+    command.build();
+    let shown = command.get_subcommands().filter(|one| !one.is_hide_set());
+    for one in shown.chain([&command]) {
+        let page = Man::new(one.clone()).source(concat!("jobwatt ", env!("CARGO_PKG_VERSION")));
+        let (path, mut text) = (folder.join(page.get_filename()), Vec::new());
+        page.render(&mut text)?;
+        text.extend(MORE.bytes());
+        fs::write(&path, text)
+            .with_context(|| format!("cannot write {path:?}. Give a folder that exists"))?;
+    }
+    Ok(())
+}
