@@ -1,6 +1,6 @@
 //! The server among clients that mean it harm. `benches/crowds.rs` has the times and the memory.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 
 use crate::support::certificates::{Certificates, TLS, password_part};
 use crate::support::client::Client;
@@ -23,11 +23,14 @@ fn connections_that_are_held_open_give_way_to_a_scrape() {
         .unwrap();
     last.read_exact(&mut status).unwrap();
     assert_eq!(&status, b"HTTP/1.1 200");
-    assert_eq!(held[0].read(&mut status).unwrap(), 0);
+    assert_eq!(
+        held[0].read(&mut status).unwrap_err().kind(),
+        ErrorKind::ConnectionReset
+    );
 }
 
 #[test]
-fn a_first_scrape_gets_through_each_kind_of_crowd() {
+fn each_kind_of_crowd_leaves_room_for_a_scrape_and_descriptors_for_the_probes() {
     let certificates = Certificates::new();
     for manner in [
         Manner::Idle,
@@ -40,8 +43,18 @@ fn a_first_scrape_gets_through_each_kind_of_crowd() {
             &format!("{TLS}{}", password_part("secret", 8)),
         );
         let stranger = Client::of(&exporter.address).trusting(&certificates, None);
-        let crowd = Crowd::gather(&stranger, manner, 200);
-        stranger.logged_in("prometheus", "secret").until_served();
+        let scraper = stranger.logged_in("prometheus", "secret");
+        let crowd = Crowd::gather(
+            if manner == Manner::Deaf {
+                &scraper
+            } else {
+                &stranger
+            },
+            manner,
+            200,
+        );
+        // Few tries, although a busy machine can make a client overstay its grace.
+        assert!((0..10).any(|_| scraper.status() == Some(200)), "{manner:?}");
         let open = std::fs::read_dir(format!("/proc/{}/fd", exporter.process.0.id()));
         assert!(open.unwrap().count() < 170, "{manner:?}");
         drop(crowd);

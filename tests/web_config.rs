@@ -89,6 +89,19 @@ fn only_allowed_names_get_in_and_an_optional_certificate_is_still_checked() {
         assert_eq!(client.trusting(&ours, Some(&theirs)).status(), None);
         assert_eq!(client.trusting(&ours, None).status(), None);
     }
+    let (_tree, exporter) = protected(
+        &ours,
+        &format!("{TLS}{MUTUAL}  client_allowed_sans: [other]"),
+    );
+    ours.web_config(&format!("{TLS}{MUTUAL}"));
+    exporter.until_logged("no longer asks for one of client_allowed_sans", 1);
+    assert_eq!(
+        Client::of(&exporter.address)
+            .trusting(&ours, Some(&ours))
+            .status(),
+        None
+    );
+
     let optional = MUTUAL.replace("RequireAndVerifyClientCert", "VerifyClientCertIfGiven");
     let (_tree, exporter) = protected(&ours, &format!("{TLS}{optional}"));
     Client::of(&exporter.address)
@@ -187,6 +200,18 @@ fn what_cannot_be_done_stops_the_start_is_named_and_shows_no_secret() {
             "tls_server_config: {cert_file: server.pem}".into(),
             "key_file is missing",
         ),
+        (
+            "tls_server_config:\n  cert_file:\n  key_file:".into(),
+            "cert_file has no value",
+        ),
+        (
+            format!("{TLS}basic_auth_users:"),
+            "basic_auth_users has nothing",
+        ),
+        (
+            format!("{TLS}{MUTUAL}  client_allowed_sans:"),
+            "client_allowed_sans has no value",
+        ),
         (format!("{TLS}{TLS}"), "tls_server_config"),
         (format!("rate_limit: {{}}\n---\n{TLS}"), "document"),
         (TLS.replace("server.key", "client.key"), "does not belong"),
@@ -279,6 +304,7 @@ fn renewed_certificates_are_picked_up_and_half_a_renewal_is_not() {
     exporter.until_logged("keeping the last good", 1);
     assert_eq!(client.trusting(&old, None).status(), Some(200));
     take(&new, "server.key");
+    exporter.signal(rustix::process::Signal::HUP);
     client.trusting(&new, None).until_served();
     assert_eq!(client.trusting(&old, None).status(), None);
 }
@@ -308,4 +334,19 @@ fn a_broken_or_emptied_file_keeps_the_last_good_one_and_a_new_password_ends_the_
     _ = kept_open.read_to_string(&mut answers);
     assert_eq!(answers.matches("200 OK").count(), 1);
     assert_eq!(exporter.warnings().len(), 2);
+}
+
+#[test]
+fn a_misspelt_variable_and_a_file_that_asks_for_nothing_are_warned_of() {
+    let (tree, ours) = (Tree::new(1, 2), Certificates::new());
+    let mut command = command_for(&tree, PROGRAM);
+    command
+        .env("JOBWATT_WEB_CONFIG", "web.yml")
+        .env("JOBWATT_SLURM_INTERVAL", "1s");
+    let nothing = ours.web_config("tls_server_config: {}\nbasic_auth_users: {}");
+    let warnings = Exporter::start(command.env("JOBWATT_WEB_CONFIG_FILE", nothing)).warnings();
+    assert!(
+        matches!(&warnings[..], [first, second] if first.contains("\"JOBWATT_WEB_CONFIG\"") && second.contains("anybody")),
+        "{warnings:?}"
+    );
 }

@@ -118,7 +118,10 @@ impl ClusterFlags {
             .as_deref()
             .is_some_and(|url| url.trim().starts_with("unix:"));
         capabilities.set(CapabilitySet::DAC_OVERRIDE, is_socket);
-        Needs::only(capabilities).and_reading(self.token_file.is_some() || self.ca_file.is_some())
+        // Slurm's commands and their configuration may be closed to all but Slurm's user.
+        let reads_files =
+            self.rest_url.is_none() || self.token_file.is_some() || self.ca_file.is_some();
+        Needs::only(capabilities).and_reading(reads_files)
     }
 
     fn controller(&self) -> Result<Controller> {

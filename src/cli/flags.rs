@@ -61,7 +61,7 @@ pub struct Flags {
     #[arg(default_value_t = 64)]
     max_steps_per_job: usize,
 
-    /// Folder for saved counters and records [default: /var/lib/jobwatt for root, else ~/.local/state/jobwatt; the demo: none]
+    /// Folder for saved counters and records [default: /var/lib/jobwatt for root and the service, else ~/.local/state/jobwatt; the demo: none]
     #[arg(long = "state.dir", env = "JOBWATT_STATE_DIR", value_name = "DIR")]
     pub state_folder: Option<PathBuf>,
 

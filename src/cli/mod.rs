@@ -85,6 +85,23 @@ fn without_secret(error: clap::Error) -> clap::Error {
     }
 }
 
+/// A misspelt one may leave the server unprotected. Those of other commands may share a file.
+fn warn_of_unknown_variables() {
+    let top = Cli::command();
+    let flags = top
+        .get_subcommands()
+        .chain([&top])
+        .flat_map(|command| command.get_arguments());
+    let known: Vec<_> = flags.filter_map(Arg::get_env).collect();
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"JOBWATT_") && !known.contains(&name.as_os_str()) {
+            tracing::warn!(
+                "the variable {name:?} means nothing to jobwatt. Check its spelling against --help."
+            );
+        }
+    }
+}
+
 /// Runs the `jobwatt` program with this process's arguments.
 pub fn run() -> ExitCode {
     let cli = parse();
@@ -104,6 +121,7 @@ pub fn run() -> ExitCode {
         // Libraries' messages can have header values in them.
         .with(Targets::new().with_target("jobwatt", log_level))
         .init();
+    warn_of_unknown_variables();
     let result = match cli.command {
         Some(Command::Cluster(flags)) => cluster::run(&flags),
         Some(Command::Demo(flags)) => demo::run(&flags),

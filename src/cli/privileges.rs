@@ -11,6 +11,12 @@ use tracing::{info, warn};
 
 use crate::store;
 
+/// A container or an older unit may grant only the wider of two.
+const STAND_INS: [(CapabilitySet, CapabilitySet); 2] = [
+    (CapabilitySet::DAC_READ_SEARCH, CapabilitySet::DAC_OVERRIDE),
+    (CapabilitySet::PERFMON, CapabilitySet::SYS_ADMIN),
+];
+
 #[derive(Clone, Copy)]
 pub struct Needs {
     capabilities: CapabilitySet,
@@ -43,8 +49,8 @@ impl Needs {
             return self;
         };
         let writer = store::last_writer(&folder);
-        if nearest.uid() != 0 && writer == Some(nearest.uid()) {
-            // The service's folder: root's files in it would lock the service out.
+        if nearest.uid() != 0 && folder.is_dir() && writer.is_none_or(|uid| uid == nearest.uid()) {
+            // It may be the service's, which root's files in it would lock out.
             self.user = Some((Uid::from_raw(nearest.uid()), Gid::from_raw(nearest.gid())));
         } else if nearest.uid() != 0
             || nearest.mode() & 0o200 == 0
@@ -64,9 +70,10 @@ impl Needs {
             return;
         };
         let mut kept = held.permitted & self.capabilities;
-        // A container gives root the wider of the two only.
-        if (self.capabilities - held.permitted).contains(CapabilitySet::DAC_READ_SEARCH) {
-            kept |= held.permitted & CapabilitySet::DAC_OVERRIDE;
+        for (wanted, wider) in STAND_INS {
+            if (self.capabilities - held.permitted).contains(wanted) {
+                kept |= held.permitted & wider;
+            }
         }
         let names = Vec::from_iter(kept.iter_names().map(|(name, _)| format!("CAP_{name}")));
         match self.restrict(held.effective, kept) {

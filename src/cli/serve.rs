@@ -76,6 +76,12 @@ pub fn serve(
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
 
+        // Hooks that renew certificates send it, and the files are followed anyway.
+        let _hangups = configs
+            .as_ref()
+            .map(|_| signal(SignalKind::hangup()))
+            .transpose()?;
+
         let server = Server::new(routes, configs);
         for listener in listeners {
             listener.set_nonblocking(true)?;

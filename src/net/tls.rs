@@ -122,7 +122,7 @@ impl Pem {
         // Any other complaint is for the other side to make, which may take a certificate of version 1.
         if let Err(Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) = identity.keys_match() {
             return Err(TlsError(format!(
-                "the key in {} does not belong to {}. Give a certificate and its own key",
+                "the key in {} does not belong to {}. Give a certificate and its own key, with any authorities after that certificate",
                 key.name, self.name
             )));
         }

@@ -125,10 +125,8 @@ fn check_confinement() {
             .collect::<String>(),
         "10B"
     );
-    assert_eq!(
-        fs::read(format!("/proc/{process}/root/etc/shadow")).unwrap(),
-        b""
-    );
+    let has_key = |root: &str| fs::exists(format!("{root}/etc/munge/munge.key")).unwrap();
+    assert!(has_key("") && !has_key(&format!("/proc/{process}/root")));
     assert!(sh(&format!("ls -l /proc/{process}/fd")).contains("perf_event"));
     for unit in ["jobwatt", "jobwatt-cluster"] {
         let verdict = sh(&format!(

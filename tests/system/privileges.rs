@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use rustix::thread::CapabilitySet;
 
 use crate::command_line::unprivileged;
-use crate::support::exporter::{Exporter, PROGRAM, command};
+use crate::support::exporter::{Exporter, PROGRAM, command, command_for};
 use crate::support::tree::{INTEL_RANGE, Tree};
 
 /// A line of `/proc/PID/status`, which must be the same for every thread.
@@ -62,11 +62,26 @@ fn each_role_keeps_only_what_its_sources_need() {
     );
     assert_holds(&Exporter::on(&tree, &[]), read | CapabilitySet::PERFMON);
     assert_holds(&Exporter::on(&tree, &["--frequency.source=cpufreq"]), read);
-    for role in ["cluster", "demo"] {
-        // With an empty PATH the cluster role finds no Slurm to ask.
-        let exporter = Exporter::start(command(PROGRAM).arg(role).env("PATH", tree.path("none")));
-        assert_holds(&exporter, CapabilitySet::empty());
-    }
+    assert_holds(
+        &Exporter::start(command(PROGRAM).arg("demo")),
+        CapabilitySet::empty(),
+    );
+    // With this PATH the cluster role finds no Slurm to ask.
+    assert_holds(
+        &Exporter::start(
+            command(PROGRAM)
+                .arg("cluster")
+                .env("PATH", tree.path("none")),
+        ),
+        read,
+    );
+
+    let mut narrowed = command_for(&tree, "/usr/bin/setpriv");
+    narrowed.args(["--bounding-set=-perfmon,-dac_read_search", PROGRAM]);
+    assert_holds(
+        &Exporter::start(&mut narrowed),
+        CapabilitySet::SYS_ADMIN | CapabilitySet::DAC_OVERRIDE,
+    );
 }
 
 #[test]
@@ -97,10 +112,14 @@ fn root_becomes_the_user_whose_state_it_finds() {
 #[ignore = "needs root; tests/run runs it"]
 fn root_can_still_keep_its_own_state_in_another_s_folder() {
     let tree = tree_with_a_root_only_meter();
-    tree.mkdir("state");
+    Exporter::on(&tree, &[]).stop();
     chown(tree.path("state"), Some(65_534), None).unwrap();
-    for _ in 0..2 {
-        let exporter = Exporter::on(&tree, &[]);
+    for folder in ["state", "state/new"] {
+        let exporter = Exporter::start(
+            command_for(&tree, PROGRAM)
+                .arg("--state.dir")
+                .arg(tree.path(folder)),
+        );
         assert_eq!(exporter.after_samples(2).sum("source_up source=state"), 1.0);
         assert!(status(exporter.process.0.id(), "Uid").starts_with("0\t"));
     }

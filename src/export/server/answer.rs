@@ -12,14 +12,14 @@ use tokio::sync::Mutex as Queue;
 use tokio::time::sleep_until;
 
 use super::passwords::{Credentials, Passwords};
-use super::seats::Seat;
+use super::seats::{FIRST_GRACE, Seat};
 use crate::export::response::{Response, text, with};
 use crate::export::routes::Routes;
 use crate::export::web_config::{RateLimit, WebConfig};
 
 /// How long a connection is safe from newcomers at each stage of its first request.
 const CHECK_GRACE: Duration = Duration::from_secs(5);
-const QUEUE_GRACE: Duration = Duration::from_secs(2);
+const QUEUE_GRACE: Duration = Duration::from_millis(500);
 const READ_GRACE: Duration = Duration::from_millis(250);
 /// Slows guessers down, and hides that an unknown user's password was not checked.
 const REFUSAL_DELAY: Duration = Duration::from_secs(1);
@@ -124,14 +124,15 @@ impl Answers {
         };
         let began = Instant::now();
         if let Some(hash) = config.users.get(&given.user) {
-            let fits = self.passwords.fits(given, hash, &seat.lanes.password, || {
+            let fits = self.passwords.fits(given, hash, &seat.lanes.passwords, || {
                 seat.grant(CHECK_GRACE)
             });
             if fits.await {
                 return true;
             }
         }
-        seat.grant(Duration::ZERO);
+        // Closed at once, it would let a crowd guess ten times as fast.
+        seat.grant(FIRST_GRACE);
         sleep_until((began + REFUSAL_DELAY).into()).await;
         false
     }

@@ -42,6 +42,22 @@ const COMPLAINT_INTERVAL: Duration = Duration::from_secs(600);
 const NOT_TLS: &[u8] =
     b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 14\r\n\r\nUse https://.\n";
 
+/// By what rustls says of a client's certificate.
+const REMEDIES: [(&str, &str); 3] = [
+    (
+        "UnsupportedCertVersion",
+        "Its certificate is of version 1. Make it again with an extension, such as subjectAltName.",
+    ),
+    (
+        "CaUsedAsEndEntity",
+        "Its certificate is an authority's. Make it again with basicConstraints=CA:FALSE.",
+    ),
+    (
+        "NotValidForName",
+        "Its certificate has none of the names in client_allowed_sans.",
+    ),
+];
+
 pub struct Server {
     answers: Answers,
     configs: Configs,
@@ -62,7 +78,7 @@ impl Server {
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
         loop {
-            let Ok((stream, peer)) = listener.accept().await else {
+            let Ok((mut stream, peer)) = listener.accept().await else {
                 // Out of descriptors, most likely, which trying again at once would not mend.
                 sleep(Duration::from_millis(100)).await;
                 continue;
@@ -78,19 +94,21 @@ impl Server {
                 tokio::select! {
                     biased;
                     () = seat.lost() => {}
-                    () = server.converse(stream, peer, seat.clone()) => {}
+                    () = server.converse(&mut stream, peer, seat.clone()) => return,
                 }
+                // Or the kernel would go on holding what the client has not read.
+                _ = stream.set_zero_linger();
             });
             // The connection that gave way closes before another is accepted.
             tokio::task::yield_now().await;
         }
     }
 
-    async fn converse(&self, plain: TcpStream, peer: SocketAddr, seat: Arc<Seat>) {
+    async fn converse(&self, plain: &mut TcpStream, peer: SocketAddr, seat: Arc<Seat>) {
         _ = plain.set_nodelay(true);
         let mut configs = self.configs.clone();
         let config = configs.borrow_and_update().clone();
-        let stream: Box<dyn Transport> = match config.tls.clone() {
+        let stream: Box<dyn Transport + '_> = match config.tls.clone() {
             None => Box::new(plain),
             // Boxed, so that a plain connection does not carry its buffers.
             Some(tls) => {
@@ -135,19 +153,22 @@ impl Server {
         let is_refusal = error.kind() == io::ErrorKind::InvalidData;
         if is_refusal && last.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
             *last = Some(Instant::now());
+            let cause = error.to_string();
+            let known = REMEDIES.iter().find(|(sign, _)| cause.contains(sign));
             warn!(
-                "a TLS handshake with {} failed: {error}. If that is a scraper, hold its scheme and tls_config against the web configuration. Others are not logged for 10 minutes.",
-                peer.ip().to_canonical()
+                "a TLS handshake with {} failed: {cause}. {} Others are not logged for 10 minutes.",
+                peer.ip().to_canonical(),
+                known.map_or("If that is a scraper, compare its scheme and tls_config with the web configuration.", |(_, remedy)| remedy)
             );
         }
     }
 }
 
-async fn handshake(
-    mut plain: TcpStream,
+async fn handshake<'a>(
+    plain: &'a mut TcpStream,
     config: Arc<ServerConfig>,
     seat: &Seat,
-) -> io::Result<Box<dyn Transport>> {
+) -> io::Result<Box<dyn Transport + 'a>> {
     let mut first = [0];
     plain.peek(&mut first).await?;
     if first[0].is_ascii_uppercase() {

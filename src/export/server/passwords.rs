@@ -99,12 +99,12 @@ impl Passwords {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `lane` is the queue of the client's address, and `begin` is called as a slow check begins.
+    /// `lanes` are the queues of the client's address, and `begin` is called as a slow check begins.
     pub async fn fits(
         self: &Arc<Self>,
         given: Credentials,
         hash: &str,
-        lane: &Queue<()>,
+        lanes: &[Queue<()>; 2],
         begin: impl FnOnce(),
     ) -> bool {
         let digest = hmac::sign(&self.key, &[hash.as_bytes(), &given.password].concat());
@@ -113,10 +113,7 @@ impl Passwords {
         }
         // A scraper that was crowded out comes back with the same password, and a guesser does not.
         let is_repeated = self.memory().is_repeated(&digest);
-        let _place = match is_repeated {
-            true => None,
-            false => Some(lane.lock().await),
-        };
+        let _place = lanes[usize::from(is_repeated)].lock().await;
         let turn = self.checker.clone().lock_owned().await;
         if let Some(verdict) = self.memory().verdict(hash, &digest) {
             return verdict;
@@ -150,34 +147,38 @@ mod tests {
 
     #[tokio::test]
     async fn each_password_is_checked_once_and_none_after_the_right_one() {
-        let (passwords, hash, lane) = (
+        let (passwords, hash, lanes) = (
             Passwords::new(),
             bcrypt::hash("right", 4).unwrap(),
-            Queue::new(()),
+            <[Queue<()>; 2]>::default(),
         );
         let mut checked = Vec::new();
         for password in [
             "wrong", "wrong", "other", "right", "right", "third", "wrong",
         ] {
-            let fits = passwords.fits(given(password), &hash, &lane, || checked.push(password));
+            let fits = passwords.fits(given(password), &hash, &lanes, || checked.push(password));
             assert_eq!(fits.await, password == "right");
         }
         assert_eq!(checked, ["wrong", "other", "right"]);
         let changed = bcrypt::hash("new", 4).unwrap();
-        assert!(!passwords.fits(given("right"), &changed, &lane, || {}).await);
+        assert!(
+            !passwords
+                .fits(given("right"), &changed, &lanes, || {})
+                .await
+        );
     }
 
     #[tokio::test]
     async fn a_second_try_passes_the_guesses_of_its_own_address() {
-        let (passwords, hash, lane) = (
+        let (passwords, hash, lanes) = (
             Passwords::new(),
             bcrypt::hash("right", 4).unwrap(),
-            Queue::new(()),
+            <[Queue<()>; 2]>::default(),
         );
-        let _guesser = lane.lock().await;
+        let _guesser = lanes[0].lock().await;
         for passes in [false, true] {
             let mut began = false;
-            let attempt = passwords.fits(given("right"), &hash, &lane, || began = true);
+            let attempt = passwords.fits(given("right"), &hash, &lanes, || began = true);
             _ = pin!(attempt).poll(&mut Context::from_waker(Waker::noop()));
             assert_eq!(began, passes);
         }

@@ -15,7 +15,7 @@ const MAX_CONNECTIONS: usize = 128;
 /// An address with more than these loses one to another address without any grace.
 const FAIR_CONNECTIONS: usize = 8;
 /// Time for a newcomer's first bytes. With it, 1,280 silent connections a second can be turned over.
-const FIRST_GRACE: Duration = Duration::from_millis(100);
+pub const FIRST_GRACE: Duration = Duration::from_millis(100);
 /// Of answers that their clients have not taken yet, unless these are only a few large ones.
 const MAX_UNSENT_BYTES: usize = 6 << 20;
 const FEW_ANSWERS: usize = 4;
@@ -38,7 +38,8 @@ struct Client {
 /// An address queues here first, so that it has one place at most in a queue for all.
 #[derive(Default)]
 pub struct Lanes {
-    pub password: Queue<()>,
+    /// For passwords that are new, and for those that are tried again.
+    pub passwords: [Queue<()>; 2],
     pub answer: Queue<()>,
 }
 

@@ -14,6 +14,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use rustls::ServerConfig;
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::net::tls::Pem;
 pub use reload::{Configs, WebConfigFile};
@@ -34,6 +35,7 @@ const HEADERS: [(HeaderName, &[&str]); 5] = [
 pub struct WebConfig {
     pub tls: Option<Arc<ServerConfig>>,
     pub needs_certificate: bool,
+    needs_name: bool,
     /// Each one's bcrypt hash. With none, no password is asked for.
     pub users: BTreeMap<String, String>,
     pub headers: HeaderMap,
@@ -74,7 +76,8 @@ pub type ReadPem<'a> = &'a mut dyn FnMut(&Path) -> Result<Pem>;
 
 impl WebConfig {
     pub fn parse(text: &str, read: ReadPem) -> Result<Self> {
-        let document = document(text)?;
+        let document: Document = yaml(text)?;
+        refuse_blanks(text)?;
         let tls = document.tls_server_config.unwrap_or_default();
         let http = document.http_server_config.unwrap_or_default();
         ensure!(
@@ -83,6 +86,7 @@ impl WebConfig {
         );
         Ok(Self {
             needs_certificate: tls.needs_certificate(),
+            needs_name: tls.needs_name(),
             tls: tls.server(read).context("tls_server_config")?,
             users: users(document.basic_auth_users.unwrap_or_default())
                 .context("basic_auth_users")?,
@@ -101,6 +105,7 @@ impl WebConfig {
         let all = [
             (self.tls.is_some(), "TLS"),
             (self.needs_certificate, "a client certificate"),
+            (self.needs_name, "one of client_allowed_sans"),
             (!self.users.is_empty(), "a password"),
         ];
         all.into_iter()
@@ -109,10 +114,33 @@ impl WebConfig {
     }
 }
 
-fn document(text: &str) -> Result<Document> {
+/// A template that has failed leaves a key without a value, which would read as no protection.
+fn refuse_blanks(text: &str) -> Result<()> {
+    let sections: BTreeMap<String, Option<BTreeMap<String, Option<IgnoredAny>>>> = yaml(text)?;
+    for name in ["tls_server_config", "basic_auth_users"] {
+        ensure!(
+            sections.get(name).is_none_or(Option::is_some),
+            "{name} has nothing in it. Fill it in, or remove it"
+        );
+    }
+    for (key, value) in sections
+        .get("tls_server_config")
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        ensure!(
+            value.is_some(),
+            "tls_server_config: {key} has no value. Give one, or remove it"
+        );
+    }
+    Ok(())
+}
+
+fn yaml<T: DeserializeOwned + Default>(text: &str) -> Result<T> {
     // An excerpt could show a key or a hash.
     let options = serde_saphyr::options! { with_snippet: false };
-    let parsed = serde_saphyr::from_str_with_options::<Option<Document>>(text, options);
+    let parsed = serde_saphyr::from_str_with_options::<Option<T>>(text, options);
     parsed.map(Option::unwrap_or_default).map_err(|error| {
         let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let words = cause
@@ -122,7 +150,7 @@ fn document(text: &str) -> Result<Document> {
                 false => word.replace(char::is_control, "?"),
             });
         anyhow!(
-            "{}. Check the spelling and the indentation against docs/security.md",
+            "{}. Check the spelling and the indentation against security.md in the manual",
             Vec::from_iter(words).join(" ")
         )
     })

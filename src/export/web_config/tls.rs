@@ -57,7 +57,7 @@ pub struct Section {
     curve_preferences: Option<Vec<String>>,
 }
 
-/// Templates leave blanks for what is not set.
+/// As in exporter-toolkit, `""` is not set.
 fn given(value: &Option<String>) -> Option<&str> {
     value
         .as_deref()
@@ -86,6 +86,10 @@ fn pem(
 impl Section {
     pub fn needs_certificate(&self) -> bool {
         self.client_auth_is(REQUIRED)
+    }
+
+    pub fn needs_name(&self) -> bool {
+        self.client_allowed_sans.is_some()
     }
 
     fn client_auth_is(&self, kind: &str) -> bool {
@@ -202,7 +206,7 @@ impl Section {
             given(&self.client_auth_type).unwrap_or_default()
         );
         ensure!(
-            self.client_allowed_sans.is_none() || self.needs_certificate(),
+            !self.needs_name() || self.needs_certificate(),
             "client_allowed_sans would keep nobody out. Add client_auth_type: {REQUIRED}"
         );
         let authority = pem("client_ca", &self.client_ca, &self.client_ca_file, read)?;
