@@ -19,10 +19,11 @@ pub fn cpu_millis(process: &Process) -> f64 {
 }
 
 pub fn mebibytes(process: &Process, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.0.id())).unwrap();
-    let value = status
-        .lines()
-        .find_map(|line| line.strip_prefix(field))
-        .unwrap();
-    value.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1_024.0
+    mebibytes_if_running(process, field).unwrap()
+}
+
+pub fn mebibytes_if_running(process: &Process, field: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.0.id())).ok()?;
+    let value = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(value.trim().trim_end_matches(" kB").parse::<f64>().ok()? / 1_024.0)
 }

@@ -10,6 +10,7 @@ mod metrics;
 mod model;
 mod net;
 mod probe;
+mod query;
 mod report;
 mod sampler;
 mod sim;
@@ -32,6 +33,8 @@ pub mod internals {
         Access, Budget, Kernel, Observation, Paths, cgroup, clock, cpu, energy, frequency, guard,
         machine, needs, perf,
     };
+    pub use crate::query::{Series, exposition, prometheus};
+    pub use crate::report::{audit, job};
     pub use crate::sampler::Latest;
     pub use crate::sim::{cluster, node::*, workload::*};
     pub use crate::slurm::{Answer, history, node_names::NodeNames, parse, rest::RestUrl, token};

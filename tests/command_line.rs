@@ -245,9 +245,18 @@ fn every_flag_has_an_environment_form_and_is_documented() {
             .stdout
     };
     let help = String::from_utf8(
-        [&[][..], &["cluster"], &["demo"], &["check-split"]]
-            .map(help_of)
-            .concat(),
+        [
+            &[][..],
+            &["cluster"],
+            &["demo"],
+            &["check-split"],
+            &["doctor"],
+            &["job"],
+            &["report"],
+            &["audit"],
+        ]
+        .map(help_of)
+        .concat(),
     )
     .unwrap();
     let manual = fs::read_to_string(crate::support::project_file("docs/configuration.md")).unwrap();

@@ -1,6 +1,7 @@
 //! Every test that needs more than one module. Those under `system` need root or other programs,
 //! are ignored by plain `cargo test`, and are run by `tests/run`.
 
+mod audit;
 mod captures;
 mod cgroups;
 mod cluster_commands;
@@ -9,6 +10,7 @@ mod command_line;
 mod counters;
 mod crowds;
 mod demo_cluster;
+mod doctor;
 mod effort;
 mod energy;
 mod exposition;
@@ -16,6 +18,7 @@ mod faults;
 mod frequency;
 mod history;
 mod idle;
+mod job_command;
 mod limits;
 mod listings;
 mod lives;

@@ -30,7 +30,7 @@ pub struct ClusterFlags {
         env = "JOBWATT_SLURM_INTERVAL",
         value_name = "TIME"
     )]
-    #[arg(default_value = "30s", value_parser = poll_time)]
+    #[arg(default_value = "30s", value_parser = values::request_time)]
     interval: Micros,
 
     /// How long one command or request may take, from 100ms to 5m
@@ -39,7 +39,7 @@ pub struct ClusterFlags {
         env = "JOBWATT_SLURM_TIMEOUT",
         value_name = "TIME"
     )]
-    #[arg(default_value = "10s", value_parser = poll_time)]
+    #[arg(default_value = "10s", value_parser = values::request_time)]
     timeout: Micros,
 
     /// Ask slurmrestd at http://HOST:PORT, https://HOST:PORT or unix:/PATH. It may end in /slurm/v0.0.N [default: scontrol and squeue from PATH]
@@ -103,10 +103,6 @@ pub struct ClusterFlags {
 
     #[command(flatten)]
     pub common: CommonFlags,
-}
-
-fn poll_time(text: &str) -> Result<Micros, String> {
-    values::duration_within(text, Micros::from_millis(100), Micros::from_secs(300), "")
 }
 
 impl ClusterFlags {

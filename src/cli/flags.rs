@@ -1,5 +1,6 @@
 //! The flags that the node exporter and the demo share.
 
+use std::env;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -9,6 +10,7 @@ use super::common::CommonFlags;
 use super::values::{self, IdleRule};
 use crate::ledger::Config;
 use crate::model::Micros;
+use crate::probe::machine;
 
 #[derive(Debug, Args)]
 pub struct Flags {
@@ -98,6 +100,15 @@ fn window(text: &str) -> Result<Micros, String> {
 impl Flags {
     pub fn node_name(&self) -> Option<String> {
         self.node_name.clone().filter(|name| !name.is_empty())
+    }
+
+    pub fn name_of_this_node(&self) -> String {
+        let slurm_name = env::var("SLURMD_NODENAME").ok();
+        let slurm_name = slurm_name.and_then(|name| values::name(&name).ok());
+        (self
+            .node_name()
+            .or(slurm_name.filter(|name| !name.is_empty())))
+        .unwrap_or_else(machine::short_host_name)
     }
 
     pub fn ledger_config(&self, cpu_model: &str) -> Config {

@@ -9,9 +9,12 @@ use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
+use super::answer::unless_unwanted;
+
 const MORE: &str = "\
 .SH EXIT STATUS
-0 after SIGTERM or SIGINT, or when a command is done; 2 if it could not run.
+0 after SIGTERM or SIGINT, or when a command is done and all is well; 1 if doctor, job, report or audit
+has findings or warnings; 2 if it could not run.
 .SH FILES
 .TP
 .I /etc/jobwatt/node.env\\fR, \\fI/etc/jobwatt/cluster.env
@@ -31,10 +34,7 @@ pub fn completions(mut command: Command, shell: Shell) -> Result<()> {
     // Straight into a closed pipe, it would panic.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "jobwatt", &mut script);
-    match io::stdout().write_all(&script) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot print the script"),
-    }
+    unless_unwanted(io::stdout().write_all(&script))
 }
 
 pub fn man_pages(command: Command, folder: &Path) -> Result<()> {

@@ -1,16 +1,22 @@
 //! The command line: the only place that wires the layers together.
 
+mod answer;
+mod asking;
+mod audit;
 mod check_split;
 mod cluster;
 mod common;
 mod demo;
+mod doctor;
 mod flags;
 mod generate;
+mod job;
 mod listeners;
 mod machine;
 mod node;
 mod otlp;
 mod privileges;
+mod report;
 mod serve;
 mod systemd;
 pub mod values;
@@ -19,10 +25,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use answer::Outcome;
 use flags::Flags;
 
 /// Tells a Slurm site what each job and step cost: joules, watts, CPU seconds and clock rate.
@@ -41,6 +48,14 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Say what this node offers, and what to do about what it lacks
+    Doctor(Box<doctor::DoctorFlags>),
+    /// Show a job's energy, power, CPU efficiency and clock rate, by step and by node
+    Job(job::JobFlags),
+    /// Add up a period's energy by account, user or partition
+    Report(report::ReportFlags),
+    /// List the rows of sacct's output that cannot be true
+    Audit(audit::AuditFlags),
     /// Publish Slurm's node states and jobs, and the list of nodes to scrape. Run it once for each cluster
     Cluster(cluster::ClusterFlags),
     /// Run on a simulated node, or a whole cluster, with jobs coming and going. Needs no root, Slurm or RAPL
@@ -55,7 +70,7 @@ enum Command {
 }
 
 /// An empty variable, as environment files often have, counts as not set.
-fn parse() -> Cli {
+fn parse() -> (Cli, ArgMatches) {
     let ignore_if_empty = |flag: Arg| match flag.get_env().and_then(std::env::var_os) {
         Some(value) if value.is_empty() => flag.env(None),
         _ => flag,
@@ -64,7 +79,7 @@ fn parse() -> Cli {
     let command = command.mut_subcommands(|command| command.mut_args(ignore_if_empty));
     let parsed = command
         .try_get_matches()
-        .and_then(|matches| Cli::from_arg_matches(&matches));
+        .and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
     parsed.unwrap_or_else(|error| without_secret(error).exit())
 }
 
@@ -86,25 +101,23 @@ fn without_secret(error: clap::Error) -> clap::Error {
 }
 
 /// A misspelt one may leave the server unprotected. Those of other commands may share a file.
-fn warn_of_unknown_variables() {
+fn unknown_variables() -> Vec<String> {
     let top = Cli::command();
     let flags = top
         .get_subcommands()
         .chain([&top])
         .flat_map(|command| command.get_arguments());
     let known: Vec<_> = flags.filter_map(Arg::get_env).collect();
-    for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"JOBWATT_") && !known.contains(&name.as_os_str()) {
-            tracing::warn!(
-                "the variable {name:?} means nothing to jobwatt. Check its spelling against --help."
-            );
-        }
-    }
+    let names = std::env::vars_os().map(|(name, _)| name);
+    let unknown = names.filter(|name| {
+        name.as_encoded_bytes().starts_with(b"JOBWATT_") && !known.contains(&name.as_os_str())
+    });
+    unknown.map(|name| name.to_string_lossy().into()).collect()
 }
 
 /// Runs the `jobwatt` program with this process's arguments.
 pub fn run() -> ExitCode {
-    let cli = parse();
+    let (cli, matches) = parse();
     let log_level = match &cli.command {
         Some(Command::Cluster(flags)) => flags.common.log_level,
         Some(Command::Demo(flags)) => flags.node.common.log_level,
@@ -121,17 +134,30 @@ pub fn run() -> ExitCode {
         // Libraries' messages can have header values in them.
         .with(Targets::new().with_target("jobwatt", log_level))
         .init();
-    warn_of_unknown_variables();
+    let unknown = unknown_variables();
+    for name in &unknown {
+        tracing::warn!(
+            "the variable {name:?} means nothing to jobwatt. Check its spelling against --help."
+        );
+    }
+    let done = |result: anyhow::Result<()>| result.map(|()| Outcome::AllWell);
     let result = match cli.command {
-        Some(Command::Cluster(flags)) => cluster::run(&flags),
-        Some(Command::Demo(flags)) => demo::run(&flags),
-        Some(Command::CheckSplit(flags)) => check_split::run(flags),
-        Some(Command::Completions { shell }) => generate::completions(Cli::command(), shell),
-        Some(Command::ManPages { folder }) => generate::man_pages(Cli::command(), &folder),
-        None => node::run(&cli.flags, cli.machine),
+        Some(Command::Doctor(flags)) => doctor::run(*flags, &unknown),
+        Some(Command::Job(flags)) => {
+            job::run(flags, matches.subcommand_matches("job").unwrap_or(&matches))
+        }
+        Some(Command::Report(flags)) => report::run(&flags),
+        Some(Command::Audit(flags)) => audit::run(&flags),
+        Some(Command::Cluster(flags)) => done(cluster::run(&flags)),
+        Some(Command::Demo(flags)) => done(demo::run(&flags)),
+        Some(Command::CheckSplit(flags)) => done(check_split::run(flags)),
+        Some(Command::Completions { shell }) => done(generate::completions(Cli::command(), shell)),
+        Some(Command::ManPages { folder }) => done(generate::man_pages(Cli::command(), &folder)),
+        None => done(node::run(&cli.flags, cli.machine)),
     };
     match result {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(Outcome::AllWell) => ExitCode::SUCCESS,
+        Ok(Outcome::Findings) => ExitCode::from(1),
         Err(error) => {
             eprintln!("error: {error:#}");
             // As for a wrong flag: it could not run.

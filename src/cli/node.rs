@@ -10,7 +10,6 @@ use super::flags::Flags;
 use super::machine::MachineFlags;
 use super::privileges::Needs;
 use super::serve::{NODE_PORT, Running, serve};
-use super::values;
 use crate::ledger::Ledger;
 use crate::model::NodeInfo;
 use crate::probe::{Kernel, machine, needs};
@@ -28,14 +27,8 @@ pub fn run(flags: &Flags, machine: MachineFlags) -> Result<()> {
         needs,
         |selection, pushes| {
             let (min_frequency, max_frequency) = machine::frequency_bounds(paths);
-            let slurm_name = env::var("SLURMD_NODENAME")
-                .ok()
-                .and_then(|name| values::name(&name).ok());
-            let name = flags
-                .node_name()
-                .or(slurm_name.filter(|name| !name.is_empty()));
             let info = Arc::new(NodeInfo {
-                name: name.unwrap_or_else(machine::short_host_name),
+                name: flags.name_of_this_node(),
                 cpu_model: processor.model.clone(),
                 min_frequency,
                 max_frequency,
@@ -59,7 +52,7 @@ pub fn run(flags: &Flags, machine: MachineFlags) -> Result<()> {
     )
 }
 
-fn default_state_folder() -> PathBuf {
+pub fn default_state_folder() -> PathBuf {
     // systemd may give several, with colons between them.
     let first = |name| {
         env::split_paths(&env::var_os(name)?)

@@ -29,6 +29,25 @@ pub fn duration_within(
     }
 }
 
+/// For what is waited for, or repeated.
+pub fn request_time(text: &str) -> Result<Micros, String> {
+    duration_within(text, Micros::from_millis(100), Micros::from_secs(300), "")
+}
+
+/// jobwatt's variables in a systemd environment file. Of two with one name, the later counts.
+pub fn settings(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.split(['\r', '\n']).filter_map(|line| {
+        let (name, value) = line.split_once('=')?;
+        let (name, value) = (name.trim(), value.trim());
+        let unquoted = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+        let is_ours = ["JOBWATT_", "OTEL_"]
+            .iter()
+            .any(|start| name.starts_with(start));
+        (is_ours && !line.contains('\0'))
+            .then(|| (name, unquoted('"').or(unquoted('\'')).unwrap_or(value)))
+    })
+}
+
 pub fn records_size(text: &str) -> Result<u64, String> {
     // The crate overflows on twenty digits.
     let short = Some(text.trim()).filter(|text| text.len() < 20);
@@ -98,6 +117,14 @@ impl ListenAddress {
             true => Ok(None),
             false => Self::parse(text).map(Some),
         }
+    }
+
+    /// Where a client on this machine finds it.
+    pub fn seen_from_here(&self) -> String {
+        let is_one = |host: &&str| !matches!(*host, "0.0.0.0" | "::");
+        let host = self.host.as_deref().filter(is_one).unwrap_or("localhost");
+        let (host, port) = (Some(host.into()), self.port);
+        Self { host, port }.to_string()
     }
 
     /// To be tried in order. IPv6's wildcard takes IPv4 too, but a node may have no IPv6.

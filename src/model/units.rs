@@ -155,10 +155,14 @@ impl Microwatts {
 }
 
 impl Kilohertz {
-    /// No processor runs outside this, even throttled. A unit error of 1000 does.
+    /// No processor runs outside these, even throttled. A unit error of 1000 does.
+    pub const LEAST: Self = Self(50_000);
+    pub const MOST: Self = Self(7_000_000);
+
     pub fn is_possible(self) -> bool {
-        (50_000..=7_000_000).contains(&self.0)
+        (Self::LEAST..=Self::MOST).contains(&self)
     }
+
     pub fn hertz(self) -> f64 {
         self.0 as f64 * 1e3
     }

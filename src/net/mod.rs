@@ -76,11 +76,15 @@ impl Origin {
         Ok(stream)
     }
 
-    pub async fn encrypt(
+    /// Without a configuration it stays plain.
+    pub async fn secure(
         &self,
         plain: TcpStream,
-        config: Arc<ClientConfig>,
+        config: Option<Arc<ClientConfig>>,
     ) -> Result<Box<dyn Transport>, AnyError> {
+        let Some(config) = config else {
+            return Ok(Box::new(plain));
+        };
         let name = ServerName::try_from(self.bare_host().to_owned())?;
         Ok(Box::new(
             TlsConnector::from(config).connect(name, plain).await?,

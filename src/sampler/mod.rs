@@ -298,7 +298,7 @@ impl Core {
 }
 
 /// Only the ledger can tell that a meter is of no use although every read succeeds.
-fn note_meter_fault(accounts: &Accounts, sources: &mut [Status]) {
+pub fn note_meter_fault(accounts: &Accounts, sources: &mut [Status]) {
     let fault = accounts
         .meters
         .iter()

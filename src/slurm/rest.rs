@@ -276,11 +276,12 @@ impl Rest {
     }
 
     async fn connect(&self) -> Result<Box<dyn Transport>, AnyError> {
-        match (&self.url.place, &self.tls) {
-            (Place::Socket(path), _) => Ok(Box::new(UnixStream::connect(path).await?)),
-            (Place::Network(origin), None) => Ok(Box::new(origin.connect().await?)),
-            (Place::Network(origin), Some(tls)) => {
-                origin.encrypt(origin.connect().await?, tls.clone()).await
+        match &self.url.place {
+            Place::Socket(path) => Ok(Box::new(UnixStream::connect(path).await?)),
+            Place::Network(origin) => {
+                origin
+                    .secure(origin.connect().await?, self.tls.clone())
+                    .await
             }
         }
     }

@@ -5,54 +5,80 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Ended, Parts};
 
 const VERSION: u32 = 1;
+/// The older half, and the newer.
+pub const FILES: [&str; 2] = ["records.jsonl.1", "records.jsonl"];
+/// Longer than any record.
+pub const MAX_LINE: u64 = 4_096;
 
-#[derive(Serialize)]
-struct Record<'a> {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Record {
     version: u32,
-    kind: &'static str,
-    node: &'a str,
+    kind: String,
+    pub node: String,
     #[serde(flatten)]
-    identity: Identity,
+    pub identity: Identity,
     run: u32,
-    end_time: f64,
-    elapsed_seconds: f64,
-    cpus: u32,
-    energy_joules: Domains,
-    cpu_seconds: Option<Modes>,
+    pub end_time: f64,
+    pub elapsed_seconds: f64,
+    pub cpus: u32,
+    pub energy_joules: Domains,
+    pub cpu_seconds: Option<Modes>,
     average_watts: Option<f64>,
-    average_frequency_hertz: Option<f64>,
-    measured_seconds: f64,
+    pub average_frequency_hertz: Option<f64>,
+    pub measured_seconds: f64,
     coverage: Option<f64>,
-    folded: bool,
+    pub folded: bool,
     estimated: bool,
-    cut_off: bool,
+    pub cut_off: bool,
 }
 
 /// What tells a record from every other.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Identity {
-    job_id: Option<u32>,
+    pub job_id: Option<u32>,
     sluid: Option<String>,
-    step_id: Option<String>,
-    start_time: f64,
+    pub step_id: Option<String>,
+    pub start_time: f64,
 }
 
-#[derive(Serialize)]
-struct Domains {
-    package: Option<Joules>,
-    dram: Option<Joules>,
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Domains {
+    pub package: Option<Joules>,
+    pub dram: Option<Joules>,
 }
 
-#[derive(Serialize)]
-struct Joules {
-    active: f64,
-    idle: f64,
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Joules {
+    pub active: f64,
+    pub idle: f64,
 }
 
-#[derive(Serialize)]
-struct Modes {
-    user: f64,
-    system: f64,
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Modes {
+    pub user: f64,
+    pub system: f64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unreadable {
+    Damaged,
+    Newer(u32),
+}
+
+pub fn read(line: &[u8]) -> Result<Record, Unreadable> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+        #[serde(rename = "kind")]
+        _kind: String,
+    }
+    match serde_json::from_slice::<Record>(line) {
+        Ok(record) if record.version == VERSION => Ok(record),
+        _ => Err(match serde_json::from_slice(line) {
+            Ok(Versioned { version, .. }) if version > VERSION => Unreadable::Newer(version),
+            _ => Unreadable::Damaged,
+        }),
+    }
 }
 
 /// The same for two records of one job or step, even if one of them was cut off.
@@ -72,8 +98,8 @@ pub fn line(ended: &Ended, node: &str) -> serde_json::Result<String> {
     let share = |of: f64| (usage.flow.measured.seconds() / of).min(1.0);
     serde_json::to_string(&Record {
         version: VERSION,
-        kind: if ended.step.is_some() { "step" } else { "job" },
-        node,
+        kind: if ended.step.is_some() { "step" } else { "job" }.into(),
+        node: node.into(),
         identity: Identity {
             job_id: ended.job.map(|id| id.0),
             sluid: ended.sluid.map(|sluid| sluid.to_string()),

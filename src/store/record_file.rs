@@ -7,10 +7,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::record::identity;
-
-/// Longer than any record.
-const MAX_LINE: u64 = 4_096;
+use super::record::{FILES, MAX_LINE, identity};
 
 pub struct RecordFile {
     pub path: PathBuf,
@@ -21,9 +18,10 @@ pub struct RecordFile {
 
 impl RecordFile {
     pub fn new(folder: &Path, max_size: u64) -> Self {
+        let [older, path] = FILES.map(|name| folder.join(name));
         Self {
-            path: folder.join("records.jsonl"),
-            older: folder.join("records.jsonl.1"),
+            path,
+            older,
             max_size: max_size / 2,
         }
     }

@@ -9,9 +9,37 @@ use jobwatt::internals::state::State;
 use jobwatt::internals::values::{self, IdleRule, ListenAddress};
 use jobwatt::internals::web_config::WebConfig;
 use jobwatt::internals::{
-    Config, CpuSet, Hardware, JobId, Ledger, MAX_CPUS, Micros, NodeNames, RestUrl, SimNode,
-    UnixMicros, cpu, energy, frequency, parse as listing, perf, record, response, token,
+    Config, CpuSet, Hardware, JobId, Ledger, MAX_CPUS, Micros, NodeNames, RestUrl, Series, SimNode,
+    UnixMicros, audit, cpu, energy, exposition, frequency, job, parse as listing, perf, prometheus,
+    record, response, token,
 };
+
+pub fn sacct_table(text: &str) {
+    let (mut found, lines) = (0, text.split(['\r', '\n']).count() as u64);
+    let outcome = audit::run(text.as_bytes(), 20_000.0, |finding| {
+        assert!(finding.line <= lines && finding.value > 0.0 && !finding.job_id.contains('\x1b'));
+        assert!(finding.right_value.is_none_or(f64::is_finite));
+        found += 1;
+        Ok(())
+    });
+    if let Ok(summary) = outcome {
+        assert!(summary.rows as u64 <= lines);
+        assert_eq!(summary.causes.values().sum::<usize>(), found);
+    }
+}
+
+/// What `jobwatt job` reads.
+pub fn published_figures(text: &str) {
+    let is_sound = |series: &Series| series.value().is_finite() && !series.samples.is_empty();
+    if let Some(Ok((series, _))) = prometheus::parse(text.as_bytes()) {
+        assert!(series.iter().all(is_sound));
+    }
+    for facts in job::from_exporter::jobs(&exposition::Scrape::parse(text), "", 0.0).into_values() {
+        let shown = job::text::job(&job::Summary::new(facts, &Default::default()));
+        assert!(!shown.contains(['\r', '\0']));
+    }
+    assert!(record::read(text.as_bytes()).is_err() || record::identity(text.as_bytes()).is_some());
+}
 
 pub fn web_settings(text: &str) {
     let mut unreadable = |_: &std::path::Path| Err(std::io::Error::other("no file").into());

@@ -129,3 +129,13 @@ fn push_settings() {
 fn web_settings() {
     check_mutations("web_settings", 2_000, checks::web_settings);
 }
+
+#[test]
+fn sacct_table() {
+    check_mutations("sacct_table", 1_000, checks::sacct_table);
+}
+
+#[test]
+fn published_figures() {
+    check_mutations("published_figures", 1_000, checks::published_figures);
+}

@@ -12,6 +12,7 @@ pub mod mock_server;
 pub mod prometheus;
 pub mod real_node;
 pub mod rig;
+pub mod said;
 pub mod scrape;
 pub mod shipped;
 pub mod simulation;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use regex_lite::{Captures, Regex};
@@ -71,16 +72,27 @@ impl Prometheus {
     }
 
     pub fn with_lookback(configuration: &str, seconds: u64) -> Self {
+        Self::spawn(configuration, Path::new("data"), seconds)
+    }
+
+    /// Scrapes nothing, and returns once it answers.
+    pub fn on_data(data: &Path, lookback_seconds: u64) -> Self {
+        let prometheus = Self::spawn("", data, lookback_seconds);
+        prometheus.until("vector(1)");
+        prometheus
+    }
+
+    fn spawn(configuration: &str, data: &Path, seconds: u64) -> Self {
         let (folder, address) = (TempDir::new().unwrap(), free_address());
         for name in ["deploy", "alerts"] {
             fs::create_dir(folder.path().join(name)).unwrap();
         }
         fs::write(folder.path().join("deploy/prometheus.yml"), configuration).unwrap();
         let mut server = Command::new("prometheus");
-        server.current_dir(&folder).args([
-            "--config.file=deploy/prometheus.yml",
-            "--storage.tsdb.path=data",
-        ]);
+        server
+            .current_dir(&folder)
+            .arg("--config.file=deploy/prometheus.yml");
+        server.arg("--storage.tsdb.path").arg(data);
         server.args(["--log.level=error", "--web.listen-address", &address]);
         server.stderr(fs::File::create(folder.path().join("log")).unwrap());
         server.arg(format!("--query.lookback-delta={seconds}s"));

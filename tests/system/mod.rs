@@ -1,6 +1,7 @@
 //! Tests against the real thing. `tests/run` installs what they need and runs them one at a time.
 
 mod alerts;
+mod bill;
 mod browser;
 mod cargo_install;
 mod collector;
@@ -16,6 +17,7 @@ mod perf;
 mod privileges;
 mod protected;
 mod slurm;
+mod two_days;
 
 use std::process::Command;
 

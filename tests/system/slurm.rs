@@ -9,10 +9,12 @@ use std::time::Duration;
 use super::lab::Lab;
 use super::succeed;
 use crate::support::exporter::{
-    Exporter, Process, record_cpu_seconds, record_microjoules, records,
+    Exporter, PROGRAM, Process, command, record_cpu_seconds, record_microjoules, records,
 };
 use crate::support::prometheus::Prometheus;
 use crate::support::real_node::{Meter, command_on, kernel_seconds, metered_tree};
+use crate::support::said::{Said, number};
+use crate::support::shipped::each;
 use crate::support::{assert_near, wait_for};
 
 /// Each task writes what the kernel counted for it and its children.
@@ -103,6 +105,49 @@ fn is_v2() -> bool {
     Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
 }
 
+fn job_is_the_same_from_every_source(prometheus: &Prometheus, exporter: &Exporter, state: &Path) {
+    let sources = [
+        ["--prometheus", &prometheus.address],
+        ["--exporter", &exporter.address],
+        ["--records", state.to_str().unwrap()],
+    ];
+    let ask = |source: &[&str]| Said::by(command(PROGRAM).args(["job", "1"]).args(source));
+    println!("{}", ask(&sources[0]).out);
+    let [stored, others @ ..] =
+        sources.map(|source| ask(&[&source[..], &["--json"]].concat()).json(0));
+    assert_eq!(
+        each(&stored["steps"])
+            .filter(|step| step["name"] != "extern" && step["name"] != "other")
+            .count(),
+        5
+    );
+    for other in others {
+        for (figure, tolerance) in [
+            ("energy_joules", 1e-5),
+            ("cpu_seconds", 1e-5),
+            ("elapsed_seconds", 0.05),
+            ("average_watts", 0.01),
+            ("frequency_hertz", 1e3),
+        ] {
+            assert_near(
+                number(&other["total"][figure]),
+                number(&stored["total"][figure]),
+                tolerance,
+            );
+        }
+        for step in each(&stored["steps"]).filter(|step| step["name"] != "other") {
+            let same = each(&other["steps"])
+                .find(|same| same["name"] == step["name"])
+                .unwrap();
+            assert_near(
+                number(&same["energy_joules"]),
+                number(&step["energy_joules"]),
+                1e-5,
+            );
+        }
+    }
+}
+
 fn run_jobs(gather: &str, method: &str, tolerance: f64) {
     let tree = metered_tree();
     // Before Slurm, so that it has to notice the tree appear.
@@ -150,6 +195,8 @@ fn run_jobs(gather: &str, method: &str, tolerance: f64) {
         assert_near(of("cpu_frequency_average_hertz"), 2.5e9, 1e6);
         assert_eq!(of("power_watts"), 0.0);
     }
+
+    job_is_the_same_from_every_source(&prometheus, &exporter, &tree.path("state"));
 
     let drawn = meter.stop() as f64 / 1e6;
     prometheus.until(&format!(

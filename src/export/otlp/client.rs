@@ -185,15 +185,17 @@ impl tower::Service<Uri> for Connector {
         Box::pin(async move {
             let origin = &settings.endpoint.origin;
             let plain = origin.connect().await?;
-            if !origin.tls {
-                return Ok(TokioIo::new(Box::new(plain) as Box<dyn Transport>));
-            }
             // For each connection, so that renewed certificates need no restart.
-            let mut config = settings.tls.client()?;
-            config
-                .alpn_protocols
-                .extend((settings.protocol == Protocol::Grpc).then(|| b"h2".into()));
-            Ok(TokioIo::new(origin.encrypt(plain, Arc::new(config)).await?))
+            let mut config = origin.tls.then(|| settings.tls.client()).transpose()?;
+            if let Some(config) = config
+                .as_mut()
+                .filter(|_| settings.protocol == Protocol::Grpc)
+            {
+                config.alpn_protocols.push(b"h2".into());
+            }
+            Ok(TokioIo::new(
+                origin.secure(plain, config.map(Arc::new)).await?,
+            ))
         })
     }
 }

@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 use tracing::warn;
 
 use crate::metrics::{Selection, Subject};
+use crate::model::Problem;
 use crate::sampler::Latest;
 use crate::sampler::departing::Departing;
 use pusher::Pusher;
@@ -25,6 +26,20 @@ use settings::Settings;
 
 /// For the last push. With the last sample, it fits into the ten seconds that containers are given.
 const STOP_DEADLINE: Duration = Duration::from_secs(5);
+
+/// Whether the collector accepts a push, which is empty so that nothing is stored.
+pub fn knock(settings: Settings) -> Result<(), Problem> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let runtime = runtime.map_err(|error| Problem::new(error, "Nothing was pushed."))?;
+    let push = async {
+        client::Client::new(settings.into())?
+            .send(&Default::default())
+            .await
+    };
+    runtime.block_on(push).map_err(|failure| failure.problem)
+}
 
 /// Makes each exporter's hand-off, and pushes from it if there is a collector.
 pub struct Pushes {

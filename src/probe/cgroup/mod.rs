@@ -25,6 +25,7 @@ use crate::model::{
 };
 use directory::Identity;
 use layout::{Controllers, Layout, Method};
+pub use processes::HIDDEN_REMEDY;
 use processes::Procfs;
 #[cfg(feature = "internals")]
 pub use processes::Stat;

@@ -13,6 +13,7 @@ use super::guard::{Guarded, Pulse, hang};
 use crate::model::{Condition, Domain, Limits, Micros, Problem, Source, Status, ZoneReading};
 #[cfg(feature = "internals")]
 pub use discovery::identify;
+pub use powercap::DENIED_REMEDY;
 use powercap::Powercap;
 use through_perf::PerfZones;
 

@@ -157,9 +157,12 @@ impl Powercap {
     }
 }
 
+pub const DENIED_REMEDY: &str =
+    "Run jobwatt as root or with CAP_DAC_READ_SEARCH: the kernel lets only root read energy_uj.";
+
 fn remedy(error: &ReadError) -> &'static str {
     if error.is_denied() {
-        "Run jobwatt as root or with CAP_DAC_READ_SEARCH: the kernel lets only root read energy_uj."
+        DENIED_REMEDY
     } else {
         "This zone is unmeasured until it can be read. Look in the kernel log for RAPL errors."
     }

@@ -1,0 +1,233 @@
+//! The values in sacct's cells, as sacct writes them and as spreadsheets leave them.
+
+use jiff::civil::DateTime;
+
+/// Why a cell cannot be relied on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    Cut,
+    Ambiguous,
+    Strange,
+}
+
+/// `None` where Slurm has no value.
+pub type Parsed<T> = Result<Option<T>, Doubt>;
+
+pub fn read<T>(cell: &[u8], parse: impl FnOnce(&[u8]) -> Result<T, Doubt>) -> Parsed<T> {
+    const NOTHING: [&str; 8] = [
+        "Unknown",
+        "None",
+        "None assigned",
+        "INVALID",
+        "N/A",
+        "NA",
+        "NaN",
+        "-",
+    ];
+    let is_nothing = |word: &&str| word.as_bytes().eq_ignore_ascii_case(cell);
+    match cell {
+        [] => Ok(None),
+        [.., b'+'] => Err(Doubt::Cut),
+        [first, ..] if !first.is_ascii_digit() && NOTHING.iter().any(is_nothing) => Ok(None),
+        _ => parse(cell).map(Some),
+    }
+}
+
+pub fn digits(text: &[u8]) -> Result<f64, Doubt> {
+    let add = |sum: f64, digit: &u8| {
+        (digit.is_ascii_digit()).then(|| sum * 10.0 + f64::from(digit - b'0'))
+    };
+    let value = text.iter().try_fold(0.0, add);
+    (value.filter(|_| (1..=40).contains(&text.len()))).ok_or(Doubt::Strange)
+}
+
+fn split_at(text: &[u8], is_mark: impl Fn(u8) -> bool) -> Option<(&[u8], &[u8])> {
+    let at = text.iter().position(|&byte| is_mark(byte))?;
+    Some((&text[..at], &text[at + 1..]))
+}
+
+fn is_point(byte: u8) -> bool {
+    matches!(byte, b'.' | b',')
+}
+
+fn decimal(text: &[u8]) -> Result<f64, Doubt> {
+    match split_at(text, is_point) {
+        None => digits(text),
+        Some((whole, part)) => Ok(digits(whole)? + digits(part)? / 10_f64.powi(part.len() as i32)),
+    }
+}
+
+/// Without a suffix sacct writes whole numbers, so any mark in one is a spreadsheet's.
+pub fn whole(text: &[u8]) -> Result<f64, Doubt> {
+    digits(text).or_else(|_| {
+        if let Some((figures, power)) = split_at(text, |byte| matches!(byte, b'e' | b'E')) {
+            let power = digits(power.strip_prefix(b"+").unwrap_or(power))?.min(40.0);
+            return Ok(decimal(figures)? * 10_f64.powf(power));
+        }
+        let text = std::str::from_utf8(text).map_err(|_| Doubt::Strange)?;
+        let marks = ['.', ',', ' ', '\'', '’', '\u{a0}', '\u{202f}'];
+        let mut groups = Vec::from_iter(text.split(marks));
+        match groups[..] {
+            [front, "000"] if front.len() <= 3 && text.contains(['.', ',']) => {
+                return Err(Doubt::Ambiguous);
+            }
+            [_, "000"] if text.contains(['.', ',']) => _ = groups.pop(),
+            [_, .., last] if last.len() != 3 && last.bytes().all(|b| b == b'0') => _ = groups.pop(),
+            _ => {}
+        }
+        match groups.iter().skip(1).all(|group| group.len() == 3) {
+            true => digits(groups.concat().as_bytes()),
+            false => Err(Doubt::Strange),
+        }
+    })
+}
+
+/// A number that may end in K, M, G and so on, each `step` times the last.
+pub fn scaled(text: &[u8], step: f64) -> Result<f64, Doubt> {
+    let suffix = text.last().map(u8::to_ascii_uppercase);
+    match b"KMGTPE".iter().position(|&known| Some(known) == suffix) {
+        Some(place) => {
+            Ok(decimal(text[..text.len() - 1].trim_ascii())? * step.powi(place as i32 + 1))
+        }
+        None => whole(text),
+    }
+}
+
+/// In hertz. A bare number is in kilohertz, unless it is only possible in hertz.
+pub fn frequency(text: &[u8]) -> Result<f64, Doubt> {
+    let value = scaled(text, 1e3)?;
+    let is_bare = text.last().is_some_and(u8::is_ascii_digit);
+    Ok(match is_bare && !(5e7..=7e9).contains(&value) {
+        true => value * 1e3,
+        false => value,
+    })
+}
+
+/// `[DAYS-]HH:MM:SS` or `MM:SS.mmm`, in seconds.
+pub fn duration(text: &[u8]) -> Result<f64, Doubt> {
+    // A spreadsheet may take it for a time of day.
+    let (text, half) = match text.split_last_chunk() {
+        Some((front, b"AM" | b"am")) => (front.trim_ascii(), Some(0.0)),
+        Some((front, b"PM" | b"pm")) => (front.trim_ascii(), Some(12.0)),
+        _ => (text, None),
+    };
+    let (days, clock) = match split_at(text, |byte| byte == b'-') {
+        Some((days, clock)) => (digits(days)?, clock),
+        None => (0.0, text),
+    };
+    let mut parts = clock.split(|&byte| byte == b':');
+    match [(); 4].map(|()| parts.next()) {
+        [Some(hours), Some(minutes), Some(seconds), None] => {
+            let hours = digits(hours)?;
+            let hours = half.map_or(hours, |half| hours % 12.0 + half);
+            Ok(((days * 24.0 + hours) * 60.0 + digits(minutes)?) * 60.0 + decimal(seconds)?)
+        }
+        [Some(minutes), Some(seconds), None, _] if seconds.iter().any(|&b| is_point(b)) => {
+            Ok(days * 86_400.0 + digits(minutes)? * 60.0 + decimal(seconds)?)
+        }
+        // Minutes and seconds, or hours and minutes? Seconds, or a spreadsheet's days?
+        [Some(first), _, None, _] => decimal(first).and(Err(Doubt::Ambiguous)),
+        _ => Err(Doubt::Strange),
+    }
+}
+
+pub fn raw_duration(text: &[u8]) -> Result<f64, Doubt> {
+    match text.contains(&b':') {
+        true => duration(text),
+        false => whole(text),
+    }
+}
+
+/// Seconds on the clock on the wall. Dates in other orders cannot be told apart.
+pub fn time(text: &[u8]) -> Result<f64, Doubt> {
+    if let Ok(unix @ 1e8..) = digits(text) {
+        return Ok(unix);
+    }
+    let has_seconds = text.len() >= "2026-01-01T00:00:00".len();
+    let parsed = jiff::fmt::temporal::DateTimeParser::new().parse_datetime(text);
+    let parsed = parsed
+        .ok()
+        .filter(|_| has_seconds)
+        .ok_or(Doubt::Ambiguous)?;
+    let since = parsed.duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0));
+    Ok(since.as_secs() as f64)
+}
+
+/// One of `cpu=4,mem=8G,node=1`.
+pub fn resource(text: &[u8], name: &[u8], step: f64) -> Parsed<f64> {
+    let mut pairs = text.split(|&byte| byte == b',');
+    match pairs.find_map(|pair| pair.strip_prefix(name)?.strip_prefix(b"=")) {
+        Some(value) => read(value, |value| scaled(value, step)),
+        None => read(text, |_| Ok(())).map(|_| None),
+    }
+}
+
+/// The number of hosts in `a[1-4,7],b2`.
+pub fn hosts(text: &[u8]) -> Result<f64, Doubt> {
+    let (mut total, mut of_this_name, mut rest) = (0.0, 1.0, text);
+    while let Some(at) = rest.iter().position(|byte| b"[,".contains(byte)) {
+        if rest[at] == b',' {
+            (total, of_this_name, rest) = (total + of_this_name, 1.0, &rest[at + 1..]);
+            continue;
+        }
+        let (ranges, after) = split_at(&rest[at + 1..], |b| b == b']').ok_or(Doubt::Strange)?;
+        let size = |range| match split_at(range, |byte| byte == b'-') {
+            Some((first, last)) => Ok((digits(last)? - digits(first)?).abs() + 1.0),
+            None => digits(range).and(Ok(1.0)),
+        };
+        of_this_name *= (ranges.split(|&b| b == b',').map(size)).sum::<Result<f64, _>>()?;
+        rest = after;
+    }
+    Ok(total + of_this_name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_read_the_same_from_any_spreadsheet() {
+        for text in [
+            "11907",
+            "11,907",
+            "11.907",
+            "11 907",
+            "11'907",
+            "11907.0",
+            "11907,000",
+            "11,907.00",
+            "1.1907E+04",
+            "11.907K",
+            "11,907k",
+        ] {
+            assert_eq!(
+                scaled(text.as_bytes(), 1e3).map(f64::round),
+                Ok(11_907.0),
+                "{text}"
+            );
+        }
+        assert_eq!(whole(b"1,000,000"), Ok(1e6));
+        assert_eq!(whole(b"384,000"), Err(Doubt::Ambiguous));
+        assert_eq!(whole(b"3.84"), Err(Doubt::Strange));
+    }
+
+    #[test]
+    fn durations() {
+        for (text, seconds) in [
+            ("1-16:59:47", Ok(147_587.0)),
+            ("40:59:47", Ok(147_587.0)),
+            ("26:34.500", Ok(1_594.5)),
+            ("12:26:34 AM", Ok(1_594.0)),
+            ("1:00:00 PM", Ok(46_800.0)),
+            ("26:34", Err(Doubt::Ambiguous)),
+            ("0.018449", Err(Doubt::Ambiguous)),
+        ] {
+            assert_eq!(duration(text.as_bytes()), seconds, "{text}");
+        }
+    }
+
+    #[test]
+    fn hosts_are_counted() {
+        assert_eq!(hosts(b"a[01-04,7],b2,r[1-2]n[1-3]"), Ok(12.0));
+    }
+}

@@ -1,0 +1,190 @@
+//! How a table's lines divide into cells.
+
+use std::ops::Range;
+
+use csv_core::{ReadFieldResult, ReaderBuilder};
+
+use super::columns::{Columns, Field};
+
+#[derive(Clone, Debug)]
+enum Form {
+    Delimited(u8),
+    /// Runs of spaces. Until a line of dashes follows, this is what a fixed-width header looks like.
+    Spaced,
+    Fixed(Vec<Range<usize>>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    form: Form,
+    pub columns: Columns,
+    header: Vec<u8>,
+}
+
+/// The cells of one line. It is used again for each.
+#[derive(Default)]
+pub struct Cells {
+    text: Vec<u8>,
+    spans: Vec<Range<usize>>,
+    /// Making one takes far longer than reading a line.
+    unquoter: Option<(u8, Box<csv_core::Reader>)>,
+}
+
+impl Layout {
+    /// The reading of a line in which it names the most columns, if it names any.
+    pub fn of_header(line: &[u8]) -> Option<Self> {
+        // For `sacct --delimiter`.
+        let is_mark = |byte: &&u8| byte.is_ascii_punctuation() && !b"\"_+".contains(byte);
+        let delimiters = line.iter().find(is_mark).into_iter().chain(b",;\t|");
+        let forms = delimiters.filter(|delimiter| line.contains(delimiter));
+        let forms = [Form::Spaced]
+            .into_iter()
+            .chain(forms.map(|&delimiter| Form::Delimited(delimiter)));
+        (forms.map(|form| Self::new(form, line)))
+            .max_by_key(|layout| layout.columns.known())
+            .filter(|layout| layout.columns.known() + layout.columns.ambiguous.len() > 0)
+    }
+
+    fn new(form: Form, header: &[u8]) -> Self {
+        let mut cells = Cells::default();
+        cells.split(&form, header, 0);
+        Self {
+            columns: Columns::of((0..cells.spans.len()).map(|place| cells.get(place))),
+            form,
+            header: header.into(),
+        }
+    }
+
+    /// sacct's dashes give the widths of the header above them.
+    pub fn underlined(&self, dashes: &[u8]) -> Option<Self> {
+        let is_plain = dashes.iter().all(|byte| b"- ".contains(byte)) && dashes.contains(&b'-');
+        (is_plain && matches!(self.form, Form::Spaced)).then(|| {
+            // What else is in a header has no space, so its words are its columns, however indented.
+            let spans = words(dashes);
+            match spans.len() == self.columns.count {
+                true => Self {
+                    form: Form::Fixed(spans),
+                    ..self.clone()
+                },
+                false => self.clone(),
+            }
+        })
+    }
+
+    /// Returns whether the line has the header's shape.
+    pub fn split(&self, line: &[u8], cells: &mut Cells) -> bool {
+        let wanted = self.columns.count;
+        cells.split(&self.form, line, wanted);
+        let found = cells.spans.len();
+        match &self.form {
+            Form::Fixed(spans) => {
+                let is_gap = |at| line.get(at).is_none_or(|&byte| byte == b' ');
+                spans.iter().all(|span| is_gap(span.end))
+            }
+            _ if found == wanted => true,
+            // sacct does not quote, and users choose their jobs' names.
+            Form::Delimited(_) if found > wanted => {
+                let is_padding = (wanted..found).all(|place| cells.get(place).is_empty());
+                match self.columns.get(Field::JobName) {
+                    Some(name) if self.is_sacct_s_own() => {
+                        cells.spans.drain(name.place..name.place + found - wanted);
+                        true
+                    }
+                    _ => is_padding,
+                }
+            }
+            // Some spreadsheets leave out empty cells at the end.
+            Form::Delimited(_) => found > 1 && !self.is_sacct_s_own(),
+            Form::Spaced => false,
+        }
+    }
+
+    fn is_sacct_s_own(&self) -> bool {
+        matches!(self.form, Form::Delimited(b'|')) && !self.header.contains(&b'"')
+    }
+}
+
+impl Cells {
+    /// Without the spaces around it. Empty if there is none.
+    pub fn get(&self, place: usize) -> &[u8] {
+        let span = self.spans.get(place).cloned().unwrap_or_default();
+        let end = span.end.min(self.text.len());
+        self.text[span.start.min(end)..end].trim_ascii()
+    }
+
+    fn split(&mut self, form: &Form, line: &[u8], wanted: usize) {
+        match *form {
+            Form::Fixed(ref spans) => {
+                line.clone_into(&mut self.text);
+                self.spans.clone_from(spans);
+            }
+            Form::Spaced => (self.text, self.spans) = (line.into(), words(line)),
+            Form::Delimited(delimiter) if memchr::memchr(b'"', line).is_none() => {
+                self.split_at_each(delimiter, line);
+            }
+            Form::Delimited(delimiter) => {
+                self.unquote(delimiter, line);
+                if self.spans.len() == 1 && wanted != 1 {
+                    // A spreadsheet held the whole line in one cell.
+                    let whole = self.get(0).to_vec();
+                    self.split_at_each(delimiter, &whole);
+                } else if self.spans.len() < wanted && delimiter == b'|' {
+                    // The quote is part of a name.
+                    self.split_at_each(delimiter, line);
+                }
+            }
+        }
+    }
+
+    fn split_at_each(&mut self, delimiter: u8, line: &[u8]) {
+        line.clone_into(&mut self.text);
+        self.spans.clear();
+        let mut start = 0;
+        for (at, _) in line.iter().enumerate().filter(|&(_, &b)| b == delimiter) {
+            self.spans.push(start..at);
+            start = at + 1;
+        }
+        self.spans.push(start..line.len());
+    }
+
+    fn unquote(&mut self, delimiter: u8, mut line: &[u8]) {
+        self.unquoter.take_if(|(known, _)| *known != delimiter);
+        let new = || {
+            (
+                delimiter,
+                ReaderBuilder::new().delimiter(delimiter).build().into(),
+            )
+        };
+        let (_, reader) = self.unquoter.get_or_insert_with(new);
+        reader.reset();
+        self.text.resize(line.len() + 1, 0);
+        self.spans.clear();
+        let (mut start, mut end) = (0, 0);
+        loop {
+            let (outcome, read, written) = reader.read_field(line, &mut self.text[end..]);
+            (line, end) = (&line[read..], end + written);
+            match outcome {
+                ReadFieldResult::InputEmpty => {}
+                ReadFieldResult::Field { .. } => {
+                    self.spans.push(std::mem::replace(&mut start, end)..end)
+                }
+                ReadFieldResult::OutputFull | ReadFieldResult::End => return,
+            }
+        }
+    }
+}
+
+fn words(line: &[u8]) -> Vec<Range<usize>> {
+    let mut end = 0;
+    let pieces = line.split(|&byte| byte == b' ').map(|word| {
+        let start = end;
+        end += word.len() + 1;
+        start..start + word.len()
+    });
+    pieces.filter(|span| !span.is_empty()).collect()
+}
+
+/// Blank, or a rule of dashes, in any form.
+pub fn is_filler(line: &[u8]) -> bool {
+    line.iter().all(|byte| b" \t|;,\"'-=+\x1a".contains(byte))
+}

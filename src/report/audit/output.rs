@@ -1,0 +1,122 @@
+//! Findings, written as they come: there may be millions, so columns have fixed widths.
+
+use std::io::{self, Write};
+
+use super::{Check, Finding, NotChecked, Summary};
+use crate::report::show::{self, BAD, BOLD, GOOD, paint, plain};
+
+pub struct Output<W> {
+    out: W,
+    is_json: bool,
+    has_begun: bool,
+}
+
+impl<W: Write> Output<W> {
+    pub fn new(out: W, is_json: bool) -> Self {
+        Self {
+            out,
+            is_json,
+            has_begun: false,
+        }
+    }
+
+    pub fn finding(&mut self, finding: &Finding) -> io::Result<()> {
+        let is_first = !std::mem::replace(&mut self.has_begun, true);
+        if self.is_json {
+            writeln!(
+                self.out,
+                "{}",
+                if is_first { "{\"findings\":[" } else { "," }
+            )?;
+            return Ok(serde_json::to_writer(&mut self.out, finding)?);
+        }
+        if is_first {
+            let header = line([
+                "Line",
+                "JobID",
+                "Column",
+                "Shown",
+                "Right value",
+                "Likely cause",
+            ]);
+            writeln!(self.out, "{}", paint(BOLD, header))?;
+        }
+        let right = show::or_unknown(finding.right_value, |value| match finding.check {
+            Check::CpuTime => show::duration(value),
+            Check::Frequency => show::gigahertz(value),
+            Check::Power | Check::Steps => format!("about {value} J"),
+        });
+        let (number, cause) = (finding.line.to_string(), finding.cause.words().0);
+        let (id, shown) = (plain(&finding.job_id), plain(&finding.shown));
+        writeln!(
+            self.out,
+            "{}",
+            line([&number, &id, finding.column, &shown, &right, cause])
+        )
+    }
+
+    pub fn summary(mut self, summary: &Summary) -> io::Result<()> {
+        match self.is_json {
+            true => {
+                let opening = if self.has_begun {
+                    "\n"
+                } else {
+                    "{\"findings\":["
+                };
+                let summary = serde_json::to_string(summary)?;
+                writeln!(self.out, "{opening}],\"summary\":{summary}}}")?;
+            }
+            false => self.summary_text(summary)?,
+        }
+        self.out.flush()
+    }
+
+    fn summary_text(&mut self, summary: &Summary) -> io::Result<()> {
+        let rows = show::count(summary.rows, "row");
+        let verdict = match summary.causes.values().sum() {
+            0 => paint(GOOD, format_args!("No impossible value found in {rows}.")),
+            found => {
+                let found = show::count(found, "impossible value");
+                format!("\n{}", paint(BAD, format_args!("{found} in {rows}.")))
+            }
+        };
+        writeln!(self.out, "{verdict}")?;
+        for (cause, &count) in &summary.causes {
+            let ((short, long), count) = (cause.words(), show::decimal(count as f64, 0));
+            writeln!(self.out, "  {count} × {}: {long}", paint(BOLD, short))?;
+        }
+        for check in &summary.checks_not_made {
+            writeln!(
+                self.out,
+                "Not checked: {}, which needs {}.",
+                check.name(),
+                check.needs()
+            )?;
+        }
+        for name in &summary.ambiguous_columns {
+            writeln!(
+                self.out,
+                "Not used: the column {name:?}, which is cut too short to tell which it is."
+            )?;
+        }
+        let warnings = Vec::from_iter(summary.not_checked.iter().map(not_checked));
+        write!(self.out, "{}", show::warnings(&warnings))
+    }
+}
+
+fn line([number, id, column, shown, right, cause]: [&str; 6]) -> String {
+    format!("{number:>8}  {id:<18} {column:<17} {shown:>13}  {right:>13}  {cause}")
+}
+
+pub fn not_checked(group: &NotChecked) -> String {
+    format!(
+        "{} could not be checked in full. The first is line {}, where {}{:?} {}.",
+        show::count(group.rows, "row"),
+        group.first_line,
+        group
+            .column
+            .map_or(String::new(), |name| format!("{name} ")),
+        group.first_text,
+        group.reason
+    )
+}

@@ -1,0 +1,255 @@
+//! `jobwatt audit`, on a table that has the figures of Slurm's tickets among sound rows.
+
+use std::fs;
+
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::support::exporter::{PROGRAM, command};
+use crate::support::said::{Said, number};
+use crate::support::shipped::{each, text};
+
+const TABLE: &str = include_str!("fixtures/sacct.txt");
+const FAULTS: [&str; 6] = [
+    "101.2 task_count 3840",
+    "101.3 task_count 3904",
+    "102 user_hz 1476",
+    "102.batch user_hz 1476",
+    "103.0 frequency_overflow",
+    "104 counter_jump",
+];
+
+fn audit(table: impl AsRef<[u8]>, flags: &[&str]) -> Said {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, table).unwrap();
+    Said::by(
+        command(PROGRAM)
+            .arg("audit")
+            .args(flags)
+            .stdin(file.reopen().unwrap()),
+    )
+}
+
+#[track_caller]
+fn findings(table: impl AsRef<[u8]>) -> Vec<String> {
+    let said = audit(table, &["--json"]);
+    let answer: Value = serde_json::from_str(&said.out).expect(&said.err);
+    assert_eq!(answer["summary"]["not_checked"], Value::Array(Vec::new()));
+    let describe = |finding: &Value| {
+        let right = finding["right_value"]
+            .as_f64()
+            .map_or(String::new(), |right| format!(" {right:.0}"));
+        format!(
+            "{} {}{right}",
+            text(&finding["job_id"]),
+            text(&finding["cause"])
+        )
+    };
+    let found = Vec::from_iter(each(&answer["findings"]).map(describe));
+    assert_eq!(said.code, i32::from(!found.is_empty()));
+    found
+}
+
+fn rewritten(row: impl Fn(Vec<&str>) -> String) -> String {
+    TABLE
+        .lines()
+        .map(|line| row(line.split('|').collect()) + "\n")
+        .collect()
+}
+
+fn fixed_width(widths: [usize; 10]) -> String {
+    let cell = |(cell, width): (&str, usize)| format!("{cell:>width$.width$} ");
+    let table = rewritten(|cells| cells.into_iter().zip(widths).map(cell).collect());
+    let dashes = String::from_iter(widths.map(|width| "-".repeat(width) + " "));
+    table.replacen('\n', &format!("\n{dashes}\n"), 1)
+}
+
+#[test]
+fn the_task_count_user_hz_frequency_and_watts_faults_are_found() {
+    assert_eq!(findings(TABLE), FAULTS);
+    let said = audit(TABLE, &[]);
+    said.assert(
+        1,
+        &[
+            "1-16:59:47       00:24:36  ticks taken for seconds",
+            "6 impossible values in 18 rows",
+        ],
+    );
+    assert!(!said.out.contains('\x1b'));
+}
+
+#[test]
+fn sound_rows_are_left_alone() {
+    let sound = TABLE
+        .lines()
+        .filter(|line| ["Job", "105", "106"].contains(&&line[..3]));
+    let sound = Vec::from_iter(sound).join("\n");
+    audit(&sound, &[]).assert(0, &["No impossible value found in 6 rows."]);
+    // Without their times, steps that overlap are not taken for consecutive ones.
+    assert_eq!(findings(sound.replace("Start", "Submit")), [""; 0]);
+    for table in [
+        // A step that is not confined, a job shorter than a second, and a step shorter than a poll.
+        "JobID|Elapsed|NCPUS|TotalCPU\n1|01:00:00|8|07:59:00\n1.0|01:00:00|1|07:59:00\n2|00:00:00|4|00:03.900",
+        "JobID|Elapsed|NNodes|ConsumedEnergy\n1|00:01:00|1|18K\n1.0|00:00:01|1|9K\n1.1|00:00:59|1|17.70K",
+        // The batch step is on one node of two.
+        "JobID|Elapsed|NNodes|ConsumedEnergy\n1|01:00:00|2|2.16M\n1.batch|01:00:00|1|1.08M\n1.0|01:00:00|2|2.16M",
+        "AveCPUFreq\n2.50G\n800M\n2500000\n2500000K\n0\n",
+        "JobID|Elapsed|NCPUS|TotalCPU\n",
+    ] {
+        assert_eq!(findings(table), [""; 0], "{table}");
+    }
+}
+
+#[test]
+fn every_form_of_the_table_reads_alike() {
+    let quoted =
+        rewritten(|cells| Vec::from_iter(cells.iter().map(|cell| format!("\"{cell}\""))).join(","));
+    let german =
+        rewritten(|cells| cells[0].to_owned() + ";" + &cells[1..].join(";").replace('.', ","));
+    let utf16 = format!("\u{feff}{}", TABLE.replace('|', "\t").replace('\n', "\r\n"));
+    let forms = [
+        TABLE.replace('\n', "|\n").into_bytes(),
+        TABLE.replace('\n', "\r").into_bytes(),
+        TABLE.replace('|', "^").into_bytes(),
+        TABLE.replace("|sleep|", "|a|\"b|").into_bytes(),
+        TABLE
+            .replace(
+                "\n103|",
+                &format!("\n\n{}\n103|", TABLE.lines().next().unwrap()),
+            )
+            .into_bytes(),
+        format!(
+            "\u{feff}Elapsed time, November\r\n,,,\r\n{}",
+            quoted.replace('\n', "\r\n")
+        )
+        .into_bytes(),
+        TABLE
+            .replacen(
+                TABLE.lines().next().unwrap(),
+                &TABLE.lines().next().unwrap().to_lowercase(),
+                1,
+            )
+            .into_bytes(),
+        rewritten(|cells| format!("\"{}\"", cells.join("|"))).into_bytes(),
+        german.replace(";11907", ";11.907").into_bytes(),
+        quoted
+            .replace("11907", "11,907")
+            .replace("\"00:26:34", "\"12:26:34 AM")
+            .into_bytes(),
+        utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        fixed_width([12, 10, 19, 10, 8, 10, 8, 11, 10, 17]).into_bytes(),
+        fixed_width([12, 4, 19, 8, 4, 6, 4, 11, 7, 9])
+            .replace(" \n", "\n")
+            .into_bytes(),
+        TABLE
+            .replace("|11907", "|11.91K")
+            .replace("Start", "Submit")
+            .into_bytes(),
+    ];
+    for form in forms {
+        assert_eq!(
+            findings(&form),
+            FAULTS,
+            "{}",
+            String::from_utf8_lossy(&form)
+        );
+    }
+}
+
+#[test]
+fn whichever_columns_are_there_are_used() {
+    for (table, found) in [
+        ("UserCPU|CPUTimeRAW\n1-16:59:47|3188", " user_hz 1476"),
+        (
+            "JobIDRaw|Start|End|AllocTRES|TotalCPU\n7|2026-11-02T10:00:00|2026-11-02T10:10:00|cpu=2,node=1|00:39:00",
+            "7 more_cpus",
+        ),
+        (
+            "JobID|ElapsedRaw|NodeList|ConsumedEnergy\n7|600|n[1-2]|30M\n8|600|n[1-4]|30M",
+            "7 counter_jump",
+        ),
+        (
+            "JobID|Elapsed|AllocTRES\n7|00:10:00|cpu=2,energy=18446744073709551614,node=1",
+            "7 no_value",
+        ),
+        (
+            "JobID|TotalCPU|AveCPUFreq\n7.0|00:00.500|2.40M",
+            "7.0 frequency_unit 2400000000",
+        ),
+    ] {
+        assert_eq!(findings(table), [found]);
+    }
+    audit("AveCPUFreq\n2.5G", &[]).assert(0, &["Not checked: CPU time, which needs TotalCPU"]);
+    assert_eq!(
+        number(
+            &audit(TABLE, &["--json", "--audit.max-watts=30000"]).json(1)["summary"]["causes"]["user_hz"]
+        ),
+        2.0
+    );
+    assert!(
+        !audit(TABLE, &["--audit.max-watts=30000"])
+            .out
+            .contains("counter jumped")
+    );
+}
+
+#[test]
+fn what_cannot_be_read_is_named_and_never_passed_as_sound() {
+    let header = "JobID|Elapsed|NCPUS|TotalCPU\n1|01:00:00|1|00:59:00\n";
+    for (row, why) in [
+        (
+            "2|26:34|1|00:59:00",
+            "line 3, where Elapsed \"26:34\" can be read in more than one way",
+        ),
+        (
+            "2|01:00:00|1|100-10:0+",
+            "TotalCPU \"100-10:0+\" is cut short",
+        ),
+        ("2|01:00:00|many|00:59:00", "NCPUS \"many\" is not a value"),
+        ("2|01:00", "does not have the header's columns"),
+    ] {
+        audit(format!("{header}{row}"), &[]).assert(1, &["1 row could not be checked", why]);
+    }
+    for (table, why) in [
+        ("", "is a header"),
+        (TABLE.split_once('\n').unwrap().1, "without --noheader"),
+        (
+            "JobID|State|Elapsed\n1|FAILED|00:00:01",
+            "no check can be made with the columns of line 1",
+        ),
+        (
+            "Elapsed Alloc TotalCPU\n------- ----- --------",
+            "\"Alloc\" is cut too short",
+        ),
+        (
+            "Elapsed,NCPUS,TotalCPU\n0.0184,2,1.708",
+            "import its columns as text",
+        ),
+        (&"x".repeat(2 << 20), "over 1 MiB"),
+    ] {
+        audit(table, &[]).assert(2, &[why]);
+    }
+    audit("", &["/no/such/file"]).assert(2, &["cannot open \"/no/such/file\""]);
+}
+
+#[test]
+fn colour_is_for_terminals_and_ids_stay_text() {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, "JobID|AveCPUFreq\n1\x1b[2J\u{202e}|296K").unwrap();
+    let with = |variables: &[(&str, &str)]| {
+        Said::by(
+            command(PROGRAM)
+                .arg("audit")
+                .arg(file.path())
+                .envs(variables.iter().copied()),
+        )
+        .out
+    };
+    let coloured = with(&[("CLICOLOR_FORCE", "1")]);
+    assert!(
+        coloured.contains("\x1b[1m")
+            && !coloured.contains("\x1b[2J")
+            && !coloured.contains('\u{202e}')
+    );
+    assert!(!with(&[("CLICOLOR_FORCE", "1"), ("NO_COLOR", "1")]).contains('\x1b'));
+}

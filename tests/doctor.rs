@@ -1,0 +1,197 @@
+//! `jobwatt doctor`, on trees of plain files.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use crate::cgroups::FREEZER_JOB;
+use crate::command_line::unprivileged;
+use crate::support::exporter::{Exporter, PROGRAM, command_for};
+use crate::support::mock_server;
+use crate::support::real_node::{Meter, metered_tree};
+use crate::support::said::Said;
+use crate::support::shipped::{each, text};
+use crate::support::tree::{INTEL_RANGE, SCOPE, Tree};
+
+/// With the tree's own settings, and an exporter that is not ready.
+fn doctor_as(mut command: Command, tree: &Tree, flags: &[&str]) -> Said {
+    if !tree.path("node.env").exists() {
+        tree.write("node.env", "");
+    }
+    (command.arg("doctor").args(flags))
+        .env("JOBWATT_DOCTOR_SETTINGS", tree.path("node.env"))
+        .env("JOBWATT_DOCTOR_WATCH", "200ms")
+        .env("JOBWATT_EXPORTER", mock_server::http(|_| (503, Vec::new())));
+    Said::by(&mut command)
+}
+
+fn doctor(tree: &Tree, flags: &[&str]) -> Said {
+    doctor_as(command_for(tree, PROGRAM), tree, flags)
+}
+
+#[track_caller]
+fn assert_finding(said: &Said, check: &str, code: &str, cause: &str, remedy: &str) {
+    let answer = said.json(1);
+    let finding = each(&answer["checks"])
+        .find(|finding| finding["check"] == check)
+        .expect(&said.out);
+    assert_eq!(finding["code"], code, "{finding}");
+    assert!(
+        text(&finding["detail"]).contains(cause) && text(&finding["remedy"]).contains(remedy),
+        "{finding}"
+    );
+}
+
+fn add_confined_job(tree: &Tree, job: u32, cpus: &str) {
+    tree.set_cpu_stat(SCOPE, 1.0);
+    tree.set_cpu_stat(&format!("{SCOPE}/job_{job}"), 1.0);
+    tree.write(&format!("{SCOPE}/job_{job}/cpuset.cpus.effective"), cpus);
+}
+
+#[test]
+fn a_bare_node_is_told_what_it_lacks() {
+    let tree = Tree::new(1, 2);
+    let said = doctor(&tree, &["--json"]);
+    assert_finding(
+        &said,
+        "meters",
+        "none",
+        "there is no RAPL zone",
+        "modprobe intel_rapl_msr",
+    );
+    assert_finding(
+        &said,
+        "cgroups",
+        "none",
+        "there is no Slurm cgroup",
+        "ProctrackType=proctrack/cgroup",
+    );
+    assert_finding(
+        &said,
+        "exporter",
+        "not_reached",
+        "503",
+        "systemctl enable --now jobwatt",
+    );
+    assert_eq!(
+        doctor(&tree, &["--brief"]).out,
+        "PROBLEMS !exporter=not_reached !meters=none !cgroups=none !frequency=none\n"
+    );
+    assert!(!tree.path("state").exists());
+}
+
+#[test]
+fn missing_permissions_are_named() {
+    let tree = Tree::new(1, 2);
+    tree.add_zone("intel-rapl:0", "package-0", INTEL_RANGE, 5);
+    let file = tree.path("sys/class/powercap/intel-rapl:0/energy_uj");
+    fs::set_permissions(file, Permissions::from_mode(0o000)).unwrap();
+    let said = doctor_as(
+        unprivileged(&tree),
+        &tree,
+        &["--json", "--state.dir=/proc/jobwatt"],
+    );
+    assert_finding(
+        &said,
+        "meters",
+        "no_permission",
+        "energy_uj",
+        "CAP_DAC_READ_SEARCH",
+    );
+    assert_finding(&said, "state", "unwritable", "/proc/jobwatt", "--state.dir");
+}
+
+#[test]
+fn no_cpuacct_and_hidden_processes_are_named() {
+    let tree = Tree::new(1, 2);
+    tree.write(&format!("{FREEZER_JOB}/step_0/cgroup.procs"), 50);
+    let said = doctor(&tree, &["--json", "--doctor.watch=3500ms"]);
+    assert_finding(
+        &said,
+        "cpu_time",
+        "no_cpuacct",
+        "no cpuacct cgroups",
+        "jobacct_gather/cgroup",
+    );
+    assert_finding(
+        &said,
+        "cgroups",
+        "hidden_processes",
+        "processes cannot be seen",
+        "hidepid",
+    );
+}
+
+#[test]
+fn unconfined_jobs_are_named_but_not_one_that_has_the_node() {
+    let tree = Tree::new(1, 2);
+    add_confined_job(&tree, 7, "0-1");
+    assert!(!doctor(&tree, &["--brief"]).out.contains("unconfined"));
+    add_confined_job(&tree, 8, "0-1");
+    assert_finding(
+        &doctor(&tree, &["--json"]),
+        "confinement",
+        "unconfined",
+        "every CPU (7, 8)",
+        "ConstrainCores=yes",
+    );
+    let tree = Tree::new(1, 2);
+    tree.add_jobs(1, 1);
+    assert_finding(
+        &doctor(&tree, &["--json"]),
+        "confinement",
+        "unconfined",
+        "1 job may run",
+        "task/cgroup",
+    );
+}
+
+#[test]
+fn a_sound_node_passes_with_a_value_for_idle_power() {
+    let tree = metered_tree();
+    add_confined_job(&tree, 7, "0");
+    let _meter = Meter::drive(&tree);
+    let exporter = Exporter::on(&tree, &["--power.idle=package=19.5"]);
+    exporter.until_value("source_up source=frequency", 1.0);
+    let flag = format!("--exporter={}", exporter.address);
+    doctor(&tree, &[&flag]).assert(
+        0,
+        &[
+            "--power.idle package=19.5",
+            "1 job with 0 steps",
+            "saves its counters",
+        ],
+    );
+    assert_eq!(
+        doctor(&tree, &[&flag, "--brief"]).out,
+        "ok meters=powercap cgroups=v2 frequency=cpufreq\n"
+    );
+}
+
+#[test]
+fn the_service_s_settings_are_read_and_its_collector_is_tried() {
+    let tree = Tree::new(1, 2);
+    let collector = mock_server::http(|request| match request.header("tenant") {
+        Some("a b") => (200, Vec::new()),
+        _ => (401, Vec::new()),
+    });
+    let settings = format!(
+        "\u{feff}# JOBWATT_NO=1\r\nJOBWATT_NODE_NAME = n7\r\nJOBWATT_OTLP_ENDPOINT='{collector}'\r\nJOBWATT_POWER_IDEL=1\r\n"
+    );
+    tree.write("node.env", &settings);
+    let said = doctor(&tree, &["--json"]);
+    assert_eq!(said.json(1)["node"], "n7");
+    assert_finding(&said, "otlp", "failing", "401", "headers");
+    assert_finding(
+        &said,
+        "settings",
+        "unknown",
+        "no setting JOBWATT_POWER_IDEL",
+        "spelling",
+    );
+    tree.write(
+        "node.env",
+        settings + "OTEL_EXPORTER_OTLP_HEADERS=\"tenant=a b\"",
+    );
+    doctor(&tree, &["--node.name=typed"]).assert(1, &["typed, Test CPU", "accepts an empty push"]);
+}
