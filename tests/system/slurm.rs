@@ -121,6 +121,8 @@ fn job_is_the_same_from_every_source(prometheus: &Prometheus, exporter: &Exporte
             .count(),
         5
     );
+    let batch = |job: &serde_json::Value| number(&job["steps"][0]["elapsed_seconds"]);
+    assert_near(batch(&stored), batch(&others[1]), batch(&stored) / 4.0);
     for other in others {
         for (figure, tolerance) in [
             ("energy_joules", 1e-5),

@@ -58,6 +58,16 @@ pub fn sum(a: Option<f64>, b: Option<f64>) -> Option<f64> {
 }
 
 impl OnNode {
+    /// These last as long as the job, but draw no power while other steps hold its CPUs.
+    pub fn time_lasting_steps(&mut self) {
+        for name in ["batch", "extern"] {
+            if let Some(step) = self.steps.get_mut(name).filter(|step| step.runs.is_empty()) {
+                step.runs.clone_from(&self.used.runs);
+                step.measured_seconds = self.used.measured_seconds;
+            }
+        }
+    }
+
     /// A step, or without a name the job itself.
     pub fn part(&mut self, step: &str) -> &mut Used {
         match step {

@@ -122,7 +122,11 @@ impl Figures {
 }
 
 impl Summary {
-    pub fn new(facts: Facts, assumptions: &Assumptions) -> Self {
+    pub fn new(mut facts: Facts, assumptions: &Assumptions) -> Self {
+        facts
+            .nodes
+            .values_mut()
+            .for_each(OnNode::time_lasting_steps);
         let all = Vec::from_iter(facts.nodes.values().map(|node| (node, &node.used)));
         let runs = add_up(all.iter().map(|&(_, used)| used)).merged_runs();
         let running = facts.nodes.values().any(|node| node.is_running);
@@ -200,7 +204,9 @@ fn steps(facts: &Facts) -> Vec<Part> {
             .nodes
             .values()
             .filter_map(|node| Some((node, node.steps.get(name)?)));
-        let sampled = facts.step_watts.get(name).copied().unwrap_or_default();
+        let (mean, peak) = facts.step_watts.get(name).copied().unwrap_or_default();
+        // It is many steps, which come and go.
+        let sampled = (mean.filter(|_| name != "other"), peak);
         Part {
             name: name.clone(),
             figures: Figures::of(&Vec::from_iter(parts), sampled),
