@@ -93,6 +93,10 @@ fn sound_rows_are_left_alone() {
         "JobID|Elapsed|NNodes|ConsumedEnergy\n1|00:01:00|1|18K\n1.0|00:00:01|1|9K\n1.1|00:00:59|1|17.70K",
         // The batch step is on one node of two.
         "JobID|Elapsed|NNodes|ConsumedEnergy\n1|01:00:00|2|2.16M\n1.batch|01:00:00|1|1.08M\n1.0|01:00:00|2|2.16M",
+        // A step works on while its job is being killed.
+        "JobID|Elapsed|NCPUS|TotalCPU\n1|00:01:10|4|06:35.000\n1.batch|00:01:40|4|06:35.000",
+        "JobID|Elapsed|NCPUS|TotalCPU\n1234_100|01:00:00|16|15:00:00\n1234_10+|01:00:00|1|15:00:00",
+        "JobID|Elapsed|NCPUS|TotalCPU|Constraints|Comment\n1|01:00:00|4|03:00:00|intel|amd|a|b",
         "AveCPUFreq\n2.50G\n800M\n2500000\n2500000K\n0\n",
         "JobID|Elapsed|NCPUS|TotalCPU\n",
     ] {
@@ -211,6 +215,34 @@ fn what_cannot_be_read_is_named_and_never_passed_as_sound() {
         audit(format!("{header}{row}"), &[]).assert(1, &["1 row could not be checked", why]);
     }
     for (table, why) in [
+        (
+            "JobName|ElapsedRaw|NNodes|ConsumedEnergy|Constraints\na|60|1|9K|\na|60|1|9G|intel|amd",
+            "holds the delimiter",
+        ),
+        (
+            "JobID|Elapsed|NNodes|ConsumedEnergy\n1234_100|00:04:00|1|15K\n1234_10+|00:02:00|1|30K",
+            "JobID \"1234_10+\" is cut short",
+        ),
+        (
+            "JobID,Elapsed,NNodes,ConsumedEnergy\n1,00:04:00,1,15K\n1,00:02:00,1,30K",
+            "JobID \"1\" can be read in more than one way",
+        ),
+        (
+            "JobID|Elapsed|NNodes|ConsumedEnergy\n1|00:04:00|1|15K\n1.0|00:02:00|1|30K\n1.1|00:02:00|1|30K",
+            "Add the column Start",
+        ),
+        (
+            &format!("{header}JobID|JobName|State\n1|a|FAILED"),
+            "has no columns to check",
+        ),
+    ] {
+        audit(table, &[]).assert(1, &["1 row could not be checked", why]);
+    }
+    for (table, why) in [
+        (
+            "JobID|Elapsed|AllocTRES\n1|00:05:00|cpu=4,node=1",
+            "has no energy",
+        ),
         ("", "is a header"),
         (TABLE.split_once('\n').unwrap().1, "without --noheader"),
         (

@@ -169,6 +169,25 @@ fn a_sound_node_passes_with_a_value_for_idle_power() {
 }
 
 #[test]
+fn a_meter_that_the_exporter_does_not_see_is_a_failure() {
+    let (tree, bare) = (metered_tree(), Tree::new(1, 2));
+    let _meter = Meter::drive(&tree);
+    let exporter = Exporter::on(&bare, &[]);
+    exporter.until_value("source_info source=rapl", 1.0);
+    let said = doctor(
+        &tree,
+        &["--json", &format!("--exporter={}", exporter.address)],
+    );
+    assert_finding(
+        &said,
+        "meters",
+        "not_in_exporter",
+        "exporter has none",
+        "--path.*",
+    );
+}
+
+#[test]
 fn the_service_s_settings_are_read_and_its_collector_is_tried() {
     let tree = Tree::new(1, 2);
     let collector = mock_server::http(|request| match request.header("tenant") {
@@ -194,4 +213,6 @@ fn the_service_s_settings_are_read_and_its_collector_is_tried() {
         settings + "OTEL_EXPORTER_OTLP_HEADERS=\"tenant=a b\"",
     );
     doctor(&tree, &["--node.name=typed"]).assert(1, &["typed, Test CPU", "accepts an empty push"]);
+    tree.write("node.env", "JOBWATT_POWER_IDLE=banana");
+    doctor(&tree, &[]).assert(2, &["banana", "JOBWATT_POWER_IDLE"]);
 }

@@ -130,6 +130,10 @@ fn what_is_unknown_is_never_zero() {
             "last moments on a are lost",
         ],
     );
+    let step = record("b", 0.0, 9.0, json!({"kind": "step", "step_id": "0"}));
+    from_records(&[record("a", 0.0, 9.0, json!({})), step], &["7"]).assert(1, &["left out on b"]);
+    let empty = TempDir::new().unwrap();
+    jobwatt(&["job", "--records", empty.path().to_str().unwrap()]).assert(2, &["no records.jsonl"]);
     from_records(&lines[1..], &["7"]).assert(2, &["is a record"]);
     from_records(&[record("a", 0.0, 1.0, json!({"version": 2}))], &["7"])
         .assert(2, &["version 2", "newer jobwatt"]);
@@ -195,6 +199,7 @@ fn wrong_values_are_refused_before_anything_is_asked() {
         (&["job"], "give a job's id"),
         (&["job", "1", "--pue=0.5"], "from 1 to 5"),
         (&["job", "1", "--price=0,25"], "with a point"),
+        (&["job", "1", "--price=250 EUR per MWh"], "one kWh"),
         (&["report", "--from=11/02/2026"], "2026-11-30"),
         (
             &["report", "--from=2020-02", "--to=2020-02-01"],

@@ -175,6 +175,9 @@ fn price(text: &str) -> Result<(f64, Option<String>), String> {
     let is_currency = |c: char| !(c.is_ascii_digit() || c.is_control() || ".,-/".contains(c));
     let amount = text.trim_matches(is_currency);
     let currency = text.replacen(amount, "", 1).trim().to_owned();
+    if currency.to_lowercase().contains("wh") {
+        return Err("give the price of one kWh, without that unit, as in '0.25 EUR'".into());
+    }
     if currency.chars().count() > 12 {
         return Err("give a short name for the currency, as in '0.25 EUR'".into());
     }

@@ -24,7 +24,7 @@ pub mod values;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -80,7 +80,24 @@ fn parse() -> (Cli, ArgMatches) {
     let parsed = command
         .try_get_matches()
         .and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
-    parsed.unwrap_or_else(|error| without_secret(error).exit())
+    parsed.unwrap_or_else(|error| naming_variable(without_secret(error)).exit())
+}
+
+/// clap names the flag even if the value came from its variable.
+fn naming_variable(mut error: clap::Error) -> clap::Error {
+    let [flag, value] = [ContextKind::InvalidArg, ContextKind::InvalidValue]
+        .map(|kind| error.get(kind).map(ToString::to_string).unwrap_or_default());
+    let long = flag.split([' ', '=', '[']).next().unwrap_or_default();
+    let variable = format!(
+        "JOBWATT_{}",
+        long.trim_start_matches('-').replace(['.', '-'], "_")
+    )
+    .to_uppercase();
+    if !value.is_empty() && std::env::var(&variable).is_ok_and(|set| set.contains(&value)) {
+        let both = format!("{flag}', set by '{variable}");
+        error.insert(ContextKind::InvalidArg, ContextValue::String(both));
+    }
+    error
 }
 
 /// The stray word may be the second half of a header that was not quoted.

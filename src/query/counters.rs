@@ -1,14 +1,14 @@
 //! What counters gained, exactly. `increase()` extrapolates, and loses all that a series gained
 //! before its first sample, which for a short job is everything.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use super::lives::{FALL, Samples, lives};
 use super::nodes::Nodes;
 use super::prometheus::{Prometheus, Span, is_any};
 use super::{Result, Series};
 
-/// Two targets for one node are a scrape apart, so only a fall below this share is a new start.
-const FALL: f64 = 0.9;
+const NODES_IN_A_QUERY: usize = 50;
 
 pub struct Counter<'a> {
     pub prometheus: &'a Prometheus,
@@ -30,7 +30,7 @@ pub struct Key {
 /// A counter in one span.
 #[derive(Clone, Debug, Default)]
 pub struct Seen {
-    pub instance: String,
+    pub instances: Vec<String>,
     pub first: f64,
     pub last: f64,
     /// What it had reached each time that it started again from 0.
@@ -59,34 +59,12 @@ impl Counter<'_> {
         if lasts.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let by_labels = |series: Series| (series.value(), series.labels);
-        let least = self
-            .summed("min_over_time", "", span, "")?
-            .into_iter()
-            .map(by_labels);
-        let mut firsts: HashMap<_, _> = least
-            .map(|(value, labels)| (labels, (value, 0.0)))
-            .collect();
-        firsts.extend(self.restarts(span)?);
-
-        let mut all = BTreeMap::<Key, Seen>::new();
-        for series in lasts {
-            let last = series.value();
-            let (first, lost) = firsts.get(&series.labels).copied().unwrap_or((last, 0.0));
-            let seen = Seen {
-                instance: series.label("instance").into(),
-                first,
-                last,
-                lost,
-            };
-            let known = all.entry(self.key(nodes, &series)).or_insert(seen.clone());
-            let first = known.first.min(first);
-            if seen.total() > known.total() {
-                *known = seen;
-            }
-            known.first = first;
-        }
-        Ok(all)
+        let least = self.summed("min_over_time", "", span, "")?.into_iter();
+        let firsts = least.map(|series| (series.value(), series.labels));
+        let firsts = firsts.map(|(value, labels)| (labels, value)).collect();
+        let restarted = self.summed("resets", "", span, " > 0")?;
+        let restarted = restarted.iter().map(|series| self.key(nodes, series));
+        self.merged(nodes, span, &lasts, &firsts, &restarted.collect())
     }
 
     /// The last values in a span of those series whose `label` is one of `values`.
@@ -96,14 +74,15 @@ impl Counter<'_> {
         (label, values): (&str, impl IntoIterator<Item = &'v str>),
         span: Span,
     ) -> Result<HashMap<Key, f64>> {
-        let mut all = HashMap::new();
+        let mut lasts = Vec::new();
         for matcher in is_any(label, values) {
-            for series in self.summed("last_over_time", &matcher, span, "")? {
-                let known = all.entry(self.key(nodes, &series)).or_insert(0.0);
-                *known = series.value().max(*known);
-            }
+            lasts.extend(self.summed("last_over_time", &matcher, span, "")?);
         }
-        Ok(all)
+        let all = self.merged(nodes, span, &lasts, &HashMap::new(), &HashSet::new())?;
+        Ok(all
+            .into_iter()
+            .map(|(key, seen)| (key, seen.last))
+            .collect())
     }
 
     pub fn key(&self, nodes: &Nodes, series: &Series) -> Key {
@@ -132,79 +111,76 @@ impl Counter<'_> {
         self.prometheus.at(&query, span.to)
     }
 
-    /// The first value and what was lost, for the few that started again: only their samples are read.
-    fn restarts(&self, span: Span) -> Result<HashMap<Labels, (f64, f64)>> {
-        let restarted = self.summed("resets", "", span, " > 0")?;
-        let mut found = HashMap::new();
-        let mut by_instance = BTreeMap::<_, Vec<_>>::new();
-        for series in &restarted {
-            by_instance
-                .entry(series.label("instance"))
-                .or_default()
-                .push(series);
+    /// Samples are read only for the few counters that started again, or whose series disagree.
+    fn merged(
+        &self,
+        nodes: &Nodes,
+        span: Span,
+        lasts: &[Series],
+        firsts: &HashMap<Labels, f64>,
+        restarted: &HashSet<Key>,
+    ) -> Result<BTreeMap<Key, Seen>> {
+        let mut all = BTreeMap::<Key, Seen>::new();
+        let mut doubtful = BTreeSet::new();
+        for series in lasts {
+            let (key, last) = (self.key(nodes, series), series.value());
+            let first = firsts.get(&series.labels).copied().unwrap_or(last);
+            let known = all.entry(key.clone()).or_insert(Seen {
+                first,
+                last,
+                ..Seen::default()
+            });
+            let apart = (known.first - first).abs().max((known.last - last).abs());
+            (known.first, known.last) = (known.first.min(first), known.last.max(last));
+            known.instances.push(series.label("instance").into());
+            if restarted.contains(&key) || apart > known.last * (1.0 - FALL) {
+                doubtful.insert(key);
+            }
         }
-        for (instance, restarted) in by_instance {
-            let instance = is_any("instance", [instance]).concat();
-            let narrower = match self.kept.first() {
-                Some(label) => is_any(label, restarted.iter().map(|series| series.label(label))),
-                None => vec![String::new()],
-            };
-            let mut parts = HashMap::<Labels, Vec<_>>::new();
-            for matcher in narrower {
-                let selection =
-                    (self.prometheus).select(self.metric, &[self.matcher, &instance, &matcher]);
-                for Series {
-                    mut labels,
-                    samples,
-                } in self.prometheus.samples(&selection, span)?
-                {
-                    labels.retain(|name, _| {
-                        name != "__name__" && !self.summed.contains(&name.as_str())
-                    });
-                    parts.entry(labels).or_default().push(samples);
+        let doubtful = Vec::from_iter(doubtful);
+        let by_node = Vec::from_iter(doubtful.chunk_by(|a, b| a.node == b.node));
+        for keys in by_node.chunks(NODES_IN_A_QUERY).map(<[_]>::concat) {
+            let instances = keys.iter().flat_map(|key| &all[key].instances);
+            let instances = is_any("instance", instances.map(String::as_str));
+            let samples = self.samples(nodes, span, &instances, &keys)?;
+            for key in &keys {
+                let lives = lives(samples.get(key).into_iter().flat_map(BTreeMap::values));
+                if let (Some((last, ended)), Some(seen)) = (lives.split_last(), all.get_mut(key)) {
+                    (seen.first, seen.last) = (lives[0].first, last.last);
+                    seen.lost = ended.iter().map(|life| life.last).sum();
                 }
             }
-            found.extend(
-                parts
-                    .into_iter()
-                    .map(|(labels, parts)| (labels, first_and_lost(&parts))),
-            );
         }
-        Ok(found)
+        Ok(all)
     }
-}
 
-/// When one part falls all have started again, even one that has already passed its old value.
-fn first_and_lost(parts: &[Vec<(f64, f64)>]) -> (f64, f64) {
-    let falls = parts.iter().flat_map(|part| part.windows(2));
-    let mut falls = Vec::from_iter(
-        falls
-            .filter(|pair| pair[1].1 < pair[0].1)
-            .map(|pair| pair[1].0),
-    );
-    falls.sort_by(f64::total_cmp);
-    falls.dedup();
-    let has_fallen =
-        |pair: &&[(f64, f64)]| falls.iter().any(|&at| pair[0].0 < at && at <= pair[1].0);
-    let pairs = parts.iter().flat_map(|part| part.windows(2));
-    (
-        parts
-            .iter()
-            .filter_map(|part| part.first())
-            .map(|first| first.1)
-            .sum(),
-        pairs.filter(has_fallen).map(|pair| pair[0].1).sum(),
-    )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_part_that_hides_its_restart_is_counted() {
-        let fell = vec![(0.0, 10.0), (1.0, 90.0), (2.0, 5.0)];
-        let hid = vec![(0.0, 1.0), (1.0, 2.0), (2.0, 3.0)];
-        assert_eq!(first_and_lost(&[fell, hid]), (11.0, 92.0));
+    /// The parts of each series of those keys, and perhaps of a few others.
+    fn samples(
+        &self,
+        nodes: &Nodes,
+        span: Span,
+        instances: &[String],
+        keys: &[Key],
+    ) -> Result<HashMap<Key, BTreeMap<Labels, Vec<Samples>>>> {
+        let narrower = match self.kept.first() {
+            Some(label) => is_any(label, keys.iter().map(|key| key.labels[0].as_str())),
+            None => vec![String::new()],
+        };
+        let mut all = HashMap::<_, BTreeMap<_, Vec<_>>>::new();
+        for instances in instances {
+            for narrower in &narrower {
+                let selection =
+                    (self.prometheus).select(self.metric, &[self.matcher, instances, narrower]);
+                for mut series in self.prometheus.samples(&selection, span)? {
+                    let of_key = all.entry(self.key(nodes, &series)).or_default();
+                    (series.labels).retain(|name, _| !self.summed.contains(&name.as_str()));
+                    of_key
+                        .entry(series.labels)
+                        .or_default()
+                        .push(series.samples);
+                }
+            }
+        }
+        Ok(all)
     }
 }

@@ -3,6 +3,7 @@
 pub mod counters;
 pub mod exposition;
 pub mod http;
+mod lives;
 pub mod nodes;
 pub mod prometheus;
 

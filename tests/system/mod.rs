@@ -2,6 +2,7 @@
 
 mod alerts;
 mod bill;
+mod bill_histories;
 mod browser;
 mod cargo_install;
 mod collector;

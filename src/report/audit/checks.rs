@@ -2,12 +2,14 @@
 
 use super::columns::Field;
 use super::finding::{Cause, Finding};
-use super::row::Row;
+use super::row::{Kind, Row};
 use crate::model::Kilohertz;
 
 const USER_HZ: f64 = 100.0;
 /// Elapsed is the difference of two whole seconds.
 const ROUNDING: f64 = 2.0;
+/// By default, the steps of a job that is cancelled may work for this long after its end.
+const KILL_WAIT: f64 = 30.0;
 const MARGIN: f64 = 1.05;
 /// Eight threads to a core explain any smaller excess.
 const LEAST_EXCESS_OF_TICKS: f64 = 8.0;
@@ -35,9 +37,13 @@ pub fn cpu_time(row: &Row, cpus_of_job: Option<f64>) -> Option<Finding> {
             (product, cpus.or(derived).unwrap_or(MOST_CPUS))
         }
     };
+    let overtime = match row.kind {
+        Kind::Job | Kind::Other => KILL_WAIT * cpus,
+        _ => 0.0,
+    };
     let most = (limit + cpus * ROUNDING) * MARGIN;
     let mut times = row.cpu_times.into_iter().flatten();
-    let (seconds, field) = times.find(|&(seconds, _)| seconds > most)?;
+    let (seconds, field) = times.find(|&(seconds, _)| seconds > most + overtime)?;
     let right = Some(seconds / USER_HZ)
         .filter(|&right| right <= most && seconds > most * LEAST_EXCESS_OF_TICKS);
     let cause = right.map_or(Cause::MoreCpus, |_| Cause::UserHz);

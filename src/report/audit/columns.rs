@@ -56,6 +56,23 @@ const NAMES: [(&str, Option<Field>); 29] = [
     ("User", None),
 ];
 
+/// Users write these, and sacct does not quote them.
+const FREE_TEXT: [&str; 13] = [
+    "AdminComment",
+    "Comment",
+    "Constraints",
+    "Container",
+    "Extra",
+    "JobName",
+    "StdErr",
+    "StdIn",
+    "StdOut",
+    "SubmitLine",
+    "SystemComment",
+    "WCKey",
+    "WorkDir",
+];
+
 #[derive(Clone, Copy, Debug)]
 pub struct Column {
     pub place: usize,
@@ -78,6 +95,7 @@ impl Column {
 pub struct Columns {
     found: [Option<Column>; FIELDS],
     pub count: usize,
+    free_text: Vec<usize>,
     /// Names that are cut so short that they could be several columns'.
     pub ambiguous: Vec<String>,
 }
@@ -87,6 +105,9 @@ impl Columns {
         let mut columns = Self::default();
         for (place, cell) in header.enumerate() {
             columns.count += 1;
+            if (FREE_TEXT.iter()).any(|name| name.as_bytes().eq_ignore_ascii_case(cell)) {
+                columns.free_text.push(place);
+            }
             let fitting = fitting_names(cell);
             let Some(&rank) = fitting.last() else {
                 continue;
@@ -110,6 +131,15 @@ impl Columns {
 
     pub fn has_any(&self, fields: &[Field]) -> bool {
         fields.iter().any(|&field| self.get(field).is_some())
+    }
+
+    /// Where a row's surplus cells can be dropped, whichever free text they are pieces of.
+    pub fn place_of_surplus(&self) -> Option<usize> {
+        let (&first, last) = (self.free_text.first()?, self.free_text.last()?);
+        let is_between = |column: &Column| {
+            (first..*last).contains(&column.place) && !self.free_text.contains(&column.place)
+        };
+        (!self.found.iter().flatten().any(is_between)).then_some(first)
     }
 
     pub fn known(&self) -> usize {

@@ -81,7 +81,7 @@ impl Cause {
             ),
             Self::MoreCpus => (
                 "more CPUs than allocated",
-                "The job was not confined (ConstrainCores), Slurm counts cores and it used their threads, or Elapsed is cut short (sacct -T, a resized job).",
+                "The job was not confined (ConstrainCores), Slurm counts cores and it used their threads, or Elapsed is cut short (sacct -T, a resized job, a long KillWait, Start and End across a change of the clocks).",
             ),
             Self::FrequencyOverflow => (
                 "32-bit overflow",

@@ -82,12 +82,11 @@ impl Layout {
                 spans.iter().all(|span| is_gap(span.end))
             }
             _ if found == wanted => true,
-            // sacct does not quote, and users choose their jobs' names.
             Form::Delimited(_) if found > wanted => {
                 let is_padding = (wanted..found).all(|place| cells.get(place).is_empty());
-                match self.columns.get(Field::JobName) {
-                    Some(name) if self.is_sacct_s_own() => {
-                        cells.spans.drain(name.place..name.place + found - wanted);
+                match self.columns.place_of_surplus() {
+                    Some(place) if self.is_sacct_s_own() => {
+                        cells.spans.drain(place..place + found - wanted);
                         true
                     }
                     _ => is_padding,
@@ -97,6 +96,12 @@ impl Layout {
             Form::Delimited(_) => found > 1 && !self.is_sacct_s_own(),
             Form::Spaced => false,
         }
+    }
+
+    /// A spreadsheet saves step 123.0 as 123, and then only NTasks tells it from its job.
+    pub fn may_hide_step_zero(&self) -> bool {
+        matches!(self.form, Form::Delimited(b',' | b';' | b'\t'))
+            && self.columns.get(Field::Tasks).is_none()
     }
 
     fn is_sacct_s_own(&self) -> bool {

@@ -17,15 +17,18 @@ use serde::Serialize;
 
 use crate::model::text;
 use cells::Doubt;
+use columns::Field;
 pub use finding::{Cause, Check, Finding};
 use layout::{Cells, Layout};
-use row::Row;
+use row::{Kind, Row};
 use steps::Job;
 
 pub const COMMAND: &str =
     "sacct -P -o JobID,Start,Elapsed,NNodes,AllocCPUS,NTasks,TotalCPU,AveCPUFreq,ConsumedEnergyRaw";
 const LINES_BEFORE_A_HEADER: usize = 100;
-const WRONG_SHAPE: &str = "does not have the header's columns";
+const WRONG_SHAPE: &str = "does not have the header's columns. If a name or comment holds the delimiter, leave out its column";
+const USELESS_TABLE: &str = "is in a table that has no columns to check";
+const MAY_OVERLAP: &str = "and the steps after it used more energy than their job, unless they overlapped. Add the column Start";
 
 #[derive(Debug, thiserror::Error)]
 pub enum AuditError {
@@ -70,6 +73,12 @@ impl Summary {
         self.causes.is_empty() && self.not_checked.is_empty()
     }
 
+    fn leave_out(&mut self, checks: impl IntoIterator<Item = Check>) {
+        self.checks_not_made.extend(checks);
+        self.checks_not_made.sort_by_key(|&check| check as usize);
+        self.checks_not_made.dedup();
+    }
+
     fn skip(&mut self, line: u64, column: Option<&'static str>, reason: &'static str, text: &[u8]) {
         let mut known = self.not_checked.iter_mut();
         match known.find(|known| (known.column, known.reason) == (column, reason)) {
@@ -96,6 +105,9 @@ pub fn run(
         ..Audit::default()
     };
     let mut hand_on = |audit: &mut Audit| {
+        if let Some((line, id)) = audit.job.undecided.take() {
+            audit.summary.skip(line, Some("JobID"), MAY_OVERLAP, &id);
+        }
         audit.findings.drain(..).try_for_each(|finding| {
             *audit.summary.causes.entry(finding.cause).or_default() += 1;
             found(&finding).map_err(AuditError::Write)
@@ -117,6 +129,9 @@ struct Audit {
     /// The line that came nearest to being a header.
     useless_header: Option<(u64, Layout)>,
     lines_before_header: usize,
+    has_had_table: bool,
+    /// AllocTRES has energy on some clusters only.
+    can_check_power: bool,
     cells: Cells,
     job: Job,
     findings: Vec<Finding>,
@@ -138,11 +153,13 @@ impl Audit {
         let Some(layout) = &self.layout else {
             self.lines_before_header += 1;
             self.begin_table(number, line);
-            return match self.layout.is_none() && self.lines_before_header >= LINES_BEFORE_A_HEADER
-            {
-                true => Err(self.no_header()),
-                false => Ok(()),
-            };
+            if self.layout.is_none() && self.has_had_table {
+                self.summary.rows += 1;
+                self.summary.skip(number, None, USELESS_TABLE, line);
+            } else if self.lines_before_header >= LINES_BEFORE_A_HEADER {
+                return Err(self.no_header());
+            }
+            return Ok(());
         };
         let row = (layout.split(line, &mut self.cells))
             .then(|| Row::read(number, &layout.columns, &self.cells));
@@ -159,10 +176,15 @@ impl Audit {
             return Ok(());
         }
         self.summary.rows += 1;
-        let Some(row) = row else {
+        let Some(mut row) = row else {
             self.summary.skip(number, None, WRONG_SHAPE, line);
             return Ok(());
         };
+        if row.kind == Kind::Job && self.job.has(&row) && layout.may_hide_step_zero() {
+            row.kind = Kind::Other;
+            row.doubt.get_or_insert((Field::JobId, Doubt::Ambiguous));
+        }
+        self.can_check_power |= row.joules.is_some();
         if let Some((field, doubt)) = row.doubt {
             let (column, text) = row.cell(field);
             self.summary.skip(number, Some(column), reason(doubt), text);
@@ -194,11 +216,12 @@ impl Audit {
             }
             return;
         }
-        let summary = &mut self.summary;
-        summary.checks_not_made.extend(missing);
-        summary.checks_not_made.sort_by_key(|&check| check as usize);
-        summary.checks_not_made.dedup();
-        summary.ambiguous_columns.clone_from(&columns.ambiguous);
+        self.summary.leave_out(missing);
+        self.summary
+            .ambiguous_columns
+            .clone_from(&columns.ambiguous);
+        self.has_had_table = true;
+        self.can_check_power |= columns.get(Field::Energy).is_some();
         (self.layout, self.useless_header, self.lines_before_header) = (Some(layout), None, 0);
     }
 
@@ -212,10 +235,18 @@ impl Audit {
     }
 
     fn finish(self) -> Result<Summary, AuditError> {
-        if self.layout.is_none() {
+        if !self.has_had_table {
             return Err(self.no_header());
         }
-        let summary = self.summary;
+        let mut summary = self.summary;
+        if !self.can_check_power {
+            summary.leave_out([Check::Power]);
+            if summary.checks_not_made.len() == Check::ALL.len() && summary.causes.is_empty() {
+                return Err(AuditError::NothingReadable(format!(
+                    "AllocTRES has no energy, or is cut short. Give the output of `{COMMAND}`"
+                )));
+            }
+        }
         let skipped: usize = summary.not_checked.iter().map(|group| group.rows).sum();
         match summary.not_checked.first() {
             Some(first) if skipped == summary.rows && summary.causes.is_empty() => {

@@ -22,7 +22,7 @@ pub struct Row<'a> {
     columns: &'a Columns,
     cells: &'a Cells,
     pub id: &'a [u8],
-    /// The id without its step.
+    /// The id without its step. It ends in `+` if it is cut.
     pub job: &'a [u8],
     pub kind: Kind,
     pub elapsed: Option<f64>,
@@ -65,6 +65,9 @@ impl<'a> Row<'a> {
 
         let id = reader.text(Field::JobId);
         let (job, kind) = identify(id, !reader.text(Field::Tasks).is_empty());
+        if has_energy && job.ends_with(b"+") {
+            reader.note(Field::JobId, Err(Doubt::Cut));
+        }
         // Steps can be checked without it too.
         let start = (kind == Kind::Numbered && has_energy).then(|| reader.text(Field::Start));
         Self {
@@ -98,7 +101,7 @@ impl<'a> Row<'a> {
 fn identify(id: &[u8], has_tasks: bool) -> (&[u8], Kind) {
     let Some(at) = id.iter().position(|byte| b".,".contains(byte)) else {
         return match id.last() {
-            None | Some(b'+') => (&[], Kind::Other),
+            None | Some(b'+') => (id, Kind::Other),
             // Only steps have tasks. A spreadsheet saves step 123.0 as 123.
             _ if has_tasks => (id, Kind::Numbered),
             _ => (id, Kind::Job),

@@ -45,20 +45,30 @@ pub struct Job {
     steps: Vec<Step>,
     text: Vec<u8>,
     column: &'static str,
+    /// The line and id of a step of a job that is wrong unless its steps overlapped.
+    pub undecided: Option<(u64, Vec<u8>)>,
 }
 
 impl Job {
     /// Moves on to the row's job, if that is another.
     pub fn turn_to(&mut self, row: &Row, findings: &mut Vec<Finding>) {
-        if row.kind == Kind::Job || row.job != self.id || row.job.is_empty() {
+        let cut = row.job.strip_suffix(b"+");
+        if cut.is_some_and(|start| self.id.starts_with(start)) {
+            // It may be a step of any row before it that begins so.
+            self.cpus = self.cpus.into_iter().chain(row.cpus).reduce(f64::max);
+        } else if row.kind == Kind::Job || !self.has(row) {
             self.check_steps(findings);
             row.job.clone_into(&mut self.id);
-            let is_job = row.kind == Kind::Job;
+            let is_job = row.kind == Kind::Job || cut.is_some();
             (self.cpus, self.nodes) = (row.cpus.filter(|_| is_job), row.nodes.filter(|_| is_job));
             (self.own, self.batch, self.outside) = (None, None, None);
         } else if self.steps.len() >= MAX_STEPS {
             self.check_steps(findings);
         }
+    }
+
+    pub fn has(&self, row: &Row) -> bool {
+        row.job == self.id && !row.job.is_empty()
     }
 
     pub fn add(&mut self, row: &Row) {
@@ -123,7 +133,12 @@ impl Job {
             // Without their times: they fill the job, and draw too differently to have shared it.
             let watts = || self.steps.iter().map(|step| step.used.watts_of_a_node());
             let differ = watts().fold(0.0, f64::max) > 1.5 * watts().fold(f64::MAX, f64::min);
-            if !differ || self.total(|used| used.elapsed) < whole.elapsed * FILLED {
+            let fill = self.total(|used| used.elapsed) >= whole.elapsed * FILLED;
+            if fill && !differ && self.exceed(whole) {
+                let first = &self.steps[0];
+                self.undecided = Some((first.line, self.text[first.id.clone()].into()));
+            }
+            if !(fill && differ) {
                 self.steps.clear();
             }
         }
@@ -133,15 +148,17 @@ impl Job {
         self.steps.iter().map(|step| figure(step.used)).sum()
     }
 
+    /// Whether the steps fit into the job's time, but not into its energy.
+    fn exceed(&self, whole: Use) -> bool {
+        self.total(|used| used.joules) > whole.joules * (MARGIN + POLL / whole.elapsed)
+            && self.total(|used| used.elapsed) <= whole.elapsed + self.steps.len() as f64
+    }
+
     fn compare_with(&self, whole: Use, findings: &mut Vec<Finding>) {
-        let (joules, elapsed) = (
-            self.total(|used| used.joules),
-            self.total(|used| used.elapsed),
-        );
-        let most = whole.joules * (MARGIN + POLL / whole.elapsed);
-        if joules <= most || elapsed > whole.elapsed + self.steps.len() as f64 {
+        if !self.exceed(whole) {
             return;
         }
+        let elapsed = self.total(|used| used.elapsed);
         let mean = whole.watts_of_a_node();
         let highest =
             (self.steps.iter().map(|step| step.used.watts_of_a_node())).fold(0.0, f64::max);

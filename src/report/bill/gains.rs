@@ -1,6 +1,7 @@
 //! The energy of jobs and nodes in one slice after another. Each joule is booked to the slice in
 //! which Prometheus first saw it, so none is billed twice.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::query::counters::{Counter, Key, Seen};
@@ -20,6 +21,8 @@ pub struct NodeCounter<'a> {
     last: HashMap<Key, f64>,
     /// Nodes that nothing is known of before the latest slice.
     pub new_nodes: HashSet<String>,
+    /// What was gained in gaps that began well before the first slice.
+    pub carried_in: f64,
 }
 
 impl<'a> NodeCounter<'a> {
@@ -28,6 +31,7 @@ impl<'a> NodeCounter<'a> {
             counter,
             last: HashMap::new(),
             new_nodes: HashSet::new(),
+            carried_in: 0.0,
         }
     }
 
@@ -35,12 +39,18 @@ impl<'a> NodeCounter<'a> {
         let seen = self.counter.seen(nodes, slice)?;
         for seconds in LOOK_BACK {
             let missing = seen.iter().filter(|(key, _)| !self.last.contains_key(key));
-            let instances = ("instance", missing.map(|(_, seen)| seen.instance.as_str()));
+            let instances = missing.flat_map(|(_, seen)| &seen.instances);
+            let instances = ("instance", instances.map(String::as_str));
             let found =
                 (self.counter).last_values(nodes, instances, Span::before(slice.from, seconds))?;
-            found
-                .into_iter()
-                .for_each(|(key, value)| _ = self.last.entry(key).or_insert(value));
+            for (key, value) in found {
+                if let (Some(seen), Entry::Vacant(last)) = (seen.get(&key), self.last.entry(key)) {
+                    last.insert(value);
+                    if seconds > LOOK_BACK[0] {
+                        self.carried_in += seen.gain_since(value) - seen.gain_since(seen.first);
+                    }
+                }
+            }
         }
         self.new_nodes.clear();
         let gain = |(key, seen): (Key, Seen)| {
@@ -100,9 +110,15 @@ impl<'a> JobCounter<'a> {
                     .filter(|(key, _)| missing.remove(key).is_some()),
             );
         }
+        let first_samples = match new_nodes.is_empty() {
+            true => HashMap::new(),
+            false => self.first_samples(nodes, slice)?,
+        };
         let gain = |(key, seen): (Key, Seen)| {
             // What an old job used before its node's first sample may be from any time.
-            let is_undated = missing.contains_key(&key) && new_nodes.contains(&key.node);
+            let first_sample = first_samples.get(&key.node).unwrap_or(&i64::MAX);
+            let is_undated = new_nodes.contains(&key.node)
+                && missing.get(&key).is_some_and(|start| start <= first_sample);
             let earlier = earlier
                 .get(&key)
                 .copied()
@@ -111,6 +127,18 @@ impl<'a> JobCounter<'a> {
             (key, seen.gain_since(earlier.unwrap_or(0.0)))
         };
         Ok(seen.into_iter().map(gain).collect())
+    }
+
+    /// By each node's own clock, as its jobs' starts are.
+    fn first_samples(&self, nodes: &Nodes, slice: Span) -> Result<HashMap<String, i64>> {
+        let prometheus = self.counter.prometheus;
+        let selection = prometheus.select("last_sample_time_seconds", &[]);
+        let mut firsts = HashMap::new();
+        for series in prometheus.over("min_over_time", &selection, slice)? {
+            let known = firsts.entry(nodes.name(&series).into()).or_insert(i64::MAX);
+            *known = (series.value() as i64).min(*known);
+        }
+        Ok(firsts)
     }
 
     /// With a margin, since a node's clock may be ahead of Prometheus's.

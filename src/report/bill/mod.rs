@@ -53,6 +53,7 @@ struct Totals {
     /// `None` for the jobs whose owner is not known.
     owners: BTreeMap<Option<String>, Usage>,
     consumers: BTreeMap<String, f64>,
+    carried_in: f64,
     watch: Watch,
 }
 
@@ -62,17 +63,17 @@ pub fn gather(
     request: Request,
     mut progress: impl FnMut(usize, usize),
 ) -> Result<Bill> {
-    let of_nodes = |metric, kept, summed| {
+    let of_nodes = |metric, kept| {
         NodeCounter::new(Counter {
             prometheus,
             metric,
             matcher: "",
             kept,
-            summed,
+            summed: &[],
         })
     };
-    let mut consumers = of_nodes("node_energy_joules_total", &["consumer"], &["domain"]);
-    let mut failing = of_nodes("rapl_unmeasured_seconds_total", &["domain", "package"], &[]);
+    let mut consumers = of_nodes("node_energy_joules_total", &["consumer", "domain"]);
+    let mut failing = of_nodes("rapl_unmeasured_seconds_total", &["domain", "package"]);
     let mut jobs = JobCounter::new(prometheus);
     let (mut nodes, mut totals) = (Nodes::default(), Totals::default());
 
@@ -84,7 +85,7 @@ pub fn gather(
         }
         nodes.ensure_one_cluster()?;
         for (key, joules) in consumers.gains(&nodes, slice)? {
-            *totals.consumers.entry(key.labels.concat()).or_default() += joules;
+            *totals.consumers.entry(key.labels[0].clone()).or_default() += joules;
         }
         let mut gains = jobs.gains(&nodes, &consumers.new_nodes, slice)?;
         gains.retain(|&(_, joules)| joules > 0.0);
@@ -98,6 +99,7 @@ pub fn gather(
         (totals.watch).count_nodes(prometheus, &nodes, &failing.gains(&nodes, slice)?, slice)?;
     }
     progress(slices.len(), slices.len());
+    totals.carried_in = consumers.carried_in;
 
     if totals.consumers.is_empty() {
         let [from, to] =

@@ -114,6 +114,9 @@ impl Bill {
                 let (share, by) = (show::percent(unknown / (billed + unknown)), request.by.name());
                 format!("{share} of the jobs' energy has no known {by}. Check that `jobwatt cluster` ran and was scraped, with {by} in --slurm.job-labels, and that --ended.linger is several scrape intervals.")
             }),
+            (totals.carried_in > meter * TOLERATED_SHARE).then(|| {
+                format!("{} kWh is from gaps in scraping that began before the period, so part of it was used earlier.", show::kilowatt_hours(totals.carried_in))
+            }),
             (seen - rest > meter * TOLERATED_SHARE / 10.0).then(|| {
                 format!("Jobs used {} kWh before their nodes were first scraped. It is added to the meter.", show::kilowatt_hours(seen - rest))
             }),

@@ -59,7 +59,7 @@ pub fn table(bill: &Bill) -> String {
 
 /// Every row has the period and the assumptions, so that none can be pasted without them.
 pub fn csv(bill: &Bill) -> String {
-    let header = "kind,name,jobs,energy_kwh,facility_kwh,carbon_kg,cost,from,to,domains,pue,carbon_grams_per_kwh,price_per_kwh,currency,unmeasured_node_hours\n";
+    let header = "kind,name,jobs,energy_kwh,facility_kwh,carbon_kg,cost,from,to,domains,pue,carbon_grams_per_kwh,price_per_kwh,currency,unmeasured_node_hours,hours_without_data\n";
     let figure = |value: Option<f64>| value.map_or(String::new(), |value| format!("{value:.6}"));
     let given = |value: Option<f64>| value.map_or(String::new(), |value| value.to_string());
     let (assumed, domains) = (&bill.assumptions, text_cell(&bill.domains.join(" ")));
@@ -80,6 +80,7 @@ pub fn csv(bill: &Bill) -> String {
             given(assumed.price_per_kwh),
             text_cell(assumed.currency.as_deref().unwrap_or_default()),
             figure((row.kind == "meter").then_some(bill.unmeasured_node_hours)),
+            figure((row.kind == "meter").then_some(bill.hours_without_data)),
         ];
         cells.join(",") + "\n"
     };

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::thread;
 
+use rustix::process::geteuid;
+
 use super::{Finding, Level};
 use crate::ledger::Ledger;
 use crate::model::{
@@ -50,11 +52,12 @@ pub fn watch(kernel: &Kernel, mut ledger: Ledger, time: Micros) -> Watched {
 /// The method of a source that works in the running exporter.
 fn working(exporter: Option<&Scrape>, source: Source) -> Option<&str> {
     (exporter?.find("source_up", "source", source.name())).filter(|up| up.value() == 1.0)?;
-    Some(
-        exporter?
-            .find("source_info", "source", source.name())?
-            .label("method"),
-    )
+    method_in(exporter, source)
+}
+
+fn method_in(exporter: Option<&Scrape>, source: Source) -> Option<&str> {
+    let info = exporter?.find("source_info", "source", source.name())?;
+    Some(info.label("method"))
 }
 
 impl Watched {
@@ -62,11 +65,11 @@ impl Watched {
     pub fn findings(&self, exporter: Option<&Scrape>) -> (Vec<Finding>, Option<String>) {
         let mut findings = Vec::new();
         for status in &self.sources {
-            findings.extend(self.source(status, working(exporter, status.source)));
+            findings.extend(self.source(status, exporter));
             if status.source == Source::Cgroup && !matches!(status.condition, Condition::Absent(_))
             {
                 findings.extend(cpu_accounting(status));
-                findings.extend(self.confinement());
+                findings.push(self.confinement(status));
             }
         }
         for limit in Limit::ALL
@@ -86,7 +89,7 @@ impl Watched {
         (findings, value.flatten())
     }
 
-    fn source(&self, status: &Status, in_exporter: Option<&str>) -> Option<Finding> {
+    fn source(&self, status: &Status, exporter: Option<&Scrape>) -> Option<Finding> {
         let (check, if_lacking) = match status.source {
             Source::Rapl => ("meters", Level::Failure),
             Source::Cgroup => ("cgroups", Level::Failure),
@@ -95,9 +98,13 @@ impl Watched {
             _ => ("core_meters", Level::Warning),
         };
         let is_minor = matches!(check, "cpu" | "core_meters");
-        let is_better =
-            |method: &&str| *method != status.method || status.condition != Condition::Up;
-        if let Some(method) = in_exporter.filter(is_better) {
+        let is_better = |method: &&str| match &status.condition {
+            Condition::Up => *method != status.method,
+            // What root finds broken is broken.
+            Condition::Failing(_) => !geteuid().is_root(),
+            Condition::Absent(_) => true,
+        };
+        if let Some(method) = working(exporter, status.source).filter(is_better) {
             let detail = format_args!(
                 "{method} in the running exporter. Run doctor as root, with its settings, for details"
             );
@@ -111,6 +118,14 @@ impl Watched {
             }),
             _ if is_minor => None,
             Condition::Absent(problem) => Some(Finding::of(check, if_lacking, "none", problem)),
+            Condition::Up if method_in(exporter, status.source) == Some("none") => {
+                let detail = format_args!(
+                    "{} is here, but the running exporter has none",
+                    status.method
+                );
+                let remedy = "Compare its --path.* and other flags with doctor's, and in a container its mounts. Its status page says what it misses.";
+                Some(Finding::new(check, if_lacking, "not_in_exporter", detail).remedy(remedy))
+            }
             Condition::Up => {
                 let detail = format!("{}{}", status.method, self.detail(status.source));
                 Some(match &status.fallback {
@@ -178,7 +193,7 @@ impl Watched {
         all.filter(|job| matches!(job.cgroup.state, Occupancy::Running | Occupancy::Frozen))
     }
 
-    fn confinement(&self) -> Option<Finding> {
+    fn confinement(&self, cgroups: &Status) -> Finding {
         const CHECK: &str = "confinement";
         let holds_all = |job: &&JobReading| {
             (job.cgroup.cpus.as_ref())
@@ -200,12 +215,23 @@ impl Watched {
             );
             let remedy =
                 "Set TaskPlugin=task/cgroup in slurm.conf, and ConstrainCores=yes in cgroup.conf.";
-            return Some(Finding::new(CHECK, Level::Warning, "unconfined", detail).remedy(remedy));
+            return Finding::new(CHECK, Level::Warning, "unconfined", detail).remedy(remedy);
         }
-        Some(match self.jobs().next() {
-            Some(_) => Finding::new(CHECK, Level::Ok, "confined", "each job has CPUs of its own"),
+        match self.jobs().next() {
+            Some(_) => Finding::new(
+                CHECK,
+                Level::Ok,
+                "confined",
+                "jobs are held to sets of CPUs",
+            ),
+            None if cgroups.condition != Condition::Up => Finding::new(
+                CHECK,
+                Level::Note,
+                "unknown",
+                "unknown, since jobs cannot be read",
+            ),
             None => Finding::new(CHECK, Level::Note, "no_jobs", "there is no job to tell by"),
-        })
+        }
     }
 
     fn idle_power(&self, exporter: Option<&Scrape>) -> Option<(Finding, Option<String>)> {

@@ -16,6 +16,8 @@ const END: &str = "job_end_time_seconds";
 const MEASURED: &str = "job_measured_seconds_total";
 /// Points of the power curve, for all nodes together and for each.
 const POINTS: (usize, [usize; 2]) = (200_000, [120, 2_000]);
+/// A node that is woken for a job is discovered and scraped within this many seconds.
+const FIRST_SCRAPE: f64 = 150.0;
 
 struct Search<'a> {
     prometheus: &'a Prometheus,
@@ -130,6 +132,14 @@ impl Search<'_> {
         let Some(info) = infos.iter().max_by(|a, b| a.value().total_cmp(&b.value())) else {
             return Ok(false);
         };
+        let users = infos.iter().map(|info| info.label("slurm_user"));
+        let users = BTreeSet::from_iter(users.filter(|user| !user.is_empty()));
+        if users.len() > 1 {
+            self.facts.warnings.push(format!(
+                "Slurm has used this id for jobs of {}, which are added up here. For the latest alone, shorten --since.",
+                show::some_of(users)
+            ));
+        }
         let label = |name| Some(info.label(name).to_owned()).filter(|text| !text.is_empty());
         let array = label("slurm_array_job_id").zip(label("slurm_array_task_id"));
         self.facts.owner = Owner {
@@ -307,6 +317,13 @@ impl Search<'_> {
         }
         let total = |(at, nodes): (i64, HashMap<_, f64>)| (at as f64, nodes.values().sum());
         self.facts.power = watts.into_iter().map(total).collect();
+        let unseen = (self.facts.power.first()).map_or(0.0, |point| point.0 - first.0);
+        if unseen > FIRST_SCRAPE.max((last.1 - first.0) / 10.0) {
+            self.facts.warnings.push(format!(
+                "Prometheus has no power for the job's first {}, so the peaks and the plot leave that out.",
+                show::duration(unseen)
+            ));
+        }
 
         // Prometheus cannot tell that two instances are one node, and would add them up.
         let instances = BTreeSet::from_iter(starts.iter().map(|start| start.label("instance")));

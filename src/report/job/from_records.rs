@@ -16,6 +16,7 @@ type Identity = (String, u32, Option<String>, u64);
 #[derive(Default)]
 struct Reading {
     records: HashMap<Identity, Record>,
+    files: usize,
     sound: usize,
     damaged: usize,
 }
@@ -31,9 +32,16 @@ pub fn jobs(places: &[PathBuf], only: Option<u32>) -> Result<BTreeMap<u32, Facts
         files.retain(|file| file == place || file.try_exists().unwrap_or(true));
         for file in files {
             reading.add(&file, only)?;
+            reading.files += 1;
         }
     }
     let place = show::some_of(places.iter().map(|place| place.to_string_lossy()));
+    if reading.files == 0 && only.is_none() {
+        return Err(Failure::new(
+            format_args!("there is no records.jsonl in {place}"),
+            "It is made when a job first ends on the node, in the exporter's --state.dir.",
+        ));
+    }
     if reading.sound == 0 && reading.damaged > 0 {
         return Err(Failure::new(
             format_args!("no line of {place} is a record"),
@@ -68,7 +76,11 @@ pub fn jobs(places: &[PathBuf], only: Option<u32>) -> Result<BTreeMap<u32, Facts
     }
     // A job whose steps alone have records is still running.
     jobs.retain(|_, facts| {
-        facts.nodes.retain(|_, node| !node.used.runs.is_empty());
+        let open = facts.nodes.extract_if(.., |_, node| node.used.runs.is_empty());
+        let open = show::some_of(open.map(|(name, _)| name));
+        facts.warnings.extend((!open.is_empty()).then(|| {
+            format!("The job is left out on {open}, where only its steps have records: it may still be running there.")
+        }));
         !facts.nodes.is_empty()
     });
     Ok(jobs)

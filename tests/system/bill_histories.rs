@@ -1,0 +1,172 @@
+//! `report` and `job` on awkward histories in a real Prometheus. Each is a cluster of one node.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::Range;
+use std::process::Command;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tempfile::TempDir;
+
+use super::succeed;
+use crate::support::assert_near;
+use crate::support::exporter::{PROGRAM, command};
+use crate::support::prometheus::Prometheus;
+use crate::support::said::{Said, number};
+
+const HOUR: i64 = 3_600;
+const WATTS: i64 = 200;
+/// When the nodes booted, so that billing a whole counter would show.
+const LONG_AGO: i64 = -2_000 * HOUR;
+
+/// Times are in seconds after `origin`.
+struct History {
+    origin: i64,
+    lines: BTreeMap<(String, i64), i64>,
+}
+
+impl History {
+    fn put(&mut self, metric: &str, labels: &str, at: i64, value: i64) {
+        let series = format!("jobwatt_{metric}{{slurm_node=\"n\",{labels}}}");
+        self.lines.insert((series, self.origin + at), value);
+    }
+
+    fn node(
+        &mut self,
+        labels: &str,
+        (consumer, domain): (&str, &str),
+        boot: i64,
+        scraped: Range<i64>,
+    ) {
+        for at in scraped.step_by(60) {
+            self.put("node_info", labels, at, 1);
+            self.put("last_sample_time_seconds", labels, at, self.origin + at);
+            for name in ["jobs", "system"] {
+                let labels = format!("{labels},consumer=\"{name}\",domain=\"{domain}\"");
+                let joules = i64::from(name == consumer) * WATTS * (at - boot);
+                self.put("node_energy_joules_total", &labels, at, joules);
+            }
+        }
+    }
+
+    fn job(&mut self, labels: &str, user: &str, run: Range<i64>) {
+        let labels = format!("{labels},slurm_job_id=\"7\"");
+        for at in (run.start + 60..run.end + 300).step_by(60) {
+            let time = at.min(run.end) - run.start;
+            let [energy, info] = [r#"domain="package""#, &format!("slurm_user=\"{user}\"")]
+                .map(|more| format!("{labels},{more}"));
+            self.put("job_energy_joules_total", &energy, at, WATTS * time);
+            self.put("slurm_job_info", &info, at, 1);
+            self.put("job_measured_seconds_total", &labels, at, time);
+            self.put(
+                "job_start_time_seconds",
+                &labels,
+                at,
+                self.origin + run.start,
+            );
+            if at >= run.end {
+                self.put("job_end_time_seconds", &labels, at, self.origin + run.end);
+            }
+        }
+    }
+
+    fn load(&self, folder: &TempDir) -> Prometheus {
+        let (text, data) = (folder.path().join("text"), folder.path().join("data"));
+        let lines = self
+            .lines
+            .iter()
+            .map(|((series, at), value)| format!("{series} {value} {at}\n"));
+        fs::write(&text, String::from_iter(lines) + "# EOF\n").unwrap();
+        succeed(
+            Command::new("promtool")
+                .args(["tsdb", "create-blocks-from", "openmetrics"])
+                .args([&text, &data]),
+        );
+        Prometheus::on_data(&data, 90)
+    }
+}
+
+fn write_histories(history: &mut History) {
+    let on =
+        |cluster: &str, instance: &str| format!("cluster=\"{cluster}\",instance=\"{instance}\"");
+    let (system, end) = (("system", "package"), 9 * HOUR + 1);
+    history.node(&on("address", "a"), system, LONG_AGO, -HOUR..HOUR + 1);
+    history.node(&on("address", "b"), system, HOUR, HOUR + 60..end);
+
+    history.node(&on("pushed", "a"), system, LONG_AGO, -HOUR..61);
+    history.node(&on("pushed", "b"), system, LONG_AGO, -HOUR..1);
+    history.node(&on("pushed", "a"), system, 60, 120..end);
+    history.node(&on("pushed", "b"), system, 60, 140..end);
+
+    history.node(&on("domain", "a"), system, LONG_AGO, -HOUR..end);
+    for scraped in [-HOUR..2 * HOUR, 7 * HOUR..end] {
+        history.node(&on("domain", "a"), ("system", "dram"), LONG_AGO, scraped);
+    }
+    for scraped in [-6 * HOUR..-5 * HOUR + 1, 60..end] {
+        history.node(&on("gap", "a"), system, LONG_AGO, scraped);
+    }
+    history.node(&on("fresh", "a"), ("jobs", "package"), 60, 60..end);
+    history.job(&on("fresh", "a"), "first", 120..9 * HOUR);
+
+    history.job(&on("reused", "a"), "first", 0..HOUR);
+    history.job(&on("reused", "b"), "second", 2 * HOUR..4 * HOUR);
+}
+
+#[test]
+#[ignore = "needs Prometheus and promtool; tests/run runs it"]
+fn new_labels_reboots_and_gaps_bill_nothing_twice() {
+    let hours = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_secs() as i64
+        / HOUR;
+    let mut history = History {
+        origin: (hours / 24 - 2) * 24 * HOUR,
+        lines: BTreeMap::new(),
+    };
+    write_histories(&mut history);
+    let folder = TempDir::new().unwrap();
+    let prometheus = history.load(&folder);
+    let ask = |cluster: &str, arguments: &[&str]| {
+        let source = [
+            "--json",
+            "--prometheus",
+            &prometheus.address,
+            "--cluster.name",
+            cluster,
+        ];
+        Said::by(command(PROGRAM).args(arguments).args(source))
+    };
+    let [from, to] = [0, 9 * HOUR].map(|offset| {
+        let time = UNIX_EPOCH + Duration::from_secs((history.origin + offset) as u64);
+        humantime::format_rfc3339(time).to_string()
+    });
+    let bill = |cluster| {
+        ask(
+            cluster,
+            &["report", "--by=user", "--from", &from, "--to", &to],
+        )
+    };
+    let an_hour = (WATTS * HOUR) as f64;
+
+    for (cluster, code, hours) in [
+        ("address", 0, 9.0),
+        ("pushed", 0, 9.0),
+        ("domain", 0, 18.0),
+        ("gap", 1, 14.0),
+    ] {
+        let meter = number(&bill(cluster).json(code)["meter"]["energy_joules"]);
+        assert_near(meter, hours * an_hour, 1.0);
+    }
+    bill("gap").assert(1, &["began before the period"]);
+    let first = number(&bill("fresh").json(0)["rows"][0]["energy_joules"]);
+    assert_near(first, (WATTS * (9 * HOUR - 120)) as f64, 1.0);
+
+    let reused = ask("reused", &["job", "7"]);
+    reused.assert(1, &["jobs of first, second"]);
+    assert_near(
+        number(&reused.json(1)["total"]["energy_joules"]),
+        3.0 * an_hour,
+        1.0,
+    );
+}
