@@ -79,6 +79,17 @@ fn the_task_count_user_hz_frequency_and_watts_faults_are_found() {
 }
 
 #[test]
+fn thousands_of_findings_keep_their_order() {
+    let rows = (1..=1_500).map(|id| format!("{id}|296K\n"));
+    let found = findings("JobID|AveCPUFreq\n".to_owned() + &String::from_iter(rows));
+    assert!(
+        found
+            .into_iter()
+            .eq((1..=1_500).map(|id| format!("{id} frequency_overflow")))
+    );
+}
+
+#[test]
 fn sound_rows_are_left_alone() {
     let sound = TABLE
         .lines()

@@ -3,13 +3,18 @@
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::path::PathBuf;
+use std::sync::mpsc;
+use std::{mem, thread};
 
+use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 
 use super::answer::{JsonFlag, Outcome, unless_unwanted};
 use crate::report::audit::output::Output;
-use crate::report::audit::{self, AuditError};
+use crate::report::audit::{self, AuditError, Summary};
+
+const FINDINGS_IN_A_BATCH: usize = 512;
 
 #[derive(Debug, Args)]
 pub struct AuditFlags {
@@ -30,7 +35,7 @@ pub struct AuditFlags {
 }
 
 pub fn run(flags: &AuditFlags) -> Result<Outcome> {
-    let (input, name): (Box<dyn Read>, _) = match &flags.file {
+    let (input, name): (Box<dyn Read + Send>, _) = match &flags.file {
         Some(path) if path.as_os_str() != "-" => {
             let file = File::open(path).with_context(|| {
                 format!("cannot open {path:?}, which should hold sacct's output")
@@ -46,12 +51,10 @@ pub fn run(flags: &AuditFlags) -> Result<Outcome> {
             (Box::new(io::stdin()), "standard input".into())
         }
     };
-    let out: Box<dyn Write> = match flags.format.json {
-        true => Box::new(io::stdout()),
-        false => Box::new(anstream::stdout()),
-    };
-    let mut output = Output::new(BufWriter::with_capacity(64 << 10, out), flags.format.json);
-    match audit::run(input, flags.max_watts.into(), |found| output.finding(found)) {
+    let has_colour = AutoStream::choice(&io::stdout()) != ColorChoice::Never;
+    let out = BufWriter::with_capacity(64 << 10, io::stdout());
+    let mut output = Output::new(out, flags.format.json, has_colour);
+    match read_while_printing(input, flags.max_watts.into(), &mut output) {
         Ok(summary) => {
             unless_unwanted(output.summary(&summary))?;
             Ok(Outcome::well_if(summary.is_clean()))
@@ -59,4 +62,33 @@ pub fn run(flags: &AuditFlags) -> Result<Outcome> {
         Err(AuditError::Write(error)) => unless_unwanted(Err(error)).map(|()| Outcome::Findings),
         Err(error) => Err(anyhow!("cannot audit {name}: {error}")),
     }
+}
+
+/// On two threads, since printing a finding takes as long as reading a row.
+fn read_while_printing(
+    input: Box<dyn Read + Send>,
+    max_watts: f64,
+    output: &mut Output<impl Write>,
+) -> Result<Summary, AuditError> {
+    let (batches, to_print) = mpsc::sync_channel(4);
+    let reader = thread::spawn(move || {
+        let mut batch = Vec::new();
+        let outcome = audit::run(input, max_watts, |finding| {
+            batch.push(finding);
+            match batch.len() < FINDINGS_IN_A_BATCH {
+                true => Ok(()),
+                false => batches
+                    .send(mem::take(&mut batch))
+                    .map_err(io::Error::other),
+            }
+        });
+        _ = batches.send(batch);
+        outcome
+    });
+    for finding in to_print.into_iter().flatten() {
+        output.finding(&finding).map_err(AuditError::Write)?;
+    }
+    reader
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -34,11 +34,20 @@ pub fn read<T>(cell: &[u8], parse: impl FnOnce(&[u8]) -> Result<T, Doubt>) -> Pa
 }
 
 pub fn digits(text: &[u8]) -> Result<f64, Doubt> {
-    let add = |sum: f64, digit: &u8| {
-        (digit.is_ascii_digit()).then(|| sum * 10.0 + f64::from(digit - b'0'))
+    let add =
+        |sum: i64, digit: &u8| (digit.is_ascii_digit()).then(|| sum * 10 + i64::from(digit - b'0'));
+    let small = |text: &[u8]| Some(text.iter().try_fold(0, add)? as f64);
+    let value = match text.len() {
+        1..=18 => small(text),
+        length @ 19..=36 => {
+            let (high, low) = text.split_at(length - 18);
+            small(high)
+                .zip(small(low))
+                .map(|(high, low)| high * 1e18 + low)
+        }
+        _ => None,
     };
-    let value = text.iter().try_fold(0.0, add);
-    (value.filter(|_| (1..=40).contains(&text.len()))).ok_or(Doubt::Strange)
+    value.ok_or(Doubt::Strange)
 }
 
 fn split_at(text: &[u8], is_mark: impl Fn(u8) -> bool) -> Option<(&[u8], &[u8])> {
@@ -105,6 +114,20 @@ pub fn frequency(text: &[u8]) -> Result<f64, Doubt> {
 
 /// `[DAYS-]HH:MM:SS` or `MM:SS.mmm`, in seconds.
 pub fn duration(text: &[u8]) -> Result<f64, Doubt> {
+    // Nearly all have one of these two shapes.
+    match text {
+        [_, _, b':', _, _, b':', _, b'0'..=b'9'] => {
+            return Ok(digits(&text[..2])? * 3_600.0
+                + digits(&text[3..5])? * 60.0
+                + digits(&text[6..])?);
+        }
+        [_, _, b':', _, _, b'.', _, _, b'0'..=b'9'] => {
+            return Ok(digits(&text[..2])? * 60.0
+                + digits(&text[3..5])?
+                + digits(&text[6..])? / 1e3);
+        }
+        _ => {}
+    }
     // A spreadsheet may take it for a time of day.
     let (text, half) = match text.split_last_chunk() {
         Some((front, b"AM" | b"am")) => (front.trim_ascii(), Some(0.0)),

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
+use wide::u8x16;
 
 use super::columns::{Columns, Field};
 
@@ -128,6 +129,9 @@ impl Cells {
                 self.split_at_each(delimiter, line);
             }
             Form::Delimited(delimiter) => {
+                if self.split_simply_quoted(delimiter, line, wanted) {
+                    return;
+                }
                 self.unquote(delimiter, line);
                 if self.spans.len() == 1 && wanted != 1 {
                     // A spreadsheet held the whole line in one cell.
@@ -145,11 +149,31 @@ impl Cells {
         line.clone_into(&mut self.text);
         self.spans.clear();
         let mut start = 0;
-        for (at, _) in line.iter().enumerate().filter(|&(_, &b)| b == delimiter) {
-            self.spans.push(start..at);
-            start = at + 1;
+        // Cells are too short for memchr to pay.
+        self.text.resize(line.len().next_multiple_of(16), 0);
+        for (index, &block) in self.text.as_chunks().0.iter().enumerate() {
+            let mut found = u8x16::from_array(block)
+                .simd_eq(u8x16::splat(delimiter))
+                .to_bitmask();
+            while found != 0 {
+                let at = index * 16 + found.trailing_zeros() as usize;
+                self.spans.push(start..at);
+                (start, found) = (at + 1, found & (found - 1));
+            }
         }
         self.spans.push(start..line.len());
+    }
+
+    /// The quick way, for a line whose quotes hold neither delimiters nor quotes.
+    fn split_simply_quoted(&mut self, delimiter: u8, line: &[u8], wanted: usize) -> bool {
+        self.split_at_each(delimiter, line);
+        let mut quotes = 0;
+        for span in &mut self.spans {
+            if let [b'"', .., b'"'] = line[span.clone()] {
+                (*span, quotes) = (span.start + 1..span.end - 1, quotes + 2);
+            }
+        }
+        self.spans.len() == wanted && memchr::memchr_iter(b'"', line).count() == quotes
     }
 
     fn unquote(&mut self, delimiter: u8, mut line: &[u8]) {
@@ -191,5 +215,10 @@ fn words(line: &[u8]) -> Vec<Range<usize>> {
 
 /// Blank, or a rule of dashes, in any form.
 pub fn is_filler(line: &[u8]) -> bool {
-    line.iter().all(|byte| b" \t|;,\"'-=+\x1a".contains(byte))
+    (line.iter()).all(|byte| {
+        matches!(
+            byte,
+            b' ' | b'\t' | b'|' | b';' | b',' | b'"' | b'\'' | b'-' | b'=' | b'+' | 0x1a
+        )
+    })
 }

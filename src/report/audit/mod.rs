@@ -98,7 +98,7 @@ impl Summary {
 pub fn run(
     input: impl Read,
     max_watts: f64,
-    mut found: impl FnMut(&Finding) -> io::Result<()>,
+    mut found: impl FnMut(Finding) -> io::Result<()>,
 ) -> Result<Summary, AuditError> {
     let mut audit = Audit {
         max_watts,
@@ -110,7 +110,7 @@ pub fn run(
         }
         audit.findings.drain(..).try_for_each(|finding| {
             *audit.summary.causes.entry(finding.cause).or_default() += 1;
-            found(&finding).map_err(AuditError::Write)
+            found(finding).map_err(AuditError::Write)
         })
     };
     lines::each(input, |number, line| {
