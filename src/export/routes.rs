@@ -14,6 +14,11 @@ use crate::sampler::Latest;
 
 pub trait Routes: Send + Sync {
     fn answer(&self, path: &str, headers: &HeaderMap) -> Response;
+
+    /// Other exporters that are served here too, each of which needs a connection.
+    fn hosted(&self) -> usize {
+        0
+    }
 }
 
 pub struct NodeRoutes {
@@ -49,6 +54,13 @@ pub enum Exporters {
 }
 
 impl Routes for ClusterRoutes {
+    fn hosted(&self) -> usize {
+        match &self.exporters {
+            Exporters::AtPort(_) => 0,
+            Exporters::Here(nodes) => nodes.len(),
+        }
+    }
+
     fn answer(&self, path: &str, headers: &HeaderMap) -> Response {
         if let Some((node, path)) = self.hosted_node(path) {
             return match node.latest.get().is_some() {

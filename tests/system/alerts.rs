@@ -135,6 +135,8 @@ fn serve(plan: Plan) -> String {
     let routes = ClusterRoutes::hosting(live.cluster, live.nodes, selection);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
+    // As deep a queue as the program's.
+    rustix::net::listen(&listener, 4_096).unwrap();
     listener.set_nonblocking(true).unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

@@ -69,9 +69,9 @@ impl Server {
     /// Without `configs`, it serves plain HTTP to all.
     pub fn new(routes: Box<dyn Routes>, configs: Option<Configs>) -> Arc<Self> {
         Arc::new(Self {
+            seats: Seats::with_extra(routes.hosted()).into(),
             answers: Answers::new(routes),
             configs: configs.unwrap_or_else(|| watch::channel(Arc::default()).1),
-            seats: Arc::default(),
             last_complaint: Mutex::default(),
         })
     }

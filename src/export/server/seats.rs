@@ -27,6 +27,7 @@ pub struct Seats(Mutex<Table>);
 struct Table {
     clients: BTreeMap<IpAddr, Client>,
     last_id: u64,
+    extra: usize,
 }
 
 #[derive(Default)]
@@ -59,6 +60,13 @@ pub struct Seat {
 }
 
 impl Seats {
+    pub fn with_extra(extra: usize) -> Self {
+        Self(Mutex::new(Table {
+            extra,
+            ..Table::default()
+        }))
+    }
+
     fn table(&self) -> MutexGuard<'_, Table> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -71,7 +79,7 @@ impl Seats {
             remote => remote,
         };
         let mut table = self.table();
-        if table.entries().count() >= MAX_CONNECTIONS {
+        if table.entries().count() >= MAX_CONNECTIONS + table.extra {
             let (owner, id) = table.next_to_give_way(address, now)?;
             table.remove(owner, id);
         }
