@@ -1,7 +1,6 @@
 //! `cargo install`, from a git repository and from a packed crate. The builds are not optimised.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -11,16 +10,24 @@ use crate::support::exporter::{Exporter, command, command_for};
 use crate::support::project_file;
 use crate::support::tree::{INTEL_RANGE, Tree};
 
+/// For a build that is as quick as it can be, and shares its dependencies with the other such builds.
+pub const QUICK_BUILD: [&str; 6] = [
+    "--quiet",
+    "--locked",
+    "--config=profile.dev.package.jobwatt.opt-level=0",
+    "--config=profile.dev.debug=false",
+    "--config=profile.dev.incremental=false",
+    concat!("--target-dir=", env!("CARGO_TARGET_TMPDIR"), "/install"),
+];
+
 /// Each source is removed before its binary runs.
 fn install_and_run(source: TempDir, from: &[&str]) {
     let root = TempDir::new().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
     cargo
-        .args(["install", "--quiet", "--locked", "--debug", "--root"])
-        .arg(root.path());
-    cargo
-        .arg("--target-dir")
-        .arg(Path::new(env!("CARGO_TARGET_TMPDIR")).join("install"));
+        .args(["install", "--debug", "--root"])
+        .arg(root.path())
+        .args(QUICK_BUILD);
     succeed(cargo.args(from).current_dir(&source));
     drop(source);
 

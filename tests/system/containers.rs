@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::cargo_install::QUICK_BUILD;
 use super::succeed;
 use crate::support::exporter::{Exporter, PROGRAM, command};
 use crate::support::project_file;
@@ -34,13 +35,7 @@ fn the_files_that_the_image_copies_are_enough_to_build() {
         );
     }
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args([
-        "build",
-        "--quiet",
-        "--locked",
-        "--target-dir",
-        concat!(env!("CARGO_TARGET_TMPDIR"), "/install"),
-    ]);
+    cargo.arg("build").args(QUICK_BUILD);
     succeed(cargo.current_dir(&source));
 }
 
