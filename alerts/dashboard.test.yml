@@ -35,6 +35,26 @@ tests:
         exp_samples:
           - {labels: '{slurm_job_id="1"}', value: 15}
 
+  - name: a job whose GPUs are busy, or may be, is spared
+    interval: 1m
+    input_series:
+      - {series: 'jobwatt_job_cpus{slurm_job_id="busy"}', values: 8x10}
+      - {series: 'jobwatt_job_cpu_seconds_total{slurm_job_id="busy"}', values: 0+60x10}
+      - {series: 'jobwatt_job_gpu_energy_joules_total{slurm_job_id="busy"}', values: 0+6000x10}
+      - {series: 'jobwatt_job_cpus{slurm_job_id="idle"}', values: 8x10}
+      - {series: 'jobwatt_job_cpu_seconds_total{slurm_job_id="idle"}', values: 0+60x10}
+      - {series: 'jobwatt_job_gpu_energy_joules_total{slurm_job_id="idle"}', values: 0+6000x10}
+      - {series: 'jobwatt_job_cpus{slurm_job_id="unknown"}', values: 8x10}
+      - {series: 'jobwatt_job_cpu_seconds_total{slurm_job_id="unknown"}', values: 0+60x10}
+      - {series: 'jobwatt_job_gpu_energy_joules_total{slurm_job_id="unknown"}', values: 0+6000x10}
+      - {series: 'jobwatt_job_gpu_busy_seconds_total{slurm_job_id="busy"}', values: 0+50x10}
+      - {series: 'jobwatt_job_gpu_busy_seconds_total{slurm_job_id="idle"}', values: 0+1x10}
+    promql_expr_test:
+      - expr: round(slurm_job_id:jobwatt_unused_cpus:top50)
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{slurm_job_id="idle"}', value: 7}
+
   - name: failing sources are counted
     interval: 1m
     input_series:

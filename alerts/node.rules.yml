@@ -36,6 +36,48 @@ groups:
             reads {{ printf "%.0f" $value }} W.
           runbook_url: docs/alerts.md#jobwattpowerimplausible
 
+      - alert: JobwattGpuPowerImplausible
+        expr: |
+          (
+            jobwatt_gpu_power_watts > jobwatt_gpu_power_limit_watts
+              * 1.3  # threshold: times the cap
+            or jobwatt_gpu_power_watts > 2500  # threshold: watts, over any GPU
+          )
+          * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A GPU reads more power than it can draw
+          description: >-
+            {{ $labels.gpu }} of {{ $labels.slurm_node }} reads {{ printf "%.0f" $value }} W.
+          runbook_url: docs/alerts.md#jobwattgpupowerimplausible
+
+      # Firmware that fails goes on giving its last value. Other meters cover only a part of the node.
+      - alert: JobwattPlatformPowerImplausible
+        expr: |
+          (
+            jobwatt_platform_power_watts{meter=~"cray|acpi|ipmi"} > 20000  # threshold: watts, over any whole node
+            or
+            jobwatt_platform_power_watts{meter=~"cray|acpi|ipmi"}
+              < on (cluster, job, instance) group_left () instance:jobwatt_measured_power_watts:sum
+              * 0.8  # threshold: times the processors, memory and GPUs inside it
+            or
+            jobwatt_platform_power_watts{meter=~"cray|acpi|ipmi"}
+              and stddev_over_time(jobwatt_platform_power_watts[30m]) < 0.1
+              and on (cluster, job, instance) stddev_over_time(instance:jobwatt_measured_power_watts:sum[30m])
+                > 40  # threshold: watts by which those vary, while the meter stands still
+          )
+          * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A whole-node meter does not fit what is inside the node
+          description: >-
+            The {{ $labels.meter }} meter of {{ $labels.slurm_node }} reads {{ printf "%.0f" $value }} W.
+          runbook_url: docs/alerts.md#jobwattplatformpowerimplausible
+
       - alert: JobwattReadingsRejected
         expr: |
           (increase(jobwatt_implausible_readings_total[5m]) > 0)
@@ -116,6 +158,10 @@ groups:
                 jobwatt_job_energy_joules_total{domain!="dram"}
               ) > 0)
               > 1.01  # threshold: a job's steps over the job
+            or
+            sum by (cluster, job, instance) (increase(jobwatt_job_gpu_energy_joules_total[5m]))
+              / (sum by (cluster, job, instance) (increase(jobwatt_gpu_energy_joules_total[5m])) > 0)
+              > 1.2  # threshold: times the GPUs
           )
           * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
         for: 2m

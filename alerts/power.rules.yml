@@ -12,6 +12,12 @@ groups:
       - record: consumer:jobwatt_energy_joules:rate5m
         expr: sum by (cluster, consumer) (rate(jobwatt_node_energy_joules_total[5m]))
 
+      - record: consumer:jobwatt_gpu_energy_joules:rate5m
+        expr: sum by (cluster, consumer) (rate(jobwatt_node_gpu_energy_joules_total[5m]))
+
+      - record: consumer:jobwatt_platform_estimate_joules:rate5m
+        expr: sum by (cluster, consumer) (rate(jobwatt_node_platform_estimate_joules_total[5m]))
+
       # A job that the cluster role does not know is "(unknown)", so that the parts add up to all jobs.
       - record: association:jobwatt_job_power_watts:sum
         expr: |
@@ -40,3 +46,20 @@ groups:
 
       - record: slurm_user:jobwatt_job_power_watts:sum
         expr: sum by (cluster, slurm_user) (association:jobwatt_job_power_watts:sum)
+
+      - record: slurm_account:jobwatt_job_gpu_power_watts:sum
+        expr: |
+          label_replace(
+            sum by (cluster, slurm_account) (
+              sum by (cluster, slurm_job_id) (
+                jobwatt_job_gpu_power_watts
+                  unless on (cluster, job, instance) instance:jobwatt_stalled:info
+              )
+              * on (cluster, slurm_job_id) group_left (slurm_account)
+              (
+                topk by (cluster, slurm_job_id) (1, jobwatt_slurm_job_info == 1)
+                or on (cluster, slurm_job_id)
+                group by (cluster, slurm_job_id) (jobwatt_job_gpu_power_watts)
+              )
+            ),
+            "slurm_account", "(unknown)", "slurm_account", "")

@@ -233,11 +233,13 @@ groups:
   - name: jobwatt-slurm-against-nodes
     interval: 1m
     rules:
-      # Of our current and our average power, since Slurm has both too.
+      # Of our current and our average power, since Slurm has both too. Its figure may have GPUs in it or not.
       - record: slurm_node:jobwatt_power_watts:max
         expr: |
           max by (cluster, slurm_node) (
-            max by (cluster, job, instance) ({__name__=~"jobwatt_node_power(_average)?_watts"} > 0)
+            max by (cluster, job, instance) (
+              {__name__=~"jobwatt_node_power(_average)?_watts|instance:jobwatt_measured_power_watts:sum"} > 0
+            )
               * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
           )
 

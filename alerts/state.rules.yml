@@ -1,5 +1,5 @@
 # What the other files and the dashboards build on. Always load it.
-# Each series is 1 while it holds and absent otherwise, and none has a job id.
+# Each info series is 1 while it holds and absent otherwise, and none has a job id.
 groups:
   - name: jobwatt-state
     interval: 30s
@@ -94,3 +94,7 @@ groups:
         expr: |
           instance:jobwatt_node_on:info
             unless on (cluster, job, instance) instance:jobwatt_stalled:info
+
+      # RAPL and GPUs do not overlap. A node may have either without the other.
+      - record: instance:jobwatt_measured_power_watts:sum
+        expr: sum by (cluster, job, instance) (jobwatt_node_power_watts or jobwatt_gpu_power_watts)

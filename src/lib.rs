@@ -30,13 +30,13 @@ pub mod internals {
     pub use crate::model::*;
     pub use crate::net::tls;
     pub use crate::probe::{
-        Access, Budget, Kernel, Observation, Paths, cgroup, clock, cpu, energy, frequency, guard,
-        machine, needs, perf,
+        Access, Budget, Kernel, Observation, Paths, cgroup, clock, cpu, devices, energy, frequency,
+        guard, machine, needs, perf,
     };
     pub use crate::query::{Series, exposition, prometheus};
     pub use crate::report::{audit, job};
     pub use crate::sampler::Latest;
-    pub use crate::sim::{cluster, node::*, workload::*};
+    pub use crate::sim::{cluster, devices::SimDevices, node::*, workload::*};
     pub use crate::slurm::{Answer, history, node_names::NodeNames, parse, rest::RestUrl, token};
     pub use crate::store::{Encoded, Store, StoreConfig, record, state};
 }

@@ -49,6 +49,41 @@ fn add_confined_job(tree: &Tree, job: u32, cpus: &str) {
 }
 
 #[test]
+fn gpus_and_whole_node_meters_are_checked_where_there_are_any() {
+    let tree = Tree::new(1, 2);
+    doctor(&tree, &[]).assert(1, &["no GPU or whole-node meter is read"]);
+    crate::platform::add_acpi_meter(&tree, 0, "", 300);
+    tree.add_chip(
+        0,
+        "0000:03:00.0",
+        &[("name", "amdgpu"), ("power1_input", "250000000")],
+    );
+    tree.add_nvidia(1);
+    tree.set_nvml(0, "energy", "error 15");
+    let library = format!(
+        "--gpu.nvml-library={}",
+        tree.path(crate::support::devices::LIBRARY).display()
+    );
+    assert_finding(
+        &doctor(&tree, &["--json", &library]),
+        "nvml",
+        "failing",
+        "cannot read GPU-0",
+        "reset the GPU",
+    );
+    doctor(&tree, &["--brief", &library]).assert(
+        1,
+        &[
+            " meters=none",
+            "!nvml=failing amdgpu=integrated acpi=integrated",
+        ],
+    );
+    let said = doctor(&tree, &["--gpu.meters=off", &library]);
+    said.assert(1, &["integrated: acpi at 300.0 W"]);
+    assert!(!said.out.contains("GPU"));
+}
+
+#[test]
 fn a_bare_node_is_told_what_it_lacks() {
     let tree = Tree::new(1, 2);
     let said = doctor(&tree, &["--json"]);

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use jobwatt::internals::StepId::{Batch, Extern, Numbered};
 use jobwatt::internals::history::History;
 use jobwatt::internals::{
-    Answer, ClusterSnapshot, Config, Domain, Hardware, Kilohertz, Kind, Micros, NodeInfo,
-    NodeNames, ProcessStats, Snapshot, Source, Status, Subject, UnixMicros, catalogue, parse,
-    reference,
+    Answer, ClusterSnapshot, Config, Domain, Hardware, JobId, Kilohertz, Kind, Micros, NodeInfo,
+    NodeNames, ProcessStats, SimDevices, Snapshot, Source, Status, Subject, UnixMicros, catalogue,
+    parse, reference,
 };
 
 use crate::support::project_file;
@@ -35,9 +35,13 @@ pub fn full_snapshot() -> Snapshot {
         ..Hardware::default()
     };
     let mut node = Simulation::new(hardware, Config::default());
+    node.node.devices = SimDevices::with_gpus(2);
     let run = |node: &mut Simulation, seconds| {
         for _ in 0..seconds {
             node.spoilt_second(|sample| {
+                if sample.at.boot == Micros::from_secs(10) {
+                    sample.devices[0].value = None;
+                }
                 for domain in [Domain::Core, Domain::Psys] {
                     let mut zone = sample.zones[0];
                     zone.id.meter.domain = domain;
@@ -53,6 +57,7 @@ pub fn full_snapshot() -> Snapshot {
         node.start_step(job, Batch, cpus, 0.01);
         node.start_step_at(job, Numbered(0), cpus, 0.9, 3.0);
     }
+    node.node.devices.start(0, JobId(42), Numbered(0), 50);
     run(&mut node, 1);
     node.end_step(41, Numbered(0));
     run(&mut node, 4);

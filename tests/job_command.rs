@@ -45,6 +45,39 @@ fn from_records(lines: &[String], arguments: &[&str]) -> Said {
 }
 
 #[test]
+fn gpus_are_in_the_total_and_the_estimate_stands_beside_it() {
+    let beyond = |gap: f64| {
+        json!({
+            "gpu": {"energy_joules": 1_440_000.0, "unmeasured_seconds": gap},
+            "platform_estimate": {"energy_joules": 2_700_000.0, "unmeasured_seconds": gap},
+        })
+    };
+    let lines = |gap| {
+        [
+            record("a", 0.0, 3_600.0, beyond(gap)),
+            record("b", 0.0, 3_600.0, json!({})),
+        ]
+    };
+    from_records(&lines(1.0), &["7", "--price=2"]).assert(
+        0,
+        &[
+            "0.6000 kWh (2,160,000 J)",
+            "0.4000 kWh (1,440,000 J)",
+            "600.0 W average",
+            "0.7500 kWh, 1.50: an estimate, for 1 of 2 nodes",
+            "package, by RAPL, and gpu (on 1 of 2 nodes)",
+        ],
+    );
+    from_records(&lines(600.0), &["7"]).assert(
+        1,
+        &[
+            "A GPU of the job on a was not measured",
+            "the estimate is too low",
+        ],
+    );
+}
+
+#[test]
 fn runs_and_nodes_are_added_up_and_priced() {
     let lines = [
         "\u{feff}".into(),

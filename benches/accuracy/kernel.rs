@@ -206,6 +206,7 @@ impl Kernel {
         let zones =
             (0..SOCKETS).flat_map(|socket| (0..domains).map(move |domain| (socket, domain)));
         Sample {
+            devices: Vec::new(),
             at: self.moment(),
             suspended: Micros::ZERO,
             zones: zones.map(zone).collect(),

@@ -9,6 +9,7 @@ use super::machine::MachineFlags;
 use super::values;
 use crate::model::Micros;
 use crate::probe::Kernel;
+use crate::probe::devices::Choice;
 use crate::report::split_check::SplitCheck;
 
 #[derive(Debug, Args)]
@@ -27,7 +28,7 @@ fn phase(text: &str) -> Result<Micros, String> {
 }
 
 pub fn run(flags: CheckSplitFlags) -> Result<()> {
-    let (access, _) = flags.machine.access()?;
+    let (access, _) = flags.machine.access(Choice::nothing())?;
     let kernel = Kernel::new(&access).context("cannot watch cgroups")?;
     let check = SplitCheck::prepare(kernel, flags.phase)?;
     let verdict = check.run(|phase| eprintln!("Measuring: {phase}"))?;

@@ -16,7 +16,7 @@ use clap::builder::BoolishValueParser;
 use super::answer::{JsonFlag, Outcome};
 use super::asking::{self, ClientFlags};
 use super::flags::Flags;
-use super::machine::MachineFlags;
+use super::machine::{DeviceFlags, MachineFlags};
 use super::node::default_state_folder;
 use super::values;
 use crate::ledger::{Books, Ledger};
@@ -72,12 +72,14 @@ pub struct DoctorFlags {
     node: Flags,
     #[command(flatten)]
     machine: MachineFlags,
+    #[command(flatten)]
+    devices: DeviceFlags,
 }
 
 pub fn run(flags: DoctorFlags, unknown_variables: &[String]) -> Result<Outcome> {
     take_settings(flags.settings.as_deref())?;
     let exporter = flags.reach_exporter()?;
-    let (access, processor) = flags.machine.access()?;
+    let (access, processor) = flags.machine.access(flags.devices.choice())?;
     let kernel = Kernel::new(&access).context("cannot watch cgroups")?;
     let ledger = Ledger::new(flags.node.ledger_config(&processor.model), Books::default());
     let (done, watched) = mpsc::channel();

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 
+use crate::probe::devices::Choice;
 use crate::probe::frequency::FrequencyMethod;
 use crate::probe::machine::Processor;
 use crate::probe::{Access, Paths, process};
@@ -44,6 +45,51 @@ pub struct MachineFlags {
     core_meters: String,
 }
 
+/// Meters beyond RAPL.
+#[derive(Debug, Args)]
+pub struct DeviceFlags {
+    /// Whether to read NVIDIA's, AMD's and Intel's GPUs, where there are any
+    #[arg(long = "gpu.meters", env = "JOBWATT_GPU_METERS")]
+    #[arg(default_value = "auto", value_parser = ["auto", "off"], ignore_case = true, value_name = "WHEN")]
+    gpu_meters: String,
+
+    /// NVIDIA's library [default: libnvidia-ml.so.1, if the driver is loaded]
+    #[arg(
+        long = "gpu.nvml-library",
+        env = "JOBWATT_GPU_NVML_LIBRARY",
+        value_name = "FILE"
+    )]
+    nvml_library: Option<PathBuf>,
+
+    /// Whether to read ACPI's, Grace's and Cray's meters for the whole node, where there are any
+    #[arg(long = "platform.meters", env = "JOBWATT_PLATFORM_METERS")]
+    #[arg(default_value = "auto", value_parser = ["auto", "off"], ignore_case = true, value_name = "WHEN")]
+    platform_meters: String,
+
+    /// Ask the BMC for the node's power through this device, such as /dev/ipmi0
+    #[arg(long = "platform.ipmi", env = "JOBWATT_PLATFORM_IPMI", value_name = "DEVICE", value_parser = device)]
+    ipmi: Option<PathBuf>,
+}
+
+/// So that `true` or `on` is not taken for a device that this node lacks.
+fn device(text: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(text))
+        .filter(|path| path.is_absolute())
+        .ok_or("give the device's whole path, such as /dev/ipmi0")
+}
+
+impl DeviceFlags {
+    pub fn choice(self) -> Choice {
+        Choice {
+            gpus: self.gpu_meters.eq_ignore_ascii_case("auto"),
+            platform: self.platform_meters.eq_ignore_ascii_case("auto"),
+            nvml: self.nvml_library,
+            ipmi: self.ipmi,
+            ..Choice::default()
+        }
+    }
+}
+
 fn frequency_method(text: &str) -> Result<FrequencyMethod, String> {
     let named = FrequencyMethod::ALL.map(|method| (method.name(), method));
     let mut all = named
@@ -57,7 +103,7 @@ fn frequency_method(text: &str) -> Result<FrequencyMethod, String> {
 }
 
 impl MachineFlags {
-    pub fn access(self) -> Result<(Access, Processor)> {
+    pub fn access(self, devices: Choice) -> Result<(Access, Processor)> {
         let (frequency, core_meters) = (
             self.frequency,
             self.core_meters.eq_ignore_ascii_case("auto"),
@@ -67,6 +113,7 @@ impl MachineFlags {
         let access = Access {
             frequency,
             core_meters,
+            devices,
             ..Access::new(paths, &processor, process::descriptor_budget())
         };
         Ok((access, processor))

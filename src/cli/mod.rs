@@ -44,6 +44,8 @@ struct Cli {
     flags: Flags,
     #[command(flatten)]
     machine: machine::MachineFlags,
+    #[command(flatten)]
+    devices: machine::DeviceFlags,
 }
 
 #[derive(Debug, Subcommand)]
@@ -170,7 +172,7 @@ pub fn run() -> ExitCode {
         Some(Command::CheckSplit(flags)) => done(check_split::run(flags)),
         Some(Command::Completions { shell }) => done(generate::completions(Cli::command(), shell)),
         Some(Command::ManPages { folder }) => done(generate::man_pages(Cli::command(), &folder)),
-        None => done(node::run(&cli.flags, cli.machine)),
+        None => done(node::run(&cli.flags, cli.machine, cli.devices)),
     };
     match result {
         Ok(Outcome::AllWell) => ExitCode::SUCCESS,

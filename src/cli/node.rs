@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::flags::Flags;
-use super::machine::MachineFlags;
+use super::machine::{DeviceFlags, MachineFlags};
 use super::privileges::Needs;
 use super::serve::{NODE_PORT, Running, serve};
 use crate::ledger::Ledger;
@@ -16,8 +16,8 @@ use crate::probe::{Kernel, machine, needs};
 use crate::sampler::Setup;
 use crate::store::{Store, StoreConfig};
 
-pub fn run(flags: &Flags, machine: MachineFlags) -> Result<()> {
-    let (access, processor) = machine.access()?;
+pub fn run(flags: &Flags, machine: MachineFlags, devices: DeviceFlags) -> Result<()> {
+    let (access, processor) = machine.access(devices.choice())?;
     let paths = &access.paths;
     let folder = (flags.state_folder.clone()).unwrap_or_else(default_state_folder);
     let needs = Needs::only(needs::capabilities(&access)).and_state_in(&folder);

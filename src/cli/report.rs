@@ -60,6 +60,10 @@ pub struct ReportFlags {
     #[arg(long = "cluster.name", env = "JOBWATT_CLUSTER_NAME", value_name = "NAME", value_parser = values::name)]
     cluster: Option<String>,
 
+    /// Bill estimated shares of whole-node meters, in the place of RAPL and GPUs
+    #[arg(long, env = "JOBWATT_WHOLE_NODE", value_parser = BoolishValueParser::new())]
+    whole_node: bool,
+
     /// Print CSV
     #[arg(long, env = "JOBWATT_CSV", value_parser = BoolishValueParser::new(), conflicts_with = "json")]
     csv: bool,
@@ -98,6 +102,7 @@ pub fn run(flags: &ReportFlags) -> Result<Outcome> {
             ..asked
         },
         slice_seconds: flags.slice.seconds() as i64,
+        whole_node: flags.whole_node,
         assumptions: flags.cost.assumptions(),
     };
     let prometheus = flags

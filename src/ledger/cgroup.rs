@@ -79,7 +79,11 @@ impl Account {
 
     /// How much of the interval it lived through.
     pub fn presence(&self, tick: Tick) -> Micros {
-        self.alive_until(tick.end.boot) - self.since.max(tick.start)
+        self.presence_between(tick.start, tick.end.boot)
+    }
+
+    pub fn presence_between(&self, from: Micros, to: Micros) -> Micros {
+        self.alive_until(to) - self.since.max(from)
     }
 
     pub fn age(&self, now: Micros) -> Micros {

@@ -10,8 +10,8 @@ use super::window::Window;
 use super::zone::{Advance, Zone};
 use super::{Config, Rejections, Tick};
 use crate::model::{
-    Domain, Flow, IdleMethod, MeterFault, MeterId, MeterView, Microjoules, Micros, Microwatts,
-    Parts, Rating, ZoneId, ZoneReading, scale,
+    DeviceView, Domain, Flow, IdleMethod, MeterFault, MeterId, MeterView, Microjoules, Micros,
+    Microwatts, Parts, Rating, ZoneId, ZoneReading, scale,
 };
 
 /// What work asked of a meter in an interval.
@@ -174,6 +174,16 @@ impl Meter {
 
     pub fn average_power(&self) -> Option<Microwatts> {
         self.latest.and(self.energy)?.per(self.measured)
+    }
+
+    pub fn as_device(&self) -> DeviceView {
+        DeviceView {
+            name: self.id.domain.name().into(),
+            energy: self.energy,
+            unmeasured: self.unmeasured,
+            power: self.power(),
+            limit: None,
+        }
     }
 
     pub fn view(&self, config: &Config) -> MeterView {

@@ -8,10 +8,13 @@ mod cells;
 mod cgroup;
 mod counter;
 mod cpus;
+mod device;
+mod gpus;
 mod idle;
 mod job;
 mod meter;
 mod placement;
+mod platform;
 mod possession;
 mod posting;
 mod pot;
@@ -33,9 +36,11 @@ use crate::model::{
     MeterId, Microjoules, Micros, Microwatts, Moment, RootReading, Sample,
 };
 use cpus::Cpus;
+use gpus::Gpus;
 use idle::IdleLearner;
 use job::Job;
 use meter::Meter;
+use platform::{Inside, Platform};
 use posting::Posting;
 use root::Root;
 use series::Published;
@@ -144,6 +149,10 @@ pub struct Books {
     /// Sorted by key.
     roots: Vec<Root>,
     published: Published,
+    #[serde(default)]
+    gpus: Gpus,
+    #[serde(default)]
+    platform: Platform,
 }
 
 impl Books {
@@ -200,6 +209,19 @@ impl Books {
         for meter in &mut self.meters {
             meter.measure(&sample.zones, tick, &mut self.rejections);
         }
+    }
+
+    /// After RAPL's energy has been shared, which the estimate builds on.
+    fn share_devices(&mut self, sample: &Sample, tick: Tick) {
+        let (readings, rejections) = (&sample.devices, &mut self.rejections);
+        let inside = Inside {
+            meters: &self.meters,
+            gpus: self.gpus.share(readings, &mut self.roots, tick, rejections),
+            knows_jobs: sample.roots.is_some(),
+        };
+        self.platform.measure(readings, tick, rejections);
+        self.platform
+            .estimate(&inside, &mut self.roots, &self.cpus, tick);
     }
 
     /// With `all`, a root that is not listed has gone.
@@ -299,6 +321,8 @@ impl Ledger {
             self.consumer_windows[index].push(tick.end.boot, flow.unwrap_or_default(), tick.window);
         }
 
+        books.share_devices(sample, tick);
+
         let mut outcome = Outcome::default();
         books.published.open_interval();
         let mut posting = Posting {
@@ -333,6 +357,8 @@ impl Ledger {
         let consumer = |index: usize| ConsumerView {
             energy: [0, 1].map(|d| begun(Domain::SHARED[d]).then_some(books.consumers[index][d])),
             power: power.and(self.consumer_windows[index].flow().power()),
+            gpu_energy: books.gpus.consumed_by(index),
+            estimate: books.platform.consumed_by(index),
         };
         Accounts {
             at: books.sampled_at.unwrap_or_default().wall,
@@ -340,6 +366,9 @@ impl Ledger {
             meters: (books.meters.iter().filter(|m| !m.is_dead()))
                 .map(|m| m.view(config))
                 .collect(),
+            gpus: books.gpus.views(),
+            platform: books.platform.views(&books.meters),
+            estimated_from: books.platform.in_use.clone(),
             consumers: std::array::from_fn(consumer),
             power,
             average_power: node_total(Meter::average_power),

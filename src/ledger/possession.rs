@@ -147,3 +147,9 @@ impl Possession {
         }
     }
 }
+
+pub fn held_cpus(job: &Job, cpus: &Cpus) -> u32 {
+    let cells = cpus.cells.of(cpus_of(job, cpus));
+    let held = cells.map(|(_, cell)| cell.cpus).sum();
+    if job.is_suspended() { 0 } else { held }
+}

@@ -3,7 +3,7 @@
 use super::cgroup::{Account, Cgroup};
 use super::cpus::Cpus;
 use super::job::{Decision, Job, Step};
-use super::possession::cpus_of;
+use super::possession::held_cpus;
 use super::series::{Published, Series};
 use super::{Config, Tick};
 use crate::model::{CpuSet, Ended, Flow, Micros, Moment, StepId, Usage};
@@ -22,9 +22,7 @@ pub struct Posting<'a> {
 
 impl Posting<'_> {
     pub fn post(&mut self, job: &mut Job) {
-        let cells = self.cpus.cells.of(cpus_of(job, self.cpus));
-        let held = cells.map(|(_, cell)| cell.cpus).sum();
-        let held = if job.is_suspended() { 0 } else { held };
+        let held = held_cpus(job, self.cpus);
         let (now, window) = (self.tick.end.boot, self.tick.window);
         let mut series = match (job.id, &mut job.cgroup.account) {
             (Some(id), Some(account)) => {

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::window::Window;
 use super::{Config, Tick, find_or_insert};
 use crate::model::{
-    Figures, Flow, JobId, JobView, Micros, Microwatts, StepId, StepView, UnixMicros, Usage,
+    Figures, Flow, GpuUsage, JobId, JobView, Micros, Microwatts, StepId, StepView, UnixMicros,
+    Usage,
 };
 
 /// How many jobs' totals are kept after their series have gone, in case they are requeued.
@@ -32,12 +33,18 @@ pub struct Series {
     /// Whether a cgroup that is still open fed it in this interval.
     #[serde(skip)]
     live: bool,
+    /// This interval's part, and the window. Few series have one.
+    #[serde(skip)]
+    gpu: Option<Box<(GpuUsage, Window)>>,
 }
 
 impl Series {
     pub fn feed(&mut self, mut usage: Usage, recent: Flow, live: bool) {
         self.measured = self.measured.max(std::mem::take(&mut usage.flow.measured));
         self.usage += usage;
+        if let Some(gpu) = usage.gpu {
+            self.gpu.get_or_insert_default().0.add_beside(gpu);
+        }
         let measured = self.recent.measured.max(recent.measured);
         self.recent += recent;
         self.recent.measured = measured;
@@ -50,9 +57,23 @@ impl Series {
         let recent = std::mem::take(&mut self.recent);
         if std::mem::take(&mut self.live) {
             self.window.push(tick.end.boot, recent, tick.window);
+            if let Some((recent, window)) = self.gpu.as_deref_mut() {
+                let GpuUsage {
+                    energy,
+                    measured,
+                    unmeasured,
+                    ..
+                } = std::mem::take(recent);
+                let flow = unmeasured.is_zero().then(|| Flow {
+                    energy,
+                    measured,
+                    ..Flow::default()
+                });
+                window.push(tick.end.boot, flow.unwrap_or_default(), tick.window);
+            }
         } else if self.ended_at.is_none() {
             self.ended_at = Some(tick.end.boot);
-            self.window = Window::default();
+            (self.window, self.gpu) = (Window::default(), None);
         }
     }
 
@@ -63,6 +84,10 @@ impl Series {
             power: match self.ended_at {
                 Some(_) => self.usage.total_energy().map(|_| Microwatts::ZERO),
                 None => recent.power(),
+            },
+            gpu_power: match self.ended_at {
+                Some(_) => self.usage.gpu_energy().map(|_| Microwatts::ZERO),
+                None => self.gpu.as_ref().and_then(|gpu| gpu.1.flow().power()),
             },
             frequency: recent.frequency(),
         }
@@ -99,6 +124,9 @@ impl JobSeries {
         self.other.recent.measured = self.total.recent.measured;
         self.other.measured = self.total.measured;
         self.other.live = self.total.live;
+        if let (Some(other), Some(total)) = (&mut self.other.gpu, &self.total.gpu) {
+            other.0.measured = total.0.measured;
+        }
         self.shows_other |= (self.other.usage.cpu).is_some_and(|c| c.total >= OTHER_WORTH_SHOWING);
         if self.total.live {
             self.end = None;

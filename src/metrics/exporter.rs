@@ -10,7 +10,7 @@ pub const METRICS: &[Metric] = &[
         otel_name: "jobwatt.source.up",
         unit: "",
         kind: Gauge,
-        help: "1 if the source (rapl, cgroup, cpu, frequency, core_energy, state, records) works, 0 if it is there but failing. Absent if it is not there.",
+        help: "1 if the source (rapl, cgroup, cpu, frequency, core_energy, nvml, amdgpu, intel_gpu, acpi, grace, cray, ipmi, state, records) works, 0 if it is there but failing. Absent if it is not there.",
         labels: &["source"],
         visit: |snapshot, points| {
             for status in &snapshot.sources {
@@ -28,11 +28,14 @@ pub const METRICS: &[Metric] = &[
         otel_name: "jobwatt.source.info",
         unit: "",
         kind: Gauge,
-        help: "Always 1. How each source, and idle_power, is obtained: none where it cannot be, simulated in the demo.",
+        help: "Always 1. How each source, idle_power and platform_estimate is obtained: integrated where energy is worked out from readings of power, none where it cannot be, simulated in the demo.",
         labels: &["source", "method"],
         visit: |snapshot, points| {
             for status in &snapshot.sources {
                 points.put(&[&status.source.name(), &status.method], 1.0);
+            }
+            if let Some(meter) = &snapshot.accounts.estimated_from {
+                points.put(&[&"platform_estimate", meter], 1.0);
             }
             let idle = snapshot.accounts.idle_method();
             points.put(

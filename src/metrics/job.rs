@@ -4,7 +4,7 @@ use super::Kind::{Counter, Gauge};
 use super::{JOB, Metric, Points};
 use crate::model::{Domain, Figures, JobView, Parts, Snapshot, StepView, Usage};
 
-const STEP: &str = "slurm.step.id";
+pub const STEP: &str = "slurm.step.id";
 
 pub const METRICS: &[Metric] = &[
     Metric {
@@ -174,13 +174,13 @@ pub const METRICS: &[Metric] = &[
     },
 ];
 
-fn jobs(snapshot: &Snapshot, points: &mut Points, figure: fn(&JobView) -> Option<f64>) {
+pub fn jobs(snapshot: &Snapshot, points: &mut Points, figure: fn(&JobView) -> Option<f64>) {
     for job in &snapshot.accounts.jobs {
         points.put(&[&job.id], figure(job));
     }
 }
 
-fn steps(snapshot: &Snapshot, points: &mut Points, figure: fn(&Figures) -> Option<f64>) {
+pub fn steps(snapshot: &Snapshot, points: &mut Points, figure: fn(&Figures) -> Option<f64>) {
     for (job, step) in all_steps(snapshot) {
         points.put(&[&job.id, &step.id], figure(&step.figures));
     }

@@ -1,6 +1,7 @@
 //! The one catalogue of metrics. Every output, and `docs/metrics.md`, is made from it.
 
 mod cluster;
+mod device;
 mod exporter;
 mod job;
 mod node;
@@ -34,6 +35,7 @@ impl Subject for Snapshot {
     const SECTIONS: &[&[Metric]] = &[
         node::METRICS,
         job::METRICS,
+        device::METRICS,
         exporter::METRICS,
         process::metrics(),
     ];

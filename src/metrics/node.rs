@@ -99,24 +99,6 @@ pub const METRICS: &[Metric] = &[
         },
     },
     Metric {
-        name: "jobwatt_platform_energy_joules_total",
-        otel_name: "jobwatt.platform.energy",
-        unit: "J",
-        kind: Counter,
-        help: "Energy by whole-node meter (psys). These overlap with RAPL and with each other.",
-        labels: &["meter"],
-        visit: |snapshot, points| platform(snapshot, points, |m| Some(m.energy?.joules())),
-    },
-    Metric {
-        name: "jobwatt_platform_power_watts",
-        otel_name: "jobwatt.platform.power",
-        unit: "W",
-        kind: Gauge,
-        help: "Mean power of the whole-node meter over the window.",
-        labels: &["meter"],
-        visit: |snapshot, points| platform(snapshot, points, |m| Some(m.power?.watts())),
-    },
-    Metric {
         name: "jobwatt_node_energy_joules_total",
         otel_name: "jobwatt.node.energy",
         unit: "J",
@@ -226,16 +208,5 @@ fn meters(snapshot: &Snapshot, points: &mut Points, domains: &[Domain], figure: 
         .filter(|m| domains.contains(&m.id.domain))
     {
         points.put(&[&meter.id.domain.name(), &meter.id.package], figure(meter));
-    }
-}
-
-fn platform(snapshot: &Snapshot, points: &mut Points, figure: Figure) {
-    for meter in snapshot
-        .accounts
-        .meters
-        .iter()
-        .filter(|m| m.id.domain == Domain::Psys)
-    {
-        points.put(&[&meter.id.domain.name()], figure(meter));
     }
 }

@@ -1,6 +1,6 @@
 //! The text of `docs/metrics.md`. A test keeps the file equal to it.
 
-use super::{Kind, Metric, cluster, exporter, job, node, process};
+use super::{Kind, Metric, cluster, device, exporter, job, node, process};
 use crate::model::Snapshot;
 
 const INTRODUCTION: &str = "\
@@ -9,8 +9,9 @@ const INTRODUCTION: &str = "\
 <!-- Generated from src/metrics by `UPDATE=1 cargo test exposition`. -->
 
 A figure that is unknown has no series: it is never published as 0. Every energy family can be
-summed without counting a joule twice, except `platform`, whose meters overlap. Do not add one
-family to another: steps are parts of jobs, jobs are parts of the node, and the node is the meters.
+summed without counting a joule twice, except `platform_energy`, whose meters overlap. A GPU family may
+be added to its RAPL counterpart. Add no others: steps are parts of jobs, jobs are parts of the node,
+the node is the meters, and a whole-node meter contains them all.
 
 `slurm_job_id` is Slurm's raw job id, so each element of an array has its own. `slurm_step_id` is a
 number, `batch`, `extern`, `interactive` or `other`. *The window* is `--power.window`.
@@ -39,6 +40,7 @@ pub fn markdown() -> String {
         INTRODUCTION.into(),
         section("Node", node::METRICS),
         section("Jobs and steps", job::METRICS),
+        section("GPUs and whole-node meters", device::METRICS),
         section("The node's exporter", exporter::METRICS),
         section(CLUSTER, cluster::METRICS),
         section("Both roles", process::metrics::<Snapshot>()),

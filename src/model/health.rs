@@ -10,11 +10,21 @@ pub enum Source {
     Cpu,
     Frequency,
     CoreEnergy,
+    Nvml,
+    AmdGpu,
+    IntelGpu,
+    Acpi,
+    Grace,
+    Cray,
+    Ipmi,
     State,
     Records,
 }
 
 impl Source {
+    pub const GPUS: [Self; 3] = [Self::Nvml, Self::AmdGpu, Self::IntelGpu];
+    pub const PLATFORM: [Self; 4] = [Self::Acpi, Self::Grace, Self::Cray, Self::Ipmi];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Rapl => "rapl",
@@ -22,6 +32,13 @@ impl Source {
             Self::Cpu => "cpu",
             Self::Frequency => "frequency",
             Self::CoreEnergy => "core_energy",
+            Self::Nvml => "nvml",
+            Self::AmdGpu => "amdgpu",
+            Self::IntelGpu => "intel_gpu",
+            Self::Acpi => "acpi",
+            Self::Grace => "grace",
+            Self::Cray => "cray",
+            Self::Ipmi => "ipmi",
             Self::State => "state",
             Self::Records => "records",
         }

@@ -18,6 +18,13 @@ impl fmt::Display for JobId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sluid(u64);
 
+/// What a job's cgroup is named by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobName {
+    Id(JobId),
+    Sluid(Sluid),
+}
+
 const CROCKFORD_DIGITS: &[u8; 32] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
 const SLUID_DIGITS: usize = 13;
 

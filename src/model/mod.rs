@@ -2,6 +2,7 @@
 
 mod cluster;
 mod cpuset;
+mod device;
 mod health;
 mod ids;
 mod sample;
@@ -12,6 +13,7 @@ mod usage;
 
 pub use cluster::*;
 pub use cpuset::*;
+pub use device::*;
 pub use health::*;
 pub use ids::*;
 pub use sample::*;

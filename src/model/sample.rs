@@ -1,8 +1,8 @@
 //! What a probe saw: raw running totals, with `None` wherever it saw nothing.
 
 use super::{
-    CgroupKey, CpuSet, CpuTime, JobId, Kilohertz, Microjoules, Micros, Microwatts, Moment, Sluid,
-    StepId, ZoneId,
+    CgroupKey, CpuSet, CpuTime, DeviceReading, JobId, Kilohertz, Microjoules, Micros, Microwatts,
+    Moment, Sluid, StepId, ZoneId,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -11,6 +11,7 @@ pub struct Sample {
     /// Time spent suspended since boot.
     pub suspended: Micros,
     pub zones: Vec<ZoneReading>,
+    pub devices: Vec<DeviceReading>,
     /// The online CPUs.
     pub cpus: Vec<CpuReading>,
     /// Every Slurm cgroup tree, whole. `None` when it is unknown which jobs there are.

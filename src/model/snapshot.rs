@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Check, Consumer, JobId, Kilohertz, Limit, MeterId, Microjoules, Micros, Microwatts, PushStatus,
-    Rating, Status, StepId, UnixMicros, Usage,
+    Check, Consumer, DeviceView, JobId, Kilohertz, Limit, MeterId, Microjoules, Micros, Microwatts,
+    PushStatus, Rating, Status, StepId, UnixMicros, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -35,6 +35,11 @@ pub struct Accounts {
     pub at: UnixMicros,
     pub window: Micros,
     pub meters: Vec<MeterView>,
+    pub gpus: Vec<DeviceView>,
+    /// Whole-node meters, which overlap.
+    pub platform: Vec<DeviceView>,
+    /// The one of them that jobs' estimates are shares of.
+    pub estimated_from: Option<Arc<str>>,
     /// In the order of [`Consumer::ALL`].
     pub consumers: [ConsumerView; Consumer::ALL.len()],
     pub power: Option<Microwatts>,
@@ -98,6 +103,8 @@ pub struct ConsumerView {
     /// In the order of `Domain::SHARED`.
     pub energy: [Option<Microjoules>; 2],
     pub power: Option<Microwatts>,
+    pub gpu_energy: Option<Microjoules>,
+    pub estimate: Option<Microjoules>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -123,6 +130,8 @@ pub struct Figures {
     pub usage: Usage,
     /// Over the window.
     pub power: Option<Microwatts>,
+    /// Over the window.
+    pub gpu_power: Option<Microwatts>,
     /// Over the window.
     pub frequency: Option<Kilohertz>,
 }

@@ -5,8 +5,8 @@ use std::ops::{AddAssign, SubAssign};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CgroupKey, JobId, Kilocycles, Kilohertz, Microjoules, Micros, Microwatts, Sluid, StepId,
-    UnixMicros,
+    CgroupKey, Estimate, GpuUsage, JobId, Kilocycles, Kilohertz, Microjoules, Micros, Microwatts,
+    Sluid, StepId, UnixMicros,
 };
 
 /// The precise total and the part of it spent in the kernel, so that the modes always add up.
@@ -113,12 +113,21 @@ pub struct Usage {
     /// In the order of `Domain::SHARED`.
     pub energy: [Option<Parts>; 2],
     pub flow: Flow,
+    #[serde(default)]
+    pub gpu: Option<GpuUsage>,
+    #[serde(default)]
+    pub estimate: Estimate,
 }
 
 impl Usage {
+    /// By RAPL.
     pub fn total_energy(&self) -> Option<Microjoules> {
         let known = self.energy.iter().flatten();
         known.map(|parts| parts.total()).reduce(|a, b| a + b)
+    }
+
+    pub fn gpu_energy(&self) -> Option<Microjoules> {
+        self.gpu?.known_energy()
     }
 
     pub fn add_cpu(&mut self, time: CpuTime) {
@@ -137,6 +146,11 @@ impl AddAssign for Usage {
             }
         }
         self.flow += other.flow;
+        if let Some(gpu) = other.gpu {
+            self.gpu.get_or_insert_default().add(gpu);
+        }
+        self.estimate.energy += other.estimate.energy;
+        self.estimate.unmeasured += other.estimate.unmeasured;
     }
 }
 

@@ -4,6 +4,7 @@
 pub mod cgroup;
 pub mod clock;
 pub mod cpu;
+pub mod devices;
 pub mod energy;
 mod fallback;
 mod file;
@@ -23,6 +24,7 @@ use crate::model::{CpuReading, Limits, Look, Micros, Moment, Sample, Source, Sta
 use cgroup::CgroupProbe;
 use clock::UserHz;
 use cpu::CpuProbe;
+use devices::Devices;
 use energy::Rapl;
 use fallback::Ladder;
 pub use file::Budget;
@@ -55,6 +57,7 @@ pub struct Access {
     /// The best to try.
     pub frequency: FrequencyMethod,
     pub core_meters: bool,
+    pub devices: devices::Choice,
 }
 
 impl Access {
@@ -68,6 +71,7 @@ impl Access {
             perf: Arc::new(KernelPerf),
             frequency: FrequencyMethod::default(),
             core_meters: true,
+            devices: devices::Choice::default(),
         }
     }
 }
@@ -85,6 +89,7 @@ pub struct Observation {
 /// All probes together.
 pub struct Kernel {
     energy: Rapl,
+    devices: Devices,
     cpus: Guarded<CpuProbe>,
     /// Without their times, for while `/proc/stat` hangs.
     last_cpus: Mutex<Vec<CpuReading>>,
@@ -99,6 +104,7 @@ impl Kernel {
         let cgroups = CgroupProbe::new(access)?;
         Ok(Self {
             energy: Rapl::new(access),
+            devices: Devices::new(access),
             cpus: Guarded::new(CpuProbe::new(access)),
             last_cpus: Mutex::default(),
             frequency: Guarded::new(frequency::ladder(access)),
@@ -123,6 +129,7 @@ impl Kernel {
         let hung = |source, what| Status::present(source, "none", Some(hang(what)));
         let mut limits = Limits::default();
         let suspended = clock::suspended();
+        self.devices.ask(at.boot, pulse);
         let (zones, rapl) = self.energy.read(at.boot, pulse, &mut limits);
 
         let (mut cpus, cpu) = match self.cpus.with(pulse, |probe| probe.read(at.boot)) {
@@ -155,15 +162,18 @@ impl Kernel {
         let frequency =
             fallback::topped(frequency, FrequencyMethod::AperfCgroup.name(), step_clocks);
 
+        let mut sources = vec![rapl, cgroup, cpu, frequency, cores];
+        let devices = self.devices.collect(at.boot, pulse, &mut sources);
         Observation {
             sample: Sample {
                 at,
                 suspended,
                 zones,
+                devices,
                 cpus,
                 roots,
             },
-            sources: vec![rapl, cgroup, cpu, frequency, cores],
+            sources,
             limits,
             follow_up,
         }

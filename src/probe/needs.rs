@@ -4,9 +4,10 @@ use std::fs::File;
 
 use rustix::thread::CapabilitySet;
 
-use super::Access;
 use super::file::{read, value};
 use super::frequency::FrequencyMethod;
+use super::{Access, devices};
+use crate::model::Source;
 
 /// Above it, Debian's and Ubuntu's kernels let only `CAP_SYS_ADMIN` use perf.
 const HIGHEST_STANDARD_PARANOIA: i32 = 2;
@@ -38,6 +39,8 @@ pub fn capabilities(access: &Access) -> CapabilitySet {
 
     let hides = |mounts: &str| Some(mounts.contains("hidepid="));
     let hides_processes = read(&procfs.join("self/mounts"), hides).unwrap_or(false);
-    needed.set(CapabilitySet::SYS_PTRACE, hides_processes);
+    let has_intel_gpus =
+        devices::present(&access.paths, &access.devices).contains(&Source::IntelGpu);
+    needed.set(CapabilitySet::SYS_PTRACE, hides_processes || has_intel_gpus);
     needed
 }

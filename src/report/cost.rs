@@ -53,13 +53,24 @@ impl Assumptions {
     }
 }
 
+/// Beside RAPL's domains.
+pub const GPU: &str = "gpu";
+
 /// What the figures leave out, which goes beside every one of them.
 pub fn coverage_of(domains: &[String]) -> String {
-    match domains.is_empty() {
-        true => show::UNKNOWN.into(),
-        false => format!(
-            "{}, by RAPL: not GPUs, fans, disks or power supplies",
-            domains.join(" + ")
-        ),
+    let (gpu, rapl): (Vec<_>, Vec<_>) = domains
+        .iter()
+        .map(String::as_str)
+        .partition(|name| name.starts_with(GPU));
+    let rapl = rapl.join(" + ");
+    match (rapl.is_empty(), gpu.first()) {
+        (true, None) => show::UNKNOWN.into(),
+        (true, Some(gpu)) => {
+            format!("{gpu}: not processors, memory, fans, disks or power supplies")
+        }
+        (false, None) => format!("{rapl}, by RAPL: not GPUs, fans, disks or power supplies"),
+        (false, Some(gpu)) => {
+            format!("{rapl}, by RAPL, and {gpu}: not fans, disks or power supplies")
+        }
     }
 }

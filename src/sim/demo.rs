@@ -30,16 +30,18 @@ impl Demo {
         }
     }
 
-    pub fn sources() -> Vec<Status> {
+    pub fn sources(node: &SimNode) -> Vec<Status> {
         let sources = [Source::Rapl, Source::Cgroup, Source::Cpu, Source::Frequency];
-        (sources.map(|source| Status::present(source, "simulated", None))).into()
+        let all = sources.iter().chain(node.devices.sources());
+        all.map(|&source| Status::present(source, "simulated", None))
+            .collect()
     }
 
     /// Plays the past into the ledger.
     pub fn new(ledger: &mut Ledger) -> Self {
         let now = clock::now();
         let booted = now.wall - UnixMicros(Micros::from_secs(PAST_SECONDS + 1).0);
-        let mut node = SimNode::boot(Hardware::default(), booted);
+        let mut node = SimNode::boot(Hardware::default(), booted).with_gpus(2);
         let mix = Mix {
             between_jobs: 10_000..50_000,
             step_length: 15_000..120_000,
@@ -70,7 +72,7 @@ impl Node for Demo {
         workload.run_until(node, now, |_, _| {});
         Observation {
             sample: node.sample(),
-            sources: Self::sources(),
+            sources: Self::sources(node),
             limits: Limits::default(),
             follow_up: None,
         }

@@ -3,5 +3,6 @@
 
 pub mod cluster;
 pub mod demo;
+pub mod devices;
 pub mod node;
 pub mod workload;

@@ -1,5 +1,6 @@
 //! Sockets, CPUs and cgroups on a simulated clock.
 
+use super::devices::SimDevices;
 use crate::model::{
     CgroupKey, CgroupReading, CpuReading, CpuSet, CpuTime, Domain, EnergyCounter, JobId,
     JobReading, Kilohertz, MeterId, Microjoules, Micros, Microwatts, Moment, Occupancy, Rating,
@@ -78,6 +79,7 @@ struct SimCpu {
 #[derive(Clone, Debug)]
 pub struct SimNode {
     pub hardware: Hardware,
+    pub devices: SimDevices,
     pub now: Moment,
     /// By socket and domain, since boot.
     nanojoules: Vec<[u64; 2]>,
@@ -100,7 +102,15 @@ impl SimNode {
             root_cpu: CpuTime::default(),
             jobs: Vec::new(),
             last_key: 0,
+            devices: SimDevices::default(),
             hardware,
+        }
+    }
+
+    pub fn with_gpus(self, count: usize) -> Self {
+        Self {
+            devices: SimDevices::with_gpus(count),
+            ..self
         }
     }
 
@@ -133,12 +143,14 @@ impl SimNode {
     }
 
     pub fn end_step(&mut self, job: JobId, id: StepId) {
+        self.devices.stop(job, Some(id));
         for job in self.jobs.iter_mut().filter(|known| known.id == job) {
             job.steps.retain(|step| step.id != id);
         }
     }
 
     pub fn end_job(&mut self, id: JobId) -> Option<Truth> {
+        self.devices.stop(id, None);
         let index = self.jobs.iter().position(|job| job.id == id)?;
         let SimJob { cgroup, joules, .. } = self.jobs.remove(index);
         Some(Truth {
@@ -164,8 +176,7 @@ impl SimNode {
         self.cpus[cpu as usize].offline = !online;
     }
 
-    /// What all meters together have really drawn since boot.
-    #[cfg(feature = "internals")]
+    /// What all RAPL's meters together have really drawn since boot.
     pub fn true_energy(&self) -> Microjoules {
         Microjoules(
             self.nanojoules
@@ -179,6 +190,7 @@ impl SimNode {
     pub fn advance(&mut self, time: Micros) {
         self.now.boot += time;
         self.now.wall += UnixMicros(time.0);
+        self.devices.advance(time);
         let Hardware {
             cpus_per_socket,
             idle_watts,
@@ -277,6 +289,7 @@ impl SimNode {
     }
 
     pub fn sample(&mut self) -> Sample {
+        let devices = self.devices.read(self.now.boot, self.true_energy());
         let mut cpus = Vec::with_capacity(self.cpus.len());
         for (id, cpu) in (0..).zip(&mut self.cpus).filter(|(_, cpu)| !cpu.offline) {
             let (seconds, weighted) = std::mem::take(&mut cpu.recent);
@@ -299,6 +312,7 @@ impl SimNode {
             zones: zones
                 .map(|(package, domain)| self.zone(package, domain))
                 .collect(),
+            devices,
             cpus,
             roots: Some(self.roots()),
         }

@@ -118,7 +118,19 @@ impl Workload {
             busy: [0.99, 0.98, 0.95, 0.6, 0.1][self.random.usize(..5)],
             clock: Kilohertz(self.random.u64(22..32) * 100_000),
         };
-        node.start_step(script.id, StepId::Numbered(script.steps.start), load);
+        let step = StepId::Numbered(script.steps.start);
+        node.start_step(script.id, step, load);
+        // A GPU goes with a socket, so the jobs there share it.
+        let socket = script
+            .cpus
+            .iter()
+            .next()
+            .map(|cpu| (cpu / node.hardware.cpus_per_socket) as usize);
+        if let Some(gpu) =
+            socket.filter(|&gpu| gpu < node.devices.gpus() && !script.id.0.is_multiple_of(3))
+        {
+            node.devices.start(gpu, script.id, step, 45);
+        }
     }
 
     fn end_step(&mut self, index: usize, node: &mut SimNode) -> Option<(JobId, CpuTime)> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Ended, Parts};
+use crate::model::{Ended, Estimate, Microjoules, Micros, Parts};
 
 const VERSION: u32 = 1;
 /// The older half, and the newer.
@@ -30,6 +30,19 @@ pub struct Record {
     pub folded: bool,
     estimated: bool,
     pub cut_off: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<Beyond>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub platform_estimate: Option<Beyond>,
+}
+
+/// From meters other than RAPL.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Beyond {
+    pub energy_joules: Option<f64>,
+    pub unmeasured_seconds: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    busy_seconds: Option<f64>,
 }
 
 /// What tells a record from every other.
@@ -122,5 +135,15 @@ pub fn line(ended: &Ended, node: &str) -> serde_json::Result<String> {
         folded: ended.folded,
         estimated: ended.estimated,
         cut_off: ended.cut_off,
+        gpu: usage.gpu.map(|gpu| Beyond {
+            energy_joules: gpu.known_energy().map(Microjoules::joules),
+            unmeasured_seconds: gpu.unmeasured.seconds(),
+            busy_seconds: gpu.busy.map(Micros::seconds),
+        }),
+        platform_estimate: (usage.estimate != Estimate::default()).then(|| Beyond {
+            energy_joules: usage.estimate.known_energy().map(Microjoules::joules),
+            unmeasured_seconds: usage.estimate.unmeasured.seconds(),
+            busy_seconds: None,
+        }),
     })
 }

@@ -96,11 +96,15 @@ pub fn counter_files(text: &str) {
     _ = (
         frequency::cppc::parse_feedback(text),
         energy::cores::parse_label(text),
+        jobwatt::internals::devices::cray::parse_energy(text),
+        jobwatt::internals::devices::intel::parse_fdinfo(text),
+        jobwatt::internals::devices::ipmi::parse_reply(text.as_bytes()),
+        parse::owner(text),
     );
 }
 
 pub fn slurm_names(text: &str) {
-    if let Some(parse::JobName::Sluid(sluid)) = parse::job_at(text) {
+    if let Some(jobwatt::internals::JobName::Sluid(sluid)) = parse::job_at(text) {
         assert!(text.ends_with(&sluid.to_string()));
     }
     if let Some(label) = parse::step_name(text).map(|step| step.to_string()) {

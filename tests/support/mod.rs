@@ -5,6 +5,7 @@ pub mod client;
 pub mod collector;
 pub mod controller;
 pub mod crowd;
+pub mod devices;
 pub mod exporter;
 pub mod fake_perf;
 pub mod mock_collector;

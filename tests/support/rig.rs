@@ -75,6 +75,7 @@ impl Rig {
         let at = self.advance(seconds);
         let mut observed = self.kernel.sample(at, &Pulse::default());
         (observed.sample.zones.iter_mut()).for_each(|zone| zone.at = at.boot);
+        (observed.sample.devices.iter_mut()).for_each(|device| device.at = at.boot);
         self.sources = observed.sources;
         self.limits.extend(observed.limits);
         self.ended

@@ -109,6 +109,17 @@ impl Scrape {
 
     #[track_caller]
     pub fn assert_balanced(&self) {
+        let of = |family: &str| self.microjoules(&family.replace('*', "gpu_energy_joules_total"));
+        assert_eq!(of("node_*"), of("*"), "{}", self.text);
+        assert!(
+            of("step_*") <= of("job_*") && of("job_*") <= of("node_* consumer=jobs"),
+            "{}",
+            self.text
+        );
+        assert!(
+            self.microjoules("job_platform_estimate_joules_total")
+                <= self.microjoules("node_platform_estimate_joules_total consumer=jobs")
+        );
         for domain in ["package", "dram"] {
             let of = |selector: &str| self.microjoules(&format!("{selector} domain={domain}"));
             assert_eq!(

@@ -70,6 +70,45 @@ impl History {
         }
     }
 
+    /// For the job of that run: GPUs at twice its power, and an estimate at four times. The node has as much again.
+    fn devices(&mut self, labels: &str, run: Range<i64>, scraped: Range<i64>) {
+        let of_job = format!("{labels},slurm_job_id=\"7\"");
+        for at in scraped.step_by(60) {
+            let used = WATTS * (at.clamp(run.start, run.end) - run.start);
+            let is_listed = at > run.start && at < run.end + 300;
+            for (family, power, factor) in [
+                ("gpu_energy", "gpu_power", 2),
+                ("platform_estimate", "power", 4),
+            ] {
+                for (consumer, joules) in [("jobs", used), ("unallocated", WATTS * (at - LONG_AGO))]
+                {
+                    self.put(
+                        &format!("node_{family}_joules_total"),
+                        &format!("{labels},consumer=\"{consumer}\""),
+                        at,
+                        joules * factor,
+                    );
+                }
+                if is_listed {
+                    self.put(
+                        &format!("job_{family}_joules_total"),
+                        &of_job,
+                        at,
+                        used * factor,
+                    );
+                    let watts = WATTS * if power == "power" { 1 } else { 2 };
+                    self.put(&format!("job_{power}_watts"), &of_job, at, watts);
+                }
+            }
+            self.put(
+                "source_info",
+                &format!("{labels},source=\"platform_estimate\""),
+                at,
+                1,
+            );
+        }
+    }
+
     fn load(&self, folder: &TempDir) -> Prometheus {
         let (text, data) = (folder.path().join("text"), folder.path().join("data"));
         let lines = self
@@ -107,6 +146,10 @@ fn write_histories(history: &mut History) {
     }
     history.node(&on("fresh", "a"), ("jobs", "package"), 60, 60..end);
     history.job(&on("fresh", "a"), "first", 120..9 * HOUR);
+
+    history.node(&on("gpus", "a"), ("jobs", "package"), LONG_AGO, -HOUR..end);
+    history.job(&on("gpus", "a"), "first", -HOUR..9 * HOUR);
+    history.devices(&on("gpus", "a"), -HOUR..9 * HOUR, -HOUR..end + 240);
 
     history.job(&on("reused", "a"), "first", 0..HOUR);
     history.job(&on("reused", "b"), "second", 2 * HOUR..4 * HOUR);
@@ -161,6 +204,33 @@ fn new_labels_reboots_and_gaps_bill_nothing_twice() {
     bill("gap").assert(1, &["began before the period"]);
     let first = number(&bill("fresh").json(0)["rows"][0]["energy_joules"]);
     assert_near(first, (WATTS * (9 * HOUR - 120)) as f64, 1.0);
+
+    let period = [
+        "report",
+        "--by=user",
+        "--from",
+        &from,
+        "--to",
+        &to,
+        "--whole-node",
+    ];
+    let (measured, whole) = (bill("gpus").json(0), ask("gpus", &period).json(0));
+    let job = ask("gpus", &["job", "7"]).json(0);
+    for (figure, hours) in [
+        (number(&measured["rows"][0]["energy_joules"]), 27.0),
+        (number(&measured["rows"][0]["gpu_kwh"]) * 3.6e6, 18.0),
+        (number(&measured["meter"]["energy_joules"]), 45.0),
+        (number(&measured["meter"]["gpu_kwh"]) * 3.6e6, 36.0),
+        (number(&whole["rows"][0]["energy_joules"]), 36.0),
+        (number(&whole["meter"]["energy_joules"]), 72.0),
+        (number(&job["total"]["energy_joules"]), 30.0),
+        (number(&job["whole_node_estimate"]["energy_joules"]), 40.0),
+    ] {
+        assert_near(figure, hours * an_hour, 1.0);
+    }
+    assert!(whole["estimate"] == true && measured["estimate"] == false);
+    assert_eq!(number(&job["nodes"][0]["peak_watts"]), 3.0 * WATTS as f64);
+    ask("fresh", &period).assert(2, &["No node has a whole-node meter"]);
 
     let reused = ask("reused", &["job", "7"]);
     reused.assert(1, &["jobs of first, second"]);

@@ -75,14 +75,14 @@ fn every_query_has_data_and_job_totals_are_true() {
         60,
     );
 
-    // One that Prometheus has seen running on several nodes, and then ending.
-    let seen = "count by (slurm_job_id) (jobwatt_job_end_time_seconds and jobwatt_job_cpus offset 15s > 0) > 1";
+    // One that Prometheus has seen running on several nodes, with GPUs on one, and then ending.
+    let seen = "count by (slurm_job_id) (jobwatt_job_end_time_seconds and jobwatt_job_cpus offset 15s > 0) > 1 and on (slurm_job_id) jobwatt_job_gpu_energy_joules_total";
     let job = wait_for("a job to end", || {
         prometheus.series(seen).into_keys().next()
     });
     let job = JobId(job["slurm_job_id"].parse().unwrap());
     let node = prometheus
-        .series("topk(1, jobwatt_job_power_watts)")
+        .series("topk(1, jobwatt_job_gpu_power_watts)")
         .into_keys()
         .next()
         .unwrap();

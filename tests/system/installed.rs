@@ -107,6 +107,18 @@ fn assert_no_counter_falls(script: &str) {
     );
 }
 
+/// NVIDIA's has no driver behind it here, which is found out only past the sandbox.
+fn check_devices() {
+    let opened = |device: &str| {
+        sh(&format!(
+            "echo $$ >/sys/fs/cgroup/system.slice/jobwatt.service/cgroup.procs; (true <>{device}) 2>&1 || true"
+        ))
+    };
+    sh("mknod /dev/nvidiactl c 195 255");
+    assert!(opened("/dev/nvidiactl").contains("No such device"));
+    assert!(opened("/dev/ipmi0").contains("not permitted"));
+}
+
 fn check_confinement() {
     let process = main_process("jobwatt");
     let user = sh("id -u jobwatt");
@@ -187,6 +199,7 @@ fn the_service_installs_sees_jobs_and_keeps_its_counters() {
     sh("systemctl enable --now jobwatt-cluster");
     until(CLUSTER, "slurm_job_info slurm_job_id=2", 1.0);
     check_confinement();
+    check_devices();
 
     assert_no_counter_falls("systemctl restart jobwatt");
     assert_no_counter_falls(
@@ -200,10 +213,16 @@ fn the_service_installs_sees_jobs_and_keeps_its_counters() {
     );
 
     sh("mkdir /etc/systemd/system/jobwatt.service.d
-        printf '[Service]\\nWatchdogSec=8\\n' >/etc/systemd/system/jobwatt.service.d/quick.conf");
+        echo JOBWATT_PLATFORM_IPMI=/dev/ipmi0 >>/etc/jobwatt/node.env
+        printf '[Service]\\nWatchdogSec=8\\nDeviceAllow=/dev/ipmi0 r\\n' >/etc/systemd/system/jobwatt.service.d/quick.conf");
     assert_no_counter_falls(
         "systemctl stop jobwatt && systemctl enable --now jobwatt.socket && busybox wget -qO- 127.0.0.1:10306/-/healthy",
     );
+    wait_for("the BMC's answer, through the kernel's driver", || {
+        let page = Client::of(NODE).get("/").unwrap();
+        page.contains("power reading, with completion code 0xc")
+            .then_some(())
+    });
     let (process, joules) = (
         main_process("jobwatt"),
         scrape(NODE).sum("rapl_energy_joules_total"),

@@ -24,10 +24,10 @@ pub fn render(snapshot: &Snapshot) -> String {
     jobs.sort_by_key(|job| (job.end.is_some(), Reverse((job.end, job.figures.power))));
     let content = html! {
         (tiles(accounts))
-        h2 { "Who is drawing the power" }
+        h2 { "Who is drawing the power" @if !accounts.gpus.is_empty() { ", GPUs aside" } }
         (picture(accounts, &jobs))
         h2 { "Jobs and steps" }
-        (job_table(&jobs))
+        (job_table(&jobs, !accounts.gpus.is_empty()))
         h2 { "Sources" }
         (source_table(snapshot))
         (pushes(&snapshot.push))
@@ -46,13 +46,21 @@ fn tiles(accounts: &Accounts) -> Markup {
     html! {
         dl.tiles {
             div {
-                dt { "Node" }
+                dt { @if accounts.gpus.is_empty() && accounts.platform.is_empty() { "Node" } @else { "Processors and memory" } }
                 dd #node-power { (watts(accounts.power)) small { "average " (watts(accounts.average_power)) } }
             }
             @for meter in accounts.meters.iter().filter(|meter| meter.idle_method.is_some()) {
                 div {
                     dt { (meter.id.domain.name()) " " (meter.id.package) }
                     dd { (watts(meter.power)) small { "idle " (watts(meter.idle_power)) } }
+                }
+            }
+            @for (kind, devices) in [("GPU", &accounts.gpus), ("Whole node", &accounts.platform)] {
+                @for device in devices {
+                    div.device {
+                        dt { (kind) }
+                        dd { (watts(device.power)) small { (device.name) } }
+                    }
                 }
             }
             div {
@@ -131,7 +139,7 @@ fn key(colour: &str) -> Markup {
     html! { span.key style={ "background:" (colour) } {} }
 }
 
-fn job_table(jobs: &[&JobView]) -> Markup {
+fn job_table(jobs: &[&JobView], has_gpus: bool) -> Markup {
     if jobs.is_empty() {
         return html! { p.faint { "No job is running here, and none has just ended." } };
     }
@@ -150,6 +158,7 @@ fn job_table(jobs: &[&JobView]) -> Markup {
                 @for title in ["Job or step", "State", "CPUs", "Power", "Energy", "CPU time", "Average clock"] {
                     th scope="col" { (title) }
                 }
+                @if has_gpus { th scope="col" { "GPU power" } th scope="col" { "GPU energy" } }
             } }
             @for (rank, job) in jobs.iter().enumerate().take(MAX_JOB_ROWS) {
                 tbody.ended[job.end.is_some()] {
@@ -157,7 +166,7 @@ fn job_table(jobs: &[&JobView]) -> Markup {
                         td { (key(colour(rank, job))) (job.id) }
                         td { (state(job)) }
                         td { (job.cpus) }
-                        (figure_cells(&job.figures))
+                        (figure_cells(&job.figures, has_gpus))
                     }
                     @let hidden = job.steps.len().saturating_sub(MAX_STEP_ROWS);
                     @if hidden > 0 {
@@ -168,7 +177,7 @@ fn job_table(jobs: &[&JobView]) -> Markup {
                             td { (job.id) "." (step.id) }
                             td { @if step.ended { "ended" } }
                             td {}
-                            (figure_cells(&step.figures))
+                            (figure_cells(&step.figures, has_gpus))
                         }
                     }
                 }
@@ -180,7 +189,7 @@ fn job_table(jobs: &[&JobView]) -> Markup {
     }
 }
 
-fn figure_cells(figures: &Figures) -> Markup {
+fn figure_cells(figures: &Figures, has_gpus: bool) -> Markup {
     let cpu_time = figures.usage.cpu.map(|cpu| match cpu.total.seconds() {
         seconds if seconds < 1_000.0 => format!("{seconds:.1} s"),
         seconds if seconds < 7_200.0 => format!("{:.1} min", seconds / 60.0),
@@ -191,6 +200,12 @@ fn figure_cells(figures: &Figures) -> Markup {
         td { (or_unknown(figures.usage.total_energy().map(energy))) }
         td { (or_unknown(cpu_time)) }
         td { (gigahertz(figures.usage.flow.frequency())) }
+        @if figures.usage.gpu.is_some() && has_gpus {
+            td { (watts(figures.gpu_power)) }
+            td { (or_unknown(figures.usage.gpu_energy().map(energy))) }
+        } @else if has_gpus {
+            td {} td {}
+        }
     }
 }
 

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use super::directory::{Children, Sighting, remaining_subdirectories};
 use super::layout::{Layout, Method, collect_pids, own_pids};
-use super::parse::{self, JobName};
+use super::parse;
 use super::processes::{ProcessTable, hidden};
 use super::step::StepDirectory;
 use super::tracked::{Tracked, midpoint};
 use super::watch::Watch;
 use super::{MAX_STEPS_PER_JOB, Pass, STEADY_READ_ATTEMPTS};
-use crate::model::{JobId, JobReading, Limit, Micros, Occupancy, Sluid, StepId};
+use crate::model::{JobId, JobName, JobReading, Limit, Micros, Occupancy, Sluid, StepId};
 use crate::probe::file::{Fault, ReadError};
 
 /// The safety net for events that never came.

@@ -1,6 +1,6 @@
 //! Slurm's directory names and process titles, and the text of cgroup files.
 
-use crate::model::{CpuTime, JobId, Micros, Occupancy, Sluid, StepId, scale};
+use crate::model::{CpuTime, JobId, JobName, Micros, Occupancy, Owner, Sluid, StepId, scale};
 
 /// Plain decimal digits: `str::parse` alone would take a sign too.
 fn number(text: &str) -> Option<u32> {
@@ -18,12 +18,6 @@ pub fn is_v1_root(name: &str) -> bool {
 
 pub fn is_user_directory(name: &str) -> bool {
     name.strip_prefix("uid_").and_then(number).is_some()
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum JobName {
-    Id(JobId),
-    Sluid(Sluid),
 }
 
 /// From a path below the root, such as `uid_1000/job_42`.
@@ -45,6 +39,30 @@ pub fn step_name(name: &str) -> Option<StepId> {
         "interactive" | "4294967290" => StepId::Interactive,
         _ => number(name).map_or(StepId::Other, StepId::Numbered),
     })
+}
+
+/// From `/proc/<pid>/cgroup`, which has a line for each hierarchy.
+pub fn owner(text: &str) -> Option<Owner> {
+    let in_a_job = |path: &str| {
+        // Below `user@`, a user can make a tree that looks like Slurm's.
+        let names = path
+            .split('/')
+            .take_while(|name| !name.starts_with("user@"));
+        let below_root = names
+            .skip_while(|name| !is_v2_root(name) && !is_v1_root(name))
+            .skip(1);
+        let mut names = below_root.skip_while(|name| job_at(name).is_none());
+        Some((job_at(names.next()?)?, names.next().and_then(step_name)))
+    };
+    let paths = || {
+        text.lines()
+            .filter_map(|line| line.trim_end().splitn(3, ':').nth(2))
+    };
+    paths().next()?;
+    let found = paths()
+        .filter_map(in_a_job)
+        .max_by_key(|(_, step)| step.is_some());
+    Some(found.map_or(Owner::System, |(job, step)| Owner::Job(job, step)))
 }
 
 /// From a title such as `slurmstepd: [42.batch]`.
@@ -132,6 +150,38 @@ mod tests {
             "slurmd",
         ] {
             assert_eq!(job_at(name), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn owners() {
+        let step = |step| Some(Owner::Job(JobName::Id(JobId(7)), step));
+        let zero = Some(StepId::Numbered(0));
+        for (text, expected) in [
+            (
+                "0::/system.slice/n1_slurmstepd.scope/job_7/step_0/user/task_0\n",
+                step(zero),
+            ),
+            (
+                "4:cpuset:/slurm/uid_9/job_7\r\n3:freezer:/slurm_n1/uid_9/job_7/step_0\r\n0::/init.scope\r\n",
+                step(zero),
+            ),
+            (
+                "0::/../../system.slice/slurmstepd.scope/job_7/step_0/user/slurm/job_8",
+                step(zero),
+            ),
+            ("0::/system.slice/slurmstepd.scope/job_7", step(None)),
+            (
+                "0::/system.slice/slurmstepd.scope/system",
+                Some(Owner::System),
+            ),
+            (
+                "0::/user.slice/user-9.slice/user@9.service/slurmstepd.scope/job_7",
+                Some(Owner::System),
+            ),
+            ("", None),
+        ] {
+            assert_eq!(owner(text), expected, "{text}");
         }
     }
 

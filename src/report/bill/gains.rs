@@ -70,14 +70,18 @@ pub struct JobCounter<'a> {
 }
 
 impl<'a> JobCounter<'a> {
-    pub fn new(prometheus: &'a Prometheus) -> Self {
+    pub fn new(
+        prometheus: &'a Prometheus,
+        metric: &'static str,
+        summed: &'static [&'static str],
+    ) -> Self {
         Self {
             counter: Counter {
                 prometheus,
-                metric: "job_energy_joules_total",
+                metric,
                 matcher: "",
                 kept: &[JOB],
-                summed: &["domain", "part"],
+                summed,
             },
             last: HashMap::new(),
         }
@@ -91,6 +95,9 @@ impl<'a> JobCounter<'a> {
     ) -> Result<Gains> {
         let seen = self.counter.seen(nodes, slice)?;
         let mut earlier = std::mem::take(&mut self.last);
+        if seen.is_empty() {
+            return Ok(Vec::new());
+        }
         let mut missing = self.started_before(nodes, slice)?;
         missing.retain(|key, _| seen.contains_key(key) && !earlier.contains_key(key));
         // The second time for jobs that have come back to a node after a long wait.

@@ -1,5 +1,6 @@
 //! `jobwatt report`: a period's energy, by who used it.
 
+mod basis;
 mod gains;
 mod owners;
 pub mod period;
@@ -39,12 +40,27 @@ pub struct Request {
     pub by: Grouping,
     pub period: Span,
     pub slice_seconds: i64,
+    pub whole_node: bool,
     pub assumptions: Assumptions,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Energy {
+    joules: f64,
+    /// A part of it.
+    gpu: f64,
+}
+
+impl Energy {
+    fn add(&mut self, joules: f64, is_gpu: bool) {
+        self.joules += joules;
+        self.gpu += if is_gpu { joules } else { 0.0 };
+    }
 }
 
 #[derive(Default)]
 struct Usage {
-    joules: f64,
+    energy: Energy,
     jobs: HashSet<u32>,
 }
 
@@ -52,7 +68,8 @@ struct Usage {
 struct Totals {
     /// `None` for the jobs whose owner is not known.
     owners: BTreeMap<Option<String>, Usage>,
-    consumers: BTreeMap<String, f64>,
+    consumers: BTreeMap<String, Energy>,
+    has_gpus: bool,
     carried_in: f64,
     watch: Watch,
 }
@@ -63,7 +80,7 @@ pub fn gather(
     request: Request,
     mut progress: impl FnMut(usize, usize),
 ) -> Result<Bill> {
-    let of_nodes = |metric, kept| {
+    let of_nodes = |(metric, kept)| {
         NodeCounter::new(Counter {
             prometheus,
             metric,
@@ -72,9 +89,20 @@ pub fn gather(
             summed: &[],
         })
     };
-    let mut consumers = of_nodes("node_energy_joules_total", &["consumer", "domain"]);
-    let mut failing = of_nodes("rapl_unmeasured_seconds_total", &["domain", "package"]);
-    let mut jobs = JobCounter::new(prometheus);
+    let families = if request.whole_node {
+        basis::WHOLE_NODE
+    } else {
+        basis::MEASURED
+    };
+    let mut counters = Vec::from_iter(families.iter().map(|family| {
+        let jobs = JobCounter::new(prometheus, family.of_jobs, family.parts);
+        (
+            family.is_gpu,
+            of_nodes(family.of_consumers),
+            jobs,
+            family.unmeasured.map(of_nodes),
+        )
+    }));
     let (mut nodes, mut totals) = (Nodes::default(), Totals::default());
 
     let slices = period::slices(request.period, request.slice_seconds);
@@ -84,22 +112,37 @@ pub fn gather(
             continue;
         }
         nodes.ensure_one_cluster()?;
-        for (key, joules) in consumers.gains(&nodes, slice)? {
-            *totals.consumers.entry(key.labels[0].clone()).or_default() += joules;
+        let (mut gains, mut failing) = (Vec::new(), Vec::new());
+        for (is_gpu, consumers, jobs, unmeasured) in &mut counters {
+            for (key, joules) in consumers.gains(&nodes, slice)? {
+                totals
+                    .consumers
+                    .entry(key.labels[0].clone())
+                    .or_default()
+                    .add(joules, *is_gpu);
+                totals.has_gpus |= *is_gpu;
+            }
+            let of_jobs = jobs.gains(&nodes, &consumers.new_nodes, slice)?.into_iter();
+            gains.extend(
+                of_jobs
+                    .filter(|gain| gain.1 > 0.0)
+                    .map(|(key, joules)| (key, joules, *is_gpu)),
+            );
+            if let Some(unmeasured) = unmeasured {
+                failing.extend(unmeasured.gains(&nodes, slice)?);
+            }
         }
-        let mut gains = jobs.gains(&nodes, &consumers.new_nodes, slice)?;
-        gains.retain(|&(_, joules)| joules > 0.0);
-        let ids = Vec::from_iter(gains.iter().map(|(key, _)| key.labels[0].as_str()));
+        let ids = Vec::from_iter(gains.iter().map(|gain| gain.0.labels[0].as_str()));
         let owners = owners::of_jobs(prometheus, request.by, &ids, slice)?;
-        for (id, (_, joules)) in ids.iter().zip(&gains) {
+        for (id, &(_, joules, is_gpu)) in ids.iter().zip(&gains) {
             let usage = totals.owners.entry(owners.get(*id).cloned()).or_default();
-            usage.joules += joules;
+            usage.energy.add(joules, is_gpu);
             usage.jobs.extend(id.parse::<u32>());
         }
-        (totals.watch).count_nodes(prometheus, &nodes, &failing.gains(&nodes, slice)?, slice)?;
+        (totals.watch).count_nodes(prometheus, &nodes, &failing, request.whole_node, slice)?;
     }
     progress(slices.len(), slices.len());
-    totals.carried_in = consumers.carried_in;
+    totals.carried_in = counters.iter().map(|counter| counter.1.carried_in).sum();
 
     if totals.consumers.is_empty() {
         let [from, to] =
@@ -115,6 +158,9 @@ pub fn gather(
             match totals.watch.first_data {
                 None => {
                     "The period may be beyond its retention, which is 15 days by default. Also check --cluster.name."
+                }
+                Some(_) if request.whole_node => {
+                    "No node has a whole-node meter. Run `jobwatt doctor` on one, or leave out --whole-node."
                 }
                 Some(_) => {
                     "Run `jobwatt doctor` on a node, and check that jobwatt_node_energy_joules_total is not excluded."

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Grouping, Request, Totals};
-use crate::report::cost::{Assumptions, Cost};
+use super::{Energy, Grouping, Request, Totals};
+use crate::report::cost::{Assumptions, Cost, GPU};
 use crate::report::show::{self, JOULES_IN_A_KWH};
 
 /// Every large cluster has a few nodes that are down, and a few jobs that were never listed.
@@ -21,6 +21,8 @@ pub struct Bill {
     pub period: [f64; 2],
     pub rows: Vec<Row>,
     pub meter: Row,
+    /// Whether the figures are estimated shares of whole-node meters.
+    pub estimate: bool,
     pub domains: Vec<String>,
     pub node_hours: f64,
     pub unmeasured_node_hours: f64,
@@ -37,28 +39,31 @@ pub struct Row {
     pub jobs: Option<usize>,
     pub energy_joules: f64,
     pub energy_kwh: f64,
+    /// A part of it, where any node has GPUs.
+    pub gpu_kwh: Option<f64>,
     #[serde(flatten)]
     pub cost: Cost,
 }
 
 impl Bill {
     pub(super) fn new(totals: Totals, request: Request, partial: Option<String>) -> Self {
-        let row = |kind, name, jobs, joules: f64| Row {
+        let row = |kind, name, jobs, Energy { joules, gpu }| Row {
             kind,
             name,
             jobs,
             energy_joules: joules,
             energy_kwh: joules / JOULES_IN_A_KWH,
+            gpu_kwh: totals.has_gpus.then_some(gpu / JOULES_IN_A_KWH),
             cost: request.assumptions.cost_of(joules),
         };
-        let consumer = |name: &str| totals.consumers.get(name).copied().unwrap_or(0.0);
+        let consumer = |name: &str| totals.consumers.get(name).copied().unwrap_or_default();
         let owned = totals.owners.iter().filter(|(name, _)| name.is_some());
         let owned = owned.map(|(name, usage)| {
             row(
                 request.by.name(),
                 name.clone(),
                 Some(usage.jobs.len()),
-                usage.joules,
+                usage.energy,
             )
         });
         let mut rows = Vec::from_iter(owned);
@@ -67,19 +72,29 @@ impl Bill {
         // Besides jobs that were never listed, it has those whose series were never scraped.
         let unlisted = totals.owners.get(&None);
         let billed = rows.iter().fold(0.0, |sum, row| sum + row.energy_joules);
-        let rest = consumer("jobs") - billed;
-        let seen = unlisted.map_or(0.0, |usage| usage.joules);
+        let rest = consumer("jobs").joules - billed;
+        let seen = unlisted.map_or(0.0, |usage| usage.energy.joules);
         // What is left over from adding up floating-point numbers is no job's.
         let unknown = if rest > seen + billed * 1e-9 {
             rest
         } else {
             seen
         };
+        let on_gpus = |rows: &[Row]| {
+            rows.iter()
+                .filter_map(|row| row.gpu_kwh)
+                .fold(0.0, |sum, kwh| sum + kwh * JOULES_IN_A_KWH)
+        };
+        let unknown_on_gpus = (consumer("jobs").gpu - on_gpus(&rows))
+            .max(unlisted.map_or(0.0, |usage| usage.energy.gpu));
         rows.push(row(
             "unknown",
             None,
             Some(unlisted.map_or(0, |usage| usage.jobs.len())),
-            unknown,
+            Energy {
+                joules: unknown,
+                gpu: unknown_on_gpus.min(unknown),
+            },
         ));
         rows.extend(
             ["system", "unallocated", "unidentified"]
@@ -130,9 +145,21 @@ impl Bill {
             from,
             to,
             period: period.map(|time| time as f64),
-            meter: row("meter", None, None, meter),
+            meter: row(
+                "meter",
+                None,
+                None,
+                Energy {
+                    joules: meter,
+                    gpu: on_gpus(&rows),
+                },
+            ),
             rows,
-            domains: watch.domains.iter().rev().cloned().collect(),
+            estimate: request.whole_node,
+            domains: (watch.domains.iter().rev().cloned())
+                .chain(totals.has_gpus.then(|| GPU.into()))
+                .chain(request.whole_node.then(|| "whole_node_estimate".into()))
+                .collect(),
             node_hours: watch.node_seconds / 3_600.0,
             unmeasured_node_hours: unmeasured / 3_600.0,
             hours_without_data: watch.blind_seconds / 3_600.0,

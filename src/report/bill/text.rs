@@ -8,8 +8,16 @@ type Figure = fn(&Row) -> Option<f64>;
 
 pub fn table(bill: &Bill) -> String {
     let price = bill.assumptions.money("Cost".into());
-    let columns: [(&str, Figure); 4] = [
-        ("kWh", |row| Some(row.energy_kwh)),
+    let columns: [(&str, Figure); 5] = [
+        (
+            if bill.estimate {
+                "Estimated kWh"
+            } else {
+                "kWh"
+            },
+            |row| Some(row.energy_kwh),
+        ),
+        ("On GPUs", |row| row.gpu_kwh),
         ("kWh with PUE", |row| row.cost.facility_kwh),
         ("kg CO2e", |row| row.cost.carbon_kg),
         (&price, |row| row.cost.cost),
@@ -45,7 +53,13 @@ pub fn table(bill: &Bill) -> String {
         [bill.unmeasured_node_hours, bill.node_hours].map(|hours| show::decimal(hours, 1));
     let mut facts = vec![
         ("Period", bill.period.map(show::date).join(" to ")),
-        ("Domains", cost::coverage_of(&bill.domains)),
+        (
+            "Domains",
+            match bill.estimate {
+                true => "whole nodes, by their own meters: each share is an estimate".into(),
+                false => cost::coverage_of(&bill.domains),
+            },
+        ),
         ("Unmeasured", format!("{unmeasured} of {all} node-hours")),
     ];
     facts.extend(bill.assumptions.in_words().map(|words| ("Assuming", words)));
@@ -59,7 +73,7 @@ pub fn table(bill: &Bill) -> String {
 
 /// Every row has the period and the assumptions, so that none can be pasted without them.
 pub fn csv(bill: &Bill) -> String {
-    let header = "kind,name,jobs,energy_kwh,facility_kwh,carbon_kg,cost,from,to,domains,pue,carbon_grams_per_kwh,price_per_kwh,currency,unmeasured_node_hours,hours_without_data\n";
+    let header = "kind,name,jobs,energy_kwh,facility_kwh,carbon_kg,cost,from,to,domains,pue,carbon_grams_per_kwh,price_per_kwh,currency,unmeasured_node_hours,hours_without_data,gpu_kwh\n";
     let figure = |value: Option<f64>| value.map_or(String::new(), |value| format!("{value:.6}"));
     let given = |value: Option<f64>| value.map_or(String::new(), |value| value.to_string());
     let (assumed, domains) = (&bill.assumptions, text_cell(&bill.domains.join(" ")));
@@ -81,6 +95,7 @@ pub fn csv(bill: &Bill) -> String {
             text_cell(assumed.currency.as_deref().unwrap_or_default()),
             figure((row.kind == "meter").then_some(bill.unmeasured_node_hours)),
             figure((row.kind == "meter").then_some(bill.hours_without_data)),
+            figure(row.gpu_kwh),
         ];
         cells.join(",") + "\n"
     };

@@ -47,6 +47,7 @@ impl Watch {
         prometheus: &Prometheus,
         nodes: &Nodes,
         failing: &Gains,
+        whole_node: bool,
         slice: Span,
     ) -> Result<()> {
         let select = |metric, matcher| prometheus.select(metric, &[matcher]);
@@ -61,7 +62,10 @@ impl Watch {
             "count by (slurm_node, instance) ({})",
             select("node_info", "")
         );
-        let energy = select("node_energy_joules_total", r#"consumer="system""#);
+        let energy = match whole_node {
+            true => select("source_info", r#"source="platform_estimate""#) + " == 1",
+            false => select("node_energy_joules_total", r#"consumer="system""#),
+        };
         let metered = format!("count by (slurm_node, instance, domain) ({energy})");
 
         #[derive(Default)]
@@ -77,7 +81,8 @@ impl Watch {
                 node.on = node.on.max(series.value());
                 if expression == &metered {
                     node.metered = node.metered.max(series.value());
-                    self.domains.insert(series.label("domain").into());
+                    self.domains
+                        .extend((!whole_node).then(|| series.label("domain").into()));
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! `jobwatt doctor`: what this node offers, and what to do about what it lacks.
 
+mod devices;
 pub mod node;
 pub mod service;
 
@@ -8,7 +9,7 @@ use std::fmt::{Display, Write};
 use serde::Serialize;
 
 use super::show::{BAD, BOLD, DOUBTFUL, GOOD, paint, plain};
-use crate::model::Problem;
+use crate::model::{Problem, Source};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -106,6 +107,10 @@ impl Diagnosis {
         let is_told = |finding: &&Finding| {
             finding.level >= Level::Warning
                 || ["meters", "cgroups", "frequency"].contains(&finding.check)
+                || Source::GPUS
+                    .iter()
+                    .chain(&Source::PLATFORM)
+                    .any(|source| source.name() == finding.check)
         };
         let word = |finding: &Finding| {
             let mark = if finding.level >= Level::Warning {

@@ -5,7 +5,7 @@ use std::thread;
 
 use rustix::process::geteuid;
 
-use super::{Finding, Level};
+use super::{Finding, Level, devices};
 use crate::ledger::Ledger;
 use crate::model::{
     Accounts, Condition, Domain, IdleMethod, JobReading, Limit, Limits, Micros, Occupancy, Sample,
@@ -50,12 +50,12 @@ pub fn watch(kernel: &Kernel, mut ledger: Ledger, time: Micros) -> Watched {
 }
 
 /// The method of a source that works in the running exporter.
-fn working(exporter: Option<&Scrape>, source: Source) -> Option<&str> {
+pub(super) fn working(exporter: Option<&Scrape>, source: Source) -> Option<&str> {
     (exporter?.find("source_up", "source", source.name())).filter(|up| up.value() == 1.0)?;
     method_in(exporter, source)
 }
 
-fn method_in(exporter: Option<&Scrape>, source: Source) -> Option<&str> {
+pub(super) fn method_in(exporter: Option<&Scrape>, source: Source) -> Option<&str> {
     let info = exporter?.find("source_info", "source", source.name())?;
     Some(info.label("method"))
 }
@@ -72,6 +72,7 @@ impl Watched {
                 findings.push(self.confinement(status));
             }
         }
+        findings.extend(devices::findings(&self.sources, &self.accounts, exporter));
         for limit in Limit::ALL
             .into_iter()
             .filter(|&limit| self.limits.contains(limit))
@@ -95,7 +96,8 @@ impl Watched {
             Source::Cgroup => ("cgroups", Level::Failure),
             Source::Frequency => ("frequency", Level::Warning),
             Source::Cpu => ("cpu", Level::Failure),
-            _ => ("core_meters", Level::Warning),
+            Source::CoreEnergy => ("core_meters", Level::Warning),
+            _ => return None,
         };
         let is_minor = matches!(check, "cpu" | "core_meters");
         let is_better = |method: &&str| match &status.condition {
@@ -110,7 +112,13 @@ impl Watched {
             );
             return (!is_minor).then(|| Finding::new(check, Level::Ok, method, detail));
         }
+        // Arm servers have no RAPL to enable.
+        let has_another_meter =
+            status.source == Source::Rapl && self.accounts.estimated_from.is_some();
         match &status.condition {
+            Condition::Absent(problem) if has_another_meter => {
+                Some(Finding::of(check, Level::Note, "none", problem))
+            }
             Condition::Failing(problem) => Some(match problem.remedy {
                 DENIED_REMEDY => Finding::of(check, if_lacking, "no_permission", problem),
                 HIDDEN_REMEDY => Finding::of(check, if_lacking, "hidden_processes", problem),

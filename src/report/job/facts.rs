@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::report::cost::GPU;
+
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub id: u32,
@@ -47,7 +49,12 @@ pub struct Used {
     pub joules: BTreeMap<String, f64>,
     pub cpu_seconds: Option<f64>,
     pub hertz: Option<f64>,
+    /// By RAPL.
     pub measured_seconds: Option<f64>,
+    /// Its estimated share of a whole-node meter.
+    pub estimate: Option<f64>,
+    /// The seconds that are left out of `gpu`, and of the estimate, which is `platform`.
+    pub unmeasured: BTreeMap<String, f64>,
     /// Start and end, in Unix seconds.
     pub runs: Vec<(f64, f64)>,
 }
@@ -78,6 +85,10 @@ impl OnNode {
 }
 
 impl Used {
+    pub fn has_rapl(&self) -> bool {
+        self.joules.keys().any(|domain| domain != GPU)
+    }
+
     pub fn total_joules(&self) -> Option<f64> {
         self.joules.values().copied().reduce(|a, b| a + b)
     }
@@ -112,6 +123,10 @@ pub fn add_up<'a>(parts: impl IntoIterator<Item = &'a Used>) -> Used {
         for (domain, joules) in &part.joules {
             *total.joules.entry(domain.clone()).or_default() += joules;
         }
+        for (meter, seconds) in &part.unmeasured {
+            *total.unmeasured.entry(meter.clone()).or_default() += seconds;
+        }
+        total.estimate = sum(total.estimate, part.estimate);
         total.cpu_seconds = sum(total.cpu_seconds, part.cpu_seconds);
         total.measured_seconds = sum(total.measured_seconds, part.measured_seconds);
         total.runs.extend(&part.runs);

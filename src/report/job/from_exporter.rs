@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::facts::{Facts, OnNode, sum};
 use crate::query::exposition::Scrape;
 use crate::query::{JOB, STEP, Series};
+use crate::report::cost::GPU;
 
 pub fn jobs(scrape: &Scrape, place: &str, now: f64) -> BTreeMap<u32, Facts> {
     let mut jobs = BTreeMap::<u32, OnNode>::new();
@@ -22,6 +23,14 @@ pub fn jobs(scrape: &Scrape, place: &str, now: f64) -> BTreeMap<u32, Facts> {
                 .entry(series.label("domain").into())
                 .or_default() += series.value();
         });
+        each(
+            &format!("{level}_gpu_energy_joules_total"),
+            &|job, series| {
+                job.part(series.label(STEP))
+                    .joules
+                    .insert(GPU.into(), series.value());
+            },
+        );
         each(&format!("{level}_cpu_seconds_total"), &|job, series| {
             let used = job.part(series.label(STEP));
             used.cpu_seconds = sum(used.cpu_seconds, Some(series.value()));
@@ -46,6 +55,14 @@ pub fn jobs(scrape: &Scrape, place: &str, now: f64) -> BTreeMap<u32, Facts> {
     });
     each("job_measured_seconds_total", &|job, measured| {
         job.used.measured_seconds = Some(measured.value())
+    });
+    each("job_platform_estimate_joules_total", &|job, estimate| {
+        job.used.estimate = Some(estimate.value())
+    });
+    each("job_unmeasured_seconds_total", &|job, time| {
+        job.used
+            .unmeasured
+            .insert(time.label("meter").into(), time.value());
     });
     each("job_cpus", &|job, cpus| {
         job.cpus = Some(cpus.value()).filter(|&cpus| cpus > 0.0)

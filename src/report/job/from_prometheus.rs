@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Wanted;
-use super::facts::{Facts, Owner, add_up};
+use super::facts::{Facts, Owner, Used, add_up};
 use super::runs::{Glimpse, runs};
 use crate::query::counters::Counter;
 use crate::query::nodes::Nodes;
 use crate::query::prometheus::{Prometheus, Span, ensure_one_cluster, is, is_any};
 use crate::query::{Failure, JOB, Result, STEP, Series};
+use crate::report::cost::GPU;
 use crate::report::show;
 
 const START: &str = "job_start_time_seconds";
@@ -107,6 +108,13 @@ impl Search<'_> {
             .over(function, &self.select(metric), self.span)
     }
 
+    /// Of the `job` or its `step`s, by RAPL and GPUs together.
+    fn watts(&self, level: &str) -> String {
+        let [rapl, gpu] =
+            ["", "_gpu"].map(|kind| self.select(&format!("{level}{kind}_power_watts")));
+        format!("{rapl} + {gpu} or {rapl} or {gpu}")
+    }
+
     fn greatest(&self, function: &str, metric: &str) -> Result<Option<f64>> {
         Ok(self
             .over(function, metric)?
@@ -180,14 +188,40 @@ impl Search<'_> {
     /// These counters start from 0 with the job, so their last values are the totals.
     fn totals(&mut self) -> Result<()> {
         type Names = &'static [&'static str];
-        let all: [(&str, Names, Names); 5] = [
-            ("job_energy_joules_total", &[STEP, "domain"], &["part"]),
-            ("step_energy_joules_total", &[STEP, "domain"], &[]),
-            ("job_cpu_seconds_total", &[STEP], &["cpu_mode"]),
-            ("step_cpu_seconds_total", &[STEP], &["cpu_mode"]),
-            (MEASURED, &[STEP], &[]),
+        // With the value of the second label that is kept.
+        type Take = fn(&mut Used, String, f64);
+        let rapl: Take = |used, domain, joules| _ = used.joules.insert(domain, joules);
+        let gpu: Take = |used, _, joules| _ = used.joules.insert(GPU.into(), joules);
+        let cpu: Take = |used, _, seconds| used.cpu_seconds = Some(seconds);
+        let all: [(&str, Names, Names, Take); 9] = [
+            (
+                "job_energy_joules_total",
+                &[STEP, "domain"],
+                &["part"],
+                rapl,
+            ),
+            ("step_energy_joules_total", &[STEP, "domain"], &[], rapl),
+            ("job_gpu_energy_joules_total", &[STEP], &[], gpu),
+            ("step_gpu_energy_joules_total", &[STEP], &[], gpu),
+            ("job_cpu_seconds_total", &[STEP], &["cpu_mode"], cpu),
+            ("step_cpu_seconds_total", &[STEP], &["cpu_mode"], cpu),
+            (MEASURED, &[STEP], &[], |used, _, seconds| {
+                used.measured_seconds = Some(seconds)
+            }),
+            (
+                "job_platform_estimate_joules_total",
+                &[STEP],
+                &[],
+                |used, _, joules| used.estimate = Some(joules),
+            ),
+            (
+                "job_unmeasured_seconds_total",
+                &[STEP, "meter"],
+                &[],
+                |used, meter, seconds| _ = used.unmeasured.insert(meter, seconds),
+            ),
         ];
-        for (metric, kept, summed) in all {
+        for (metric, kept, summed, take) in all {
             let (prometheus, matcher) = (self.prometheus, &self.job);
             let counter = Counter {
                 prometheus,
@@ -203,11 +237,11 @@ impl Search<'_> {
                     .entry(key.node)
                     .or_default()
                     .part(&key.labels[0]);
-                match key.labels.get(1) {
-                    Some(domain) => _ = used.joules.insert(domain.clone(), seen.total()),
-                    None if metric == MEASURED => used.measured_seconds = Some(seen.total()),
-                    None => used.cpu_seconds = Some(seen.total()),
-                }
+                take(
+                    used,
+                    key.labels.get(1).cloned().unwrap_or_default(),
+                    seen.total(),
+                );
             }
         }
         for metric in [
@@ -304,10 +338,13 @@ impl Search<'_> {
         let points = (POINTS.0 / self.facts.nodes.len()).clamp(POINTS.1[0], POINTS.1[1]);
         let step = (life.to - life.from) / points as i64 + 1;
         let mut watts = BTreeMap::<i64, HashMap<&str, f64>>::new();
-        let curves = self
-            .prometheus
-            .every(step, &self.select("job_power_watts"), life)?;
+        let curves = self.prometheus.every(step, &self.watts("job"), life)?;
         for curve in &curves {
+            // The peak among its stored samples is that of RAPL alone.
+            if let Some(node) = self.facts.nodes.get_mut(self.nodes.name(curve)) {
+                let watts = curve.samples.iter().map(|&(_, watts)| watts);
+                node.peak_watts = watts.chain(node.peak_watts).reduce(f64::max);
+            }
             for &(at, value) in &curve.samples {
                 watts
                     .entry(at as i64)
@@ -330,7 +367,7 @@ impl Search<'_> {
         if instances.len() > self.facts.nodes.len() {
             return Ok(());
         }
-        let (selection, range) = (self.select("step_power_watts"), life.range());
+        let (selection, range) = (self.watts("step"), life.range());
         let of_steps = format!(
             "(sum by ({STEP}) (max by ({STEP}, instance) ({selection})) > 0)[{range}:{step}s]"
         );

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::facts::{Facts, Used, add_up};
 use crate::query::{Failure, Result};
+use crate::report::cost::GPU;
 use crate::report::show;
 use crate::store::record::{self, Record, Unreadable};
 
@@ -149,11 +150,19 @@ impl Reading {
 fn used(record: &Record) -> Used {
     let (energy, start) = (&record.energy_joules, record.identity.start_time);
     let domains = [("package", &energy.package), ("dram", &energy.dram)].into_iter();
+    let rapl = domains.filter_map(|(name, parts)| {
+        Some((name.into(), parts.as_ref().map(|p| p.active + p.idle)?))
+    });
+    let (gpu, estimate) = (record.gpu.as_ref(), record.platform_estimate.as_ref());
+    let beyond = [(GPU, gpu), ("platform", estimate)].into_iter();
     Used {
-        joules: (domains.filter_map(|(name, parts)| {
-            Some((name.into(), parts.as_ref().map(|p| p.active + p.idle)?))
-        }))
-        .collect(),
+        joules: rapl
+            .chain(gpu.and_then(|gpu| Some((GPU.into(), gpu.energy_joules?))))
+            .collect(),
+        estimate: estimate.and_then(|estimate| estimate.energy_joules),
+        unmeasured: beyond
+            .filter_map(|(name, meter)| Some((name.into(), meter?.unmeasured_seconds)))
+            .collect(),
         cpu_seconds: (record.cpu_seconds.as_ref()).map(|modes| modes.user + modes.system),
         hertz: record.average_frequency_hertz,
         measured_seconds: Some(record.measured_seconds),

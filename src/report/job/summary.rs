@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::facts::{Facts, OnNode, Owner, Used, add_up};
-use crate::report::cost::{Assumptions, Cost};
+use crate::report::cost::{Assumptions, Cost, GPU};
 use crate::report::show::{self, JOULES_IN_A_KWH};
 
 /// A job loses a sample or two at its start. Only more than both of these is worth a warning.
@@ -27,12 +27,24 @@ pub struct Summary {
     pub total: Figures,
     #[serde(flatten)]
     pub cost: Cost,
+    pub whole_node_estimate: Option<WholeNode>,
     pub assumptions: Assumptions,
     pub coverage: Coverage,
     pub steps: Vec<Part>,
     pub nodes: Vec<Part>,
     pub power_watts: Vec<(f64, f64)>,
     pub warnings: Vec<String>,
+}
+
+/// The job's estimated share of its nodes' own meters. It contains the total.
+#[derive(Debug, Serialize)]
+pub struct WholeNode {
+    pub energy_joules: f64,
+    pub energy_kwh: f64,
+    /// Those that have such a meter.
+    pub nodes: usize,
+    #[serde(flatten)]
+    pub cost: Cost,
 }
 
 #[derive(Debug, Serialize)]
@@ -82,7 +94,7 @@ fn total<'a, T: 'a>(
 
 /// The share of their time that the parts which have energy were measured for.
 fn measured_share(parts: &[(&OnNode, &Used)]) -> Option<f64> {
-    let metered = || parts.iter().filter(|(_, used)| !used.joules.is_empty());
+    let metered = || parts.iter().filter(|(_, used)| used.has_rapl());
     let share = ratio(
         total(metered(), |(_, used)| used.measured_seconds),
         total(metered(), |(_, used)| used.elapsed()),
@@ -97,8 +109,13 @@ impl Figures {
         let joules = used.total_joules();
         let approximate = used.runs.is_empty() && sampled.0.is_some();
         let elapsed = used.elapsed().or(ratio(joules, sampled.0));
-        let measured = elapsed.map(|time| time * measured_share(parts).unwrap_or(1.0));
-        let average_watts = ratio(joules, measured);
+        // Only RAPL's energy is short by that share.
+        let gpu = used.joules.get(GPU).copied().unwrap_or(0.0);
+        let rapl = ratio(
+            joules.map(|all| all - gpu),
+            measured_share(parts).or(Some(1.0)),
+        );
+        let average_watts = ratio(rapl.map(|rapl| rapl + gpu), elapsed);
         let timed = || parts.iter().filter(|(_, used)| used.cpu_seconds.is_some());
         let available = total(timed(), |(node, used)| {
             Some(node.cpus? * used.elapsed().or(elapsed)?)
@@ -163,6 +180,13 @@ impl Summary {
             time: measured_share(&all),
             domains,
         };
+        let estimates = || all.iter().filter_map(|(_, used)| used.estimate);
+        let whole_node_estimate = estimates().reduce(|a, b| a + b).map(|joules| WholeNode {
+            energy_joules: joules,
+            energy_kwh: joules / JOULES_IN_A_KWH,
+            nodes: estimates().count(),
+            cost: assumptions.cost_of(joules),
+        });
         let node = |(name, node): (&String, &OnNode)| Part {
             name: name.clone(),
             figures: Figures::of(&[(node, &node.used)], (None, node.peak_watts)),
@@ -181,6 +205,7 @@ impl Summary {
                 .map(|joules| assumptions.cost_of(joules))
                 .unwrap_or_default(),
             total: total_figures,
+            whole_node_estimate,
             assumptions: assumptions.clone(),
             steps: steps(&facts),
             nodes: facts.nodes.iter().map(node).collect(),
@@ -226,7 +251,14 @@ fn gaps(facts: &Facts, coverage: &Coverage, runs: usize) -> Vec<String> {
         let is_short = |(all, measured): (f64, f64)| {
             all - measured > TOLERATED_SECONDS.max(all * TOLERATED_SHARE)
         };
-        !node.used.joules.is_empty() && times.is_some_and(is_short)
+        node.used.has_rapl() && times.is_some_and(is_short)
+    };
+    let lacks = |node: &OnNode, meter: &str| {
+        let tolerated = TOLERATED_SECONDS.max(node.used.elapsed().unwrap_or(0.0) * TOLERATED_SHARE);
+        node.used
+            .unmeasured
+            .get(meter)
+            .is_some_and(|&seconds| seconds > tolerated)
     };
     let or_waited = match facts.source.0 {
         "exporter" => ", unless that is a wait between two runs",
@@ -234,8 +266,12 @@ fn gaps(facts: &Facts, coverage: &Coverage, runs: usize) -> Vec<String> {
     };
     let missing = coverage.allocated_nodes.filter(|&all| all > coverage.nodes);
     let warnings = [
-        nodes(&|node| node.used.joules.is_empty())
+        nodes(&|node| node.used.joules.is_empty() && node.used.estimate.is_none())
             .map(|names| format!("No energy was measured on {names}. Run `jobwatt doctor` there.")),
+        nodes(&|node| !node.used.has_rapl() && (node.used.estimate.is_some() || !node.used.joules.is_empty()))
+            .map(|names| format!("RAPL measured nothing on {names}, so the energy leaves out processors and memory there.")),
+        nodes(&|node| lacks(node, GPU)).map(|names| format!("A GPU of the job on {names} was not measured for part of the time.")),
+        nodes(&|node| lacks(node, "platform")).map(|names| format!("The whole-node meter on {names} failed for part of the time, so the estimate is too low.")),
         missing.map(|all| format!("The energy is that of {} of the job's {all} nodes, so it is too low.", coverage.nodes)),
         nodes(&has_gap).map(|names| format!("Part of the job's time on {names} was not measured{or_waited}.")),
         nodes(&|node| node.is_cut_off).map(|names| format!("The job's last moments on {names} are lost: the node or its exporter went away.")),

@@ -6,6 +6,8 @@ use crate::report::show::{self, UNKNOWN, or_unknown};
 
 const PLOT_WIDTH: usize = 60;
 const PLOT_HEIGHT: usize = 4;
+/// Most steps use none, which is not the same as unknown.
+const ON_GPUS: &str = "On GPUs";
 
 type Column = (&'static str, fn(&Figures) -> Option<String>);
 
@@ -18,11 +20,17 @@ fn about(figures: &Figures, text: String) -> String {
     }
 }
 
-const COLUMNS: [Column; 7] = [
+const COLUMNS: [Column; 8] = [
     ("Elapsed", |f| {
         Some(about(f, show::duration(f.elapsed_seconds?)))
     }),
     ("kWh", |f| f.energy_joules.map(show::kilowatt_hours)),
+    (ON_GPUS, |f| {
+        f.joules_by_domain
+            .get(cost::GPU)
+            .copied()
+            .map(show::kilowatt_hours)
+    }),
     ("Average", |f| Some(about(f, show::watts(f.average_watts?)))),
     ("Peak", |f| f.peak_watts.map(show::watts)),
     ("CPU time", |f| f.cpu_seconds.map(show::duration)),
@@ -45,9 +53,9 @@ fn table(leading: &[&str], rows: &[(Vec<String>, &Figures)]) -> String {
             .chain(columns.iter().map(|column| column.0)),
     );
     let row = |(names, figures): &(Vec<String>, &Figures)| {
-        let cells = columns
-            .iter()
-            .map(|(_, cell)| cell(figures).unwrap_or(UNKNOWN.into()));
+        let cells = columns.iter().map(|(name, cell)| {
+            cell(figures).unwrap_or_else(|| if *name == ON_GPUS { "-" } else { UNKNOWN }.into())
+        });
         names.iter().cloned().chain(cells).collect()
     };
     show::table(&header, leading.len(), rows.iter().map(row))
@@ -120,6 +128,10 @@ pub fn job(job: &Summary) -> String {
         ),
         ("Elapsed", Some(elapsed(job))),
         ("Energy", Some(or_unknown(total.energy_joules, energy))),
+        (
+            ON_GPUS,
+            total.joules_by_domain.get(cost::GPU).copied().map(energy),
+        ),
         ("Power", Some(power)),
         (
             "CPU time",
@@ -151,6 +163,7 @@ pub fn job(job: &Summary) -> String {
                 .cost
                 .map(|cost| job.assumptions.money(show::significant(cost, 3))),
         ),
+        ("Whole node", whole_node(job)),
         ("Assuming", job.assumptions.in_words()),
         ("Coverage", Some(coverage(job))),
         ("Domains", Some(domains(job))),
@@ -172,6 +185,34 @@ pub fn job(job: &Summary) -> String {
         show::warnings(&job.warnings),
     ];
     sections.concat()
+}
+
+fn whole_node(job: &Summary) -> Option<String> {
+    let estimate = job.whole_node_estimate.as_ref()?;
+    let cost = &estimate.cost;
+    let figures = [
+        Some(format!(
+            "{} kWh",
+            show::kilowatt_hours(estimate.energy_joules)
+        )),
+        cost.facility_kwh
+            .map(|kwh| format!("{} kWh with PUE", show::significant(kwh, 4))),
+        cost.carbon_kg
+            .map(|kg| format!("{} kg CO2e", show::significant(kg, 3))),
+        cost.cost
+            .map(|cost| job.assumptions.money(show::significant(cost, 3))),
+    ];
+    let all = job
+        .coverage
+        .allocated_nodes
+        .unwrap_or(0)
+        .max(job.nodes.len());
+    Some(format!(
+        "{}: an estimate, for {} of {}",
+        Vec::from_iter(figures.into_iter().flatten()).join(", "),
+        estimate.nodes,
+        show::count(all, "node")
+    ))
 }
 
 fn elapsed(job: &Summary) -> String {

@@ -9,6 +9,7 @@ use crate::model::{
     UnixMicros, flag,
 };
 use crate::sim::demo::Demo;
+use crate::sim::devices::at_the_wall;
 use crate::sim::node::{Hardware, SimNode};
 
 /// CPUs are allocated in this many equal blocks.
@@ -36,6 +37,7 @@ pub struct Drain {
 pub struct Member {
     info: Arc<NodeInfo>,
     pub fault: Option<Fault>,
+    gpus: usize,
     pub drain: Option<Drain>,
     pub blocks: [Option<JobId>; BLOCKS],
     power: Power,
@@ -48,11 +50,18 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(name: String, fault: Option<Fault>, plan: &Plan, now: UnixMicros) -> Self {
+    pub fn new(
+        name: String,
+        fault: Option<Fault>,
+        gpus: usize,
+        plan: &Plan,
+        now: UnixMicros,
+    ) -> Self {
         let asleep = fault == Some(Fault::DrainedNodeWoken);
         Self {
             info: Arc::new(Demo::info(name)),
             fault,
+            gpus,
             drain: asleep.then_some(Drain {
                 reason: "testing power saving",
                 at: now,
@@ -60,7 +69,7 @@ impl Member {
             blocks: [None; BLOCKS],
             power: if asleep { Power::Off } else { Power::On(0) },
             last_busy: 0,
-            machine: (!asleep).then(|| SimNode::boot(Hardware::default(), now)),
+            machine: (!asleep).then(|| SimNode::boot(Hardware::default(), now).with_gpus(gpus)),
             ledger: Ledger::new(plan.config.clone(), Books::default()),
             // So that it does not count as just booted.
             booted: now - UnixMicros::from_secs(3_600),
@@ -112,7 +121,9 @@ impl Member {
             if sampled || machine.now.boot <= Micros::from_secs(SETTLING) {
                 self.ledger.account(&machine.sample());
                 let accounts = self.ledger.accounts();
-                self.watts = [accounts.power, accounts.average_power];
+                let gpus = accounts.gpus.iter().filter_map(|gpu| gpu.power).sum();
+                self.watts =
+                    [accounts.power, accounts.average_power].map(|power| Some(power? + gpus));
             }
         }
         if self.fault.is_none() {
@@ -139,7 +150,8 @@ impl Member {
             {
                 let books = self.ledger.books().clone().start_over();
                 self.ledger = Ledger::new(plan.config.clone(), books);
-                (self.machine, self.booted) = (Some(SimNode::boot(Hardware::default(), now)), now);
+                let machine = SimNode::boot(Hardware::default(), now).with_gpus(self.gpus);
+                (self.machine, self.booted) = (Some(machine), now);
             }
             Power::Booting(since) if second - since >= plan.boot => self.power = Power::On(second),
             _ => {}
@@ -147,7 +159,8 @@ impl Member {
     }
 
     pub fn snapshot(&self) -> Option<Snapshot> {
-        self.machine
+        let machine = self
+            .machine
             .as_ref()
             .filter(|machine| !machine.now.boot.is_zero())?;
         let mut accounts = self.ledger.accounts();
@@ -157,7 +170,7 @@ impl Member {
         Some(Snapshot {
             node: self.info.clone(),
             accounts,
-            sources: Demo::sources(),
+            sources: Demo::sources(machine),
             limit_hits: Default::default(),
             sample_duration: Micros::ZERO,
             process: None,
@@ -183,9 +196,7 @@ impl Member {
         };
         let drain_flag = self.drain.as_ref().map(|_| &flag::DRAIN);
         (power_flags.iter().chain(drain_flag)).for_each(|flag| state.set(flag));
-        // Slurm reads a BMC here, which also sees fans and power supplies.
-        let at_the_wall =
-            |ours: Microwatts| Microwatts::from_watts((ours.watts() * 1.1) as u64 + 70);
+        // Slurm reads a BMC here.
         let watts = self
             .watts
             .map(|ours| ours.filter(|_| self.is_on()).map(at_the_wall));

@@ -67,7 +67,13 @@ impl SimCluster {
         let digits = plan.nodes.to_string().len().max(2);
         let member = |index: usize| {
             let name = format!("node{:0digits$}", index + 1);
-            Member::new(name, plan.faults.get(index).copied(), &plan, began)
+            let fault = plan.faults.get(index).copied();
+            let gpus = if index % 8 == 2 && fault.is_none() {
+                4
+            } else {
+                0
+            };
+            Member::new(name, fault, gpus, &plan, began)
         };
         Self {
             members: (0..plan.nodes).map(member).collect(),

@@ -176,7 +176,10 @@ impl Scheduler {
                 StepId::Numbered(job.steps.start),
                 Load { cpus, busy, clock },
             );
-            members[index].change(|node| node.start_step(id, step, load));
+            members[index].change(|node| {
+                node.start_step(id, step, load);
+                (0..node.devices.gpus()).for_each(|gpu| node.devices.start(gpu, id, step, 90));
+            });
         }
         true
     }

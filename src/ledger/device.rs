@@ -1,0 +1,159 @@
+//! Following one GPU's or whole-node meter's readings, and deciding whether to believe them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::window::Window;
+use super::{Rejections, Tick};
+use crate::model::{
+    Check, DeviceReading, DeviceView, Flow, Metered, Microjoules, Micros, Microwatts,
+};
+
+/// Counters are updated in steps, so a reading may hold a little more than its own interval.
+const UPDATE_LAG: Micros = Micros::from_millis(200);
+/// Past this an interval says too little about who used the energy.
+const LONGEST_COUNTED: Micros = Micros::from_secs(3_600);
+/// Two readings of power say nothing of a time that is longer than any between two samples.
+const LONGEST_INTEGRATED: Micros = Micros::from_secs(45);
+/// A device that is slow, or is not asked at every sample, may say nothing for this long.
+const LONGEST_SILENCE: Micros = Micros::from_secs(10);
+
+/// The time between two readings, which need not be that between two samples.
+#[derive(Clone, Copy, Debug)]
+pub struct Stretch {
+    pub from: Micros,
+    pub to: Micros,
+    pub energy: Option<Microjoules>,
+}
+
+impl Stretch {
+    pub fn length(self) -> Micros {
+        self.to - self.from
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Device {
+    pub name: Arc<str>,
+    read_at: Micros,
+    last: Option<Metered>,
+    /// Unknown until it has been read once.
+    pub energy: Option<Microjoules>,
+    unmeasured: Micros,
+    /// Whether it has been listed since jobwatt started. Its source may have been turned off.
+    #[serde(skip)]
+    pub is_present: bool,
+    /// Over its latest stretch.
+    #[serde(skip)]
+    pub power: Option<Microwatts>,
+    #[serde(skip)]
+    limit: Option<Microwatts>,
+    #[serde(skip)]
+    silent_since: Option<Micros>,
+    #[serde(skip)]
+    window: Window,
+}
+
+impl Device {
+    pub fn new(reading: &DeviceReading) -> Self {
+        Self {
+            name: reading.name.clone(),
+            read_at: reading.at,
+            last: None,
+            energy: None,
+            unmeasured: Micros::ZERO,
+            is_present: false,
+            power: None,
+            limit: None,
+            silent_since: None,
+            window: Window::default(),
+        }
+    }
+
+    /// `None` while its next reading may yet cover this time.
+    pub fn advance(
+        &mut self,
+        reading: Option<&DeviceReading>,
+        tick: Tick,
+        rejections: &mut Rejections,
+    ) -> Option<Stretch> {
+        let (to, energy) = match reading {
+            Some(reading) => {
+                (self.is_present, self.silent_since) = (true, None);
+                self.limit = reading.gpu.as_ref().and_then(|gpu| gpu.limit);
+                let gain = self.gain(reading, tick.slept);
+                (
+                    reading.at,
+                    gain.map_err(|check| rejections.count(check)).ok().flatten(),
+                )
+            }
+            None => {
+                let silence = tick.end.boot - *self.silent_since.get_or_insert(tick.end.boot);
+                if !self.is_present || (silence < LONGEST_SILENCE && !tick.slept) {
+                    return None;
+                }
+                (tick.end.boot, None)
+            }
+        };
+        self.last = reading.and_then(|reading| reading.value);
+        let (from, to) = (self.read_at, to.max(self.read_at));
+        self.read_at = to;
+        if self.last.is_some() {
+            *self.energy.get_or_insert_default() += energy.unwrap_or_default();
+        }
+        if energy.is_none() {
+            self.unmeasured += to - from;
+        }
+        self.power = energy.and_then(|energy| energy.per(to - from));
+        let flow = energy.map(|energy| Flow {
+            energy,
+            measured: to - from,
+            ..Flow::default()
+        });
+        self.window
+            .push(tick.end.boot, flow.unwrap_or_default(), tick.window);
+        Some(Stretch { from, to, energy })
+    }
+
+    fn gain(&self, reading: &DeviceReading, slept: bool) -> Result<Option<Microjoules>, Check> {
+        let time = reading.at - self.read_at;
+        let (energy, longest) = match self.last.zip(reading.value) {
+            Some((Metered::Power(earlier), Metered::Power(now))) => (
+                Microwatts(earlier.0.midpoint(now.0)).during(time),
+                LONGEST_INTEGRATED,
+            ),
+            Some((
+                Metered::Count {
+                    energy: earlier,
+                    origin: began,
+                },
+                Metered::Count { energy, origin },
+            )) if began == origin => {
+                if energy < earlier {
+                    return Err(Check::Power);
+                }
+                let own = reading.gpu.as_ref().and_then(|gpu| gpu.longest_unread);
+                (energy - earlier, own.unwrap_or(LONGEST_COUNTED))
+            }
+            _ => return Ok(None),
+        };
+        if slept || time > longest {
+            Err(Check::Gap)
+        } else if energy > reading.ceiling().during(time + UPDATE_LAG) {
+            Err(Check::Power)
+        } else {
+            Ok(Some(energy))
+        }
+    }
+
+    pub fn view(&self) -> Option<DeviceView> {
+        self.is_present.then(|| DeviceView {
+            name: self.name.clone(),
+            energy: self.energy,
+            unmeasured: self.unmeasured,
+            power: self.window.flow().power(),
+            limit: self.limit,
+        })
+    }
+}

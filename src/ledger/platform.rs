@@ -1,0 +1,161 @@
+//! Whole-node meters, and each job's estimated share of the best of them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::cpus::Cpus;
+use super::device::Device;
+use super::job::Job;
+use super::meter::Meter;
+use super::possession::held_cpus;
+use super::root::Root;
+use super::split::Split;
+use super::{Rejections, Tick, find_or_insert};
+use crate::model::{
+    Consumer, DeviceReading, DeviceView, Domain, Microjoules, Micros, Microwatts, platform, scale,
+};
+
+/// Those that see the most of a node, and see it most exactly, come first. RAPL's `psys` is last.
+const BEST_FIRST: [&str; 5] = [
+    platform::CRAY,
+    platform::ACPI,
+    platform::IPMI,
+    platform::GRACE_MODULE,
+    platform::GRACE,
+];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Platform {
+    /// Sorted by name.
+    meters: Vec<Device>,
+    /// In the order of `Consumer::ALL`, once there has been a meter to share.
+    consumers: Option<[Microjoules; Consumer::ALL.len()]>,
+    #[serde(skip)]
+    pub in_use: Option<Arc<str>>,
+}
+
+/// What the node's other meters showed in one interval.
+pub struct Inside<'a> {
+    pub meters: &'a [Meter],
+    pub gpus: Microjoules,
+    pub knows_jobs: bool,
+}
+
+fn psys(meters: &[Meter]) -> Option<&Meter> {
+    meters
+        .iter()
+        .find(|meter| meter.id.domain == Domain::Psys && !meter.is_dead())
+}
+
+impl Platform {
+    pub fn measure(&mut self, readings: &[DeviceReading], tick: Tick, rejections: &mut Rejections) {
+        let readings = || readings.iter().filter(|reading| reading.gpu.is_none());
+        for reading in readings() {
+            let name = |meter: &Device| meter.name.clone();
+            find_or_insert(&mut self.meters, reading.name.clone(), name, || {
+                Device::new(reading)
+            });
+        }
+        for meter in &mut self.meters {
+            meter.advance(readings().find(|r| r.name == meter.name), tick, rejections);
+        }
+    }
+
+    /// Meters overlap, so exactly one is used.
+    fn best(&self, rapl: &[Meter]) -> Option<(&'static str, Microwatts)> {
+        let power = |name| {
+            Some((
+                name,
+                self.meters
+                    .iter()
+                    .find(|meter| &*meter.name == name)?
+                    .power?,
+            ))
+        };
+        BEST_FIRST.into_iter().find_map(power).or_else(|| {
+            let (energy, time) = psys(rapl)?.latest?;
+            Some((Domain::Psys.name(), energy.per(time)?))
+        })
+    }
+
+    /// A job gets what RAPL and its GPUs gave it, and of the rest of the meter the share of the CPUs that it holds.
+    pub fn estimate(&mut self, inside: &Inside, roots: &mut [Root], cpus: &Cpus, tick: Tick) {
+        let best = self.best(inside.meters);
+        if self.in_use.as_deref() != best.map(|(name, _)| name) {
+            self.in_use = best.map(|(name, _)| name.into());
+        }
+        let Some((name, power)) = best else {
+            if self.consumers.is_some()
+                && (psys(inside.meters).is_some()
+                    || self.meters.iter().any(|meter| meter.is_present))
+            {
+                let jobs = roots.iter_mut().flat_map(|root| &mut root.jobs);
+                for account in jobs.flat_map(|job| &mut job.cgroup.account) {
+                    account.fresh.estimate.unmeasured += account.presence(tick);
+                }
+            }
+            return;
+        };
+        // Grace's own sensor, unlike its module's, sees no GPU.
+        let beside = if name == platform::GRACE {
+            inside.gpus
+        } else {
+            Microjoules::ZERO
+        };
+        let whole = power.during(tick.length()) + beside;
+        let rapl = inside.meters.iter().filter(|meter| meter.is_shared());
+        let parts = rapl
+            .filter_map(|meter| Some(meter.latest?.0))
+            .sum::<Microjoules>()
+            + inside.gpus;
+
+        let possession = |job: &Job| {
+            let account = job.cgroup.account.as_ref();
+            account.map_or(Micros::ZERO, |account| {
+                account.presence(tick).times(held_cpus(job, cpus))
+            })
+        };
+        let held: Micros = roots
+            .iter()
+            .flat_map(|root| &root.jobs)
+            .map(possession)
+            .sum();
+        let capacity = tick.length().times(cpus.online.count()).max(held);
+        let mut rest = Split::new((whole - parts).0, capacity.0);
+        let mut paid = Microjoules::ZERO;
+        for job in roots.iter_mut().flat_map(|root| &mut root.jobs) {
+            let of_the_rest = rest.take(possession(job).0);
+            if let Some(fresh) = job
+                .cgroup
+                .account
+                .as_mut()
+                .map(|account| &mut account.fresh)
+            {
+                let own =
+                    fresh.total_energy().unwrap_or_default() + fresh.gpu.unwrap_or_default().energy;
+                // A slow meter can be behind the parts that it contains.
+                let own = scale(own.0, whole.min(parts).0, parts.0.max(1));
+                fresh.estimate.energy = Microjoules(own) + Microjoules(of_the_rest);
+                paid += fresh.estimate.energy;
+            }
+        }
+        let outside = if inside.knows_jobs {
+            Consumer::Unallocated
+        } else {
+            Consumer::Unidentified
+        };
+        let consumers = self.consumers.get_or_insert_default();
+        consumers[Consumer::Jobs as usize] += paid;
+        consumers[outside as usize] += whole - paid;
+    }
+
+    pub fn views(&self, rapl: &[Meter]) -> Vec<DeviceView> {
+        let others = self.meters.iter().filter_map(Device::view);
+        others.chain(psys(rapl).map(Meter::as_device)).collect()
+    }
+
+    pub fn consumed_by(&self, consumer: usize) -> Option<Microjoules> {
+        Some(self.consumers?[consumer])
+    }
+}

@@ -1,0 +1,85 @@
+//! What goes wrong alike with every kind of device: sentinels, counters that stand still, and vanishing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Answer;
+use crate::model::{DeviceReading, GpuState, Metered, Micros, Problem};
+
+/// They all draw power, so a counter that stands still this long is stale.
+const STALE_AFTER: Micros = Micros::from_secs(5);
+
+#[derive(Default)]
+pub struct Screen {
+    /// Each device's last reading that had something new.
+    known: BTreeMap<Arc<str>, DeviceReading>,
+    has_counted: bool,
+    has_integrated: bool,
+}
+
+impl Screen {
+    pub fn method(&self) -> &'static str {
+        match (self.has_integrated, self.has_counted) {
+            (true, _) => "integrated",
+            (_, true) => "counter",
+            _ => "none",
+        }
+    }
+
+    pub fn apply(&mut self, answer: &mut Answer) {
+        let mut readings = std::mem::take(&mut answer.readings);
+        for (name, last) in &self.known {
+            if readings.iter().all(|reading| reading.name != *name) {
+                answer.is_absent = false;
+                answer.report(Problem::new(
+                    format_args!("{name} has gone"),
+                    "Look in the kernel log. If it was taken away on purpose, restart jobwatt.",
+                ));
+                let gpu = last.gpu.as_ref().map(|_| GpuState::default());
+                readings.push(DeviceReading {
+                    name: name.clone(),
+                    at: answer.asked.0,
+                    value: None,
+                    gpu,
+                });
+            }
+        }
+        readings.retain_mut(|reading| self.is_news(reading, answer));
+        answer.readings = readings;
+    }
+
+    fn is_news(&mut self, reading: &mut DeviceReading, answer: &mut Answer) -> bool {
+        let name = reading.name.clone();
+        match reading.value {
+            Some(Metered::Power(power)) if power.is_zero() || power > reading.ceiling() => {
+                reading.value = None;
+                answer.report(Problem::new(
+                    format_args!("{name} reads {:.0} W, which cannot be true", power.watts()),
+                    "Its energy is unknown. Enable power monitoring in the firmware, or update it.",
+                ));
+            }
+            Some(Metered::Power(_)) => self.has_integrated = true,
+            Some(Metered::Count { .. }) => {
+                self.has_counted = true;
+                if let Some(last) = self
+                    .known
+                    .get(&name)
+                    .filter(|last| last.value == reading.value)
+                {
+                    if reading.at - last.at < STALE_AFTER {
+                        return false;
+                    }
+                    reading.value = None;
+                    answer.report(Problem::new(
+                        format_args!("the counter of {name} stands still"),
+                        "Its energy is unknown until it moves. Reset the device or its controller.",
+                    ));
+                    return true;
+                }
+            }
+            None => {}
+        }
+        self.known.insert(name, reading.clone());
+        true
+    }
+}
