@@ -282,7 +282,10 @@ fn every_flag_has_an_environment_form_and_is_documented() {
 fn the_demo_says_that_it_is_simulated_and_has_jobs_at_once() {
     let exporter = Exporter::start(command(PROGRAM).arg("demo"));
     let scrape = exporter.scrape();
-    assert_eq!(scrape.sum("source_info method=simulated"), 4.0);
+    assert_eq!(
+        scrape.labels("source_info method=simulated", "source"),
+        ["cgroup", "cpu", "frequency", "ipmi", "nvml", "rapl"]
+    );
     assert_eq!(scrape.labels("rapl_power_watts", "package"), ["0", "1"]);
     assert!(scrape.count("job_end_time_seconds") > 0 && scrape.sum("job_power_watts") > 50.0);
     assert!(exporter.get("/").1.contains("Simulated"));

@@ -6,14 +6,14 @@ use jobwatt::internals::{Books, JobId, Ledger, Metered, Microwatts, Sample, SimD
 use crate::support::assert_near;
 use crate::support::simulation::{Simulation, known_idle};
 
-fn with_gpus(count: usize) -> Simulation {
+pub fn with_gpus(count: usize) -> Simulation {
     let mut node = Simulation::plain();
     node.node.devices = SimDevices::with_gpus(count);
     node.run(1.0);
     node
 }
 
-fn compute(node: &mut Simulation, job: u32, step: StepId, gpu: usize, percent: u32) {
+pub fn compute(node: &mut Simulation, job: u32, step: StepId, gpu: usize, percent: u32) {
     node.start_step(job, step, "0", 0.0);
     node.node.devices.start(gpu, JobId(job), step, percent);
 }

@@ -100,6 +100,8 @@ fn amd_s_sensors_are_read_whichever_file_they_have_and_apus_are_left_to_rapl() {
         rig.after(6.0).sum("gpu_energy_joules_total"),
         100.0 + 250.0 * 19.0
     );
+    assert_eq!(rig.scrape().sum("source_up source=amdgpu"), 0.0);
+    rig.pass(6.0);
     assert!(
         rig.failure(Source::AmdGpu)
             .unwrap()

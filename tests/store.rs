@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use jobwatt::internals::guard::Pulse;
 use jobwatt::internals::{
-    Books, Encoded, Ended, Ledger, Limit, Limits, Micros, NodeInfo, StepId, Store, StoreConfig,
-    record,
+    Books, Encoded, Ended, JobId, Ledger, Limit, Limits, Micros, NodeInfo, StepId, Store,
+    StoreConfig, record,
 };
 use serde_json::{Value, json};
 
+use crate::gpu_sharing::{compute, with_gpus};
 use crate::state::{ENERGY, ids};
 use crate::support::exporter::{record_cpu_seconds, records};
 use crate::support::scrape::Scrape;
@@ -202,16 +203,20 @@ fn version_2_of_the_state_opens_whole() {
     assert_opens_whole("state-v2.json");
 }
 
-/// Each sample holds the books that version 1 kept for `busy_node`. They are never regenerated.
-fn assert_opens_whole(sample: &str) {
-    let (tree, mut node) = (Tree::new(1, 1), busy_node());
+fn open_sample(tree: &Tree, sample: &str) -> (Store, Books) {
     tree.mkdir("state");
     fs::copy(
         project_file("tests/fixtures/formats").join(sample),
         tree.path("state/state.json"),
     )
     .unwrap();
-    let (store, books) = open(&tree, "boot", "A", 1 << 20);
+    open(tree, "boot", "A", 1 << 20)
+}
+
+/// Each sample holds the books that version 1 kept for `busy_node`. They are never regenerated.
+fn assert_opens_whole(sample: &str) {
+    let (tree, mut node) = (Tree::new(1, 1), busy_node());
+    let (store, books) = open_sample(&tree, sample);
     save(&store, &books, &[]);
     let kept = fs::read(project_file("tests/fixtures/formats/records-v1.jsonl")).unwrap();
     assert!(fs::read(tree.path("state/records.jsonl")).unwrap() == kept);
@@ -247,6 +252,33 @@ fn assert_opens_whole(sample: &str) {
         1e-3,
     );
     assert_eq!(scrape.sum("rapl_unmeasured_seconds_total"), 0.0);
+}
+
+/// Job 7 has kept one of two GPUs busy for 5 s, under a BMC.
+fn gpu_node() -> Simulation {
+    let mut node = with_gpus(2);
+    node.start_job(7, "0");
+    compute(&mut node, 7, StepId::Batch, 0, 100);
+    node.run(5.0);
+    node
+}
+
+#[test]
+fn a_state_with_gpus_and_a_whole_node_meter_opens_whole() {
+    let (tree, mut node) = (Tree::new(1, 1), gpu_node());
+    let (_, books) = open_sample(&tree, "state-v2-devices.json");
+    node.ledger = Ledger::new(known_idle(), books);
+    // It pays on for a GPU that it has left, so the hold was kept too.
+    node.node.devices.stop(JobId(7), None);
+    let scrape = node.after(1.0);
+    assert_eq!(scrape.sum("step_gpu_energy_joules_total job=7"), 2_060.0);
+    assert_eq!(scrape.sum("job_gpu_busy_seconds_total job=7"), 5.0);
+    assert_eq!(scrape.sum("gpu_energy_joules_total"), 2_060.0 + 6.0 * 60.0);
+    assert_eq!(
+        scrape.microjoules("node_platform_estimate_joules_total"),
+        scrape.microjoules("platform_energy_joules_total")
+    );
+    assert!(scrape.sum("job_platform_estimate_joules_total job=7") > 2_060.0);
 }
 
 #[test]
