@@ -42,10 +42,11 @@ groups:
               sum by (cluster, slurm_job_id) (rate(jobwatt_job_cpu_seconds_total[4m]))
                 < 0.25 * sum by (cluster, slurm_job_id) (jobwatt_job_cpus > 0)
             )
-            # A job that holds a GPU is spared, unless the driver says that the GPU idles too.
+            # A job that holds a GPU, or may, is spared, unless the driver says that the GPU idles too.
             unless on (cluster, slurm_job_id) (
               rate(jobwatt_job_gpu_energy_joules_total[4m]) > 0
                 unless rate(jobwatt_job_gpu_busy_seconds_total[4m])
                   < 0.1  # threshold: busy GPUs on a node
+              or rate(jobwatt_job_unmeasured_seconds_total{meter="gpu"}[4m]) > 0
             )
           )

@@ -47,6 +47,9 @@ tests:
       - {series: 'jobwatt_job_cpus{slurm_job_id="unknown"}', values: 8x10}
       - {series: 'jobwatt_job_cpu_seconds_total{slurm_job_id="unknown"}', values: 0+60x10}
       - {series: 'jobwatt_job_gpu_energy_joules_total{slurm_job_id="unknown"}', values: 0+6000x10}
+      - {series: 'jobwatt_job_cpus{slurm_job_id="hidden"}', values: 8x10}
+      - {series: 'jobwatt_job_cpu_seconds_total{slurm_job_id="hidden"}', values: 0+60x10}
+      - {series: 'jobwatt_job_unmeasured_seconds_total{slurm_job_id="hidden", meter="gpu"}', values: 0+60x10}
       - {series: 'jobwatt_job_gpu_busy_seconds_total{slurm_job_id="busy"}', values: 0+50x10}
       - {series: 'jobwatt_job_gpu_busy_seconds_total{slurm_job_id="idle"}', values: 0+1x10}
     promql_expr_test:

@@ -22,7 +22,7 @@ tests:
           - exp_labels: {severity: warning, slurm_node: n1}
             exp_annotations:
               summary: Slurm's watts for a node are implausible
-              description: "Slurm shows 27042 W for n1, which is impossible or far from what its processors and memory draw."
+              description: "Slurm shows 27042 W for n1, which is impossible or far from what jobwatt measures there."
               runbook_url: docs/alerts.md#jobwattslurmpowerimplausible
     promql_expr_test:
       - expr: "group by (alertname) (max_over_time(ALERTS{alertstate='firing'}[30m]))"

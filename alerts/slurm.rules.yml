@@ -279,7 +279,7 @@ groups:
           summary: Slurm's watts for a node are implausible
           description: >-
             Slurm shows {{ printf "%.0f" $value }} W for {{ $labels.slurm_node }}, which is impossible or
-            far from what its processors and memory draw.
+            far from what jobwatt measures there.
           runbook_url: docs/alerts.md#jobwattslurmpowerimplausible
 
       - alert: JobwattExporterMissing

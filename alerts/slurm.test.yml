@@ -455,17 +455,17 @@ tests:
           - exp_labels: {severity: warning, slurm_node: alone}
             exp_annotations:
               summary: Slurm's watts for a node are implausible
-              description: "Slurm shows 27042 W for alone, which is impossible or far from what its processors and memory draw."
+              description: "Slurm shows 27042 W for alone, which is impossible or far from what jobwatt measures there."
               runbook_url: docs/alerts.md#jobwattslurmpowerimplausible
           - exp_labels: {severity: warning, slurm_node: above}
             exp_annotations:
               summary: Slurm's watts for a node are implausible
-              description: "Slurm shows 5400 W for above, which is impossible or far from what its processors and memory draw."
+              description: "Slurm shows 5400 W for above, which is impossible or far from what jobwatt measures there."
               runbook_url: docs/alerts.md#jobwattslurmpowerimplausible
           - exp_labels: {severity: warning, slurm_node: below}
             exp_annotations:
               summary: Slurm's watts for a node are implausible
-              description: "Slurm shows 40 W for below, which is impossible or far from what its processors and memory draw."
+              description: "Slurm shows 40 W for below, which is impossible or far from what jobwatt measures there."
               runbook_url: docs/alerts.md#jobwattslurmpowerimplausible
 
   - name: a node that is up and does not report

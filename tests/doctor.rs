@@ -81,6 +81,15 @@ fn gpus_and_whole_node_meters_are_checked_where_there_are_any() {
     let said = doctor(&tree, &["--gpu.meters=off", &library]);
     said.assert(1, &["integrated: acpi at 300.0 W"]);
     assert!(!said.out.contains("GPU"));
+    tree.write("sys/class/hwmon/hwmon0/power1_input", 500_000_000);
+    let said = doctor(&tree, &["--json"]);
+    assert_finding(
+        &said,
+        "whole_node",
+        "too_low",
+        "300.0 W, but RAPL and GPUs alone 500.0 W",
+        "one power supply",
+    );
 }
 
 #[test]

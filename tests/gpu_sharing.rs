@@ -1,7 +1,10 @@
 //! Who pays for a GPU, and for a whole node. A simulated GPU draws 60 W idle and 400 W busy.
 
 use jobwatt::internals::StepId::{Batch, Numbered, Other};
-use jobwatt::internals::{Books, JobId, Ledger, Metered, Microwatts, Sample, SimDevices, StepId};
+use jobwatt::internals::{
+    Books, JobId, Kilohertz, Ledger, Load, Metered, Microjoules, Micros, Microwatts, Sample,
+    SimDevices, StepId,
+};
 
 use crate::support::assert_near;
 use crate::support::simulation::{Simulation, known_idle};
@@ -76,7 +79,10 @@ fn a_late_answer_loses_nothing_and_a_long_silence_is_unmeasured() {
     compute(&mut node, 1, Batch, 0, 100);
     let silent = |sample: &mut Sample| sample.devices.clear();
     node.run(2.0);
-    assert_eq!(node.spoilt_second(silent).sum("gpu_power_watts"), 400.0);
+    let scrape = node.spoilt_second(silent);
+    for level in ["", "job_", "step_"] {
+        assert_eq!(scrape.sum(&format!("{level}gpu_power_watts")), 400.0);
+    }
     let scrape = node.after(1.0);
     assert_eq!(scrape.sum("job_gpu_energy_joules_total"), 1_600.0);
     assert_eq!(scrape.sum("job_gpu_power_watts"), 400.0);
@@ -91,6 +97,125 @@ fn a_late_answer_loses_nothing_and_a_long_silence_is_unmeasured() {
         scrape.sum("job_unmeasured_seconds_total meter=platform"),
         5.0
     );
+
+    // What was read before the hang says nothing of the time since.
+    node.spoilt_second(|sample| {
+        let gpu = &mut sample.devices[0];
+        gpu.at -= Micros::from_secs(10);
+        gpu.value = Some(Metered::count(Microjoules(1_660_000_000 + 6 * 400_000_000)));
+    });
+    let scrape = node.after(2.0);
+    assert_eq!(scrape.sum("job_gpu_energy_joules_total"), 2_000.0);
+    assert_eq!(scrape.sum("job_gpu_power_watts"), 400.0);
+}
+
+fn saved(node: &Simulation) -> Books {
+    rmp_serde::from_slice(&rmp_serde::to_vec(node.ledger.books()).unwrap()).unwrap()
+}
+
+fn restart(node: &mut Simulation) {
+    node.ledger = Ledger::new(known_idle(), saved(node));
+}
+
+#[test]
+fn the_time_of_a_restart_is_paid_by_how_long_each_lived() {
+    let mut node = with_gpus(2);
+    for (job, cpus) in [(1, "0"), (2, "1")] {
+        node.start_job(job, cpus);
+    }
+    compute(&mut node, 1, Batch, 0, 100);
+    compute(&mut node, 2, Batch, 0, 1);
+    compute(&mut node, 2, Numbered(0), 1, 0);
+    node.run(3.0);
+    node.end_step(2, Numbered(0));
+    let before = node.after(1.0);
+    restart(&mut node);
+    node.node.advance(Micros::from_secs(39));
+    node.node.devices.start(1, JobId(2), Batch, 0);
+    let after = node.spoilt_second(|_| {});
+    let gain = |selector: &str| after.sum(selector) - before.sum(selector);
+    // Who is busy now says nothing of those 40 s.
+    assert_near(gain("job_gpu_energy_joules_total job=1"), 8_000.0, 0.01);
+    assert_near(
+        gain("job_gpu_energy_joules_total job=2"),
+        8_000.0 + 2_400.0,
+        0.01,
+    );
+}
+
+#[test]
+fn a_step_pays_nothing_for_the_part_of_a_restart_before_it_began() {
+    let mut node = with_gpus(1);
+    node.start_job(1, "0");
+    node.run(1.0);
+    restart(&mut node);
+    node.node.advance(Micros::from_secs(35));
+    let load = Load {
+        cpus: "0".parse().unwrap(),
+        busy: 0.5,
+        clock: Kilohertz(2_000_000),
+    };
+    node.node.start_step(JobId(1), Numbered(0), load);
+    node.node.devices.start(0, JobId(1), Numbered(0), 0);
+    node.node.advance(Micros::from_secs(4));
+    let scrape = node.spoilt_second(|_| {});
+    assert_near(scrape.sum("job_gpu_energy_joules_total"), 2_400.0, 0.01);
+    assert_near(scrape.sum("step_gpu_energy_joules_total"), 300.0, 0.01);
+}
+
+#[test]
+fn devices_that_are_dead_after_a_restart_leave_their_jobs_unmeasured() {
+    let mut node = with_gpus(1);
+    for (job, cpus) in [(1, "0"), (2, "1")] {
+        node.start_job(job, cpus);
+        compute(&mut node, job, Batch, 0, 50);
+    }
+    node.run(3.0);
+    restart(&mut node);
+    let silent = |node: &mut Simulation, seconds| {
+        let scrapes = (0..seconds).map(|_| node.spoilt_second(|sample| sample.devices.clear()));
+        scrapes.reduce(|_, last| last).unwrap()
+    };
+    silent(&mut node, 4);
+    node.end_job(2);
+    let scrape = silent(&mut node, 16);
+    for meter in ["gpu", "platform"] {
+        for (job, seconds) in [(1, 20.0), (2, 4.0)] {
+            let selector = format!("job_unmeasured_seconds_total meter={meter} job={job}");
+            assert_near(scrape.sum(&selector), seconds, 0.01);
+        }
+    }
+    assert_eq!(scrape.sum("gpu_unmeasured_seconds_total"), 20.0);
+    // Their source may have been turned off.
+    node.end_job(1);
+    silent(&mut node, 310);
+    restart(&mut node);
+    assert_eq!(
+        silent(&mut node, 1).count("gpu_unmeasured_seconds_total"),
+        0
+    );
+}
+
+#[test]
+fn late_answers_of_the_gpus_move_nothing_between_estimates() {
+    let mut node = with_gpus(2);
+    node.start_job(1, "0");
+    compute(&mut node, 1, Batch, 0, 100);
+    let mut pair = |is_late: bool| {
+        let meter = |sample: &mut Sample| {
+            sample.devices[2].value = Some(Metered::Power(Microwatts::from_watts(600)));
+        };
+        node.spoilt_second(|sample| {
+            meter(sample);
+            sample
+                .devices
+                .retain(|device| device.gpu.is_none() || !is_late);
+        });
+        (node.spoilt_second(meter)).sum("job_platform_estimate_joules_total")
+    };
+    let estimates = [false, false, false, true, false, false, false, false].map(&mut pair);
+    let steady = estimates[2] - estimates[1];
+    assert_near(estimates[7] - estimates[2], 5.0 * steady, 0.01);
 }
 
 #[test]
@@ -104,8 +229,7 @@ fn a_requeued_job_resumes_and_a_reboot_closes_it() {
         node.run(3.0);
     }
     assert_eq!(node.scrape().sum("job_gpu_energy_joules_total"), 2_400.0);
-    let mut books: Books =
-        rmp_serde::from_slice(&rmp_serde::to_vec(node.ledger.books()).unwrap()).unwrap();
+    let mut books = saved(&node);
     let closed = books.close_all();
     assert!(
         closed.len() == 2
@@ -119,7 +243,8 @@ fn a_requeued_job_resumes_and_a_reboot_closes_it() {
 
 #[test]
 fn a_job_s_estimate_is_its_own_energy_and_its_cpus_share_of_the_rest() {
-    for (meter, first, second) in [(1_000, 410.0 + 122.5, 30.0 + 245.0), (255, 205.0, 15.0)] {
+    // An estimate is never under what was measured.
+    for (meter, first, second) in [(1_000, 410.0 + 122.5, 30.0 + 245.0), (255, 410.0, 30.0)] {
         let mut node = with_gpus(2);
         node.start_job(1, "0");
         compute(&mut node, 1, Batch, 0, 100);
@@ -129,7 +254,7 @@ fn a_job_s_estimate_is_its_own_energy_and_its_cpus_share_of_the_rest() {
         let read = |sample: &mut Sample| {
             sample.devices[2].value = Some(Metered::Power(Microwatts::from_watts(meter)))
         };
-        let [before, after] = [0, 1].map(|_| node.spoilt_second(read));
+        let [_, before, after] = [0, 1, 2].map(|_| node.spoilt_second(read));
         let gain = |selector: &str| after.sum(selector) - before.sum(selector);
         assert_near(
             gain("job_platform_estimate_joules_total job=1"),
@@ -143,7 +268,7 @@ fn a_job_s_estimate_is_its_own_energy_and_its_cpus_share_of_the_rest() {
         );
         assert_near(
             gain("node_platform_estimate_joules_total"),
-            meter as f64,
+            (gain("rapl_energy_joules_total") + gain("gpu_energy_joules_total")).max(meter as f64),
             1e-6,
         );
         assert_near(gain("job_energy_joules_total job=1"), 10.0, 0.01);

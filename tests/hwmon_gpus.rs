@@ -270,3 +270,29 @@ fn intel_s_cards_are_counted_once_and_split_by_engine_time() {
         3.0
     );
 }
+
+#[test]
+fn a_gpu_that_kfd_does_not_describe_is_a_failure() {
+    let tree = Tree::new(1, 2);
+    let files = [("name", "amdgpu"), ("power1_average", "100000000")];
+    tree.add_chip(0, "0000:03:00.0", &files);
+    add_kfd_node(&tree, 1, 7, 0x300);
+    add_queue(&tree, 1, 1, 7, 0);
+    tree.write(&format!("{KFD}/topology/nodes/1/gpu_id"), "");
+    let mut rig = Rig::with(&tree.access_to_devices());
+    let scrape = rig.after(1.0);
+    assert_eq!(
+        scrape.sum("node_gpu_energy_joules_total consumer=unidentified"),
+        100.0
+    );
+    assert!(
+        rig.failure(Source::AmdGpu)
+            .unwrap()
+            .remedy
+            .contains("DeviceAllow")
+    );
+
+    add_kfd_node(&tree, 1, 7, 0x300);
+    assert_eq!(rig.after(5.0).sum("job_gpu_power_watts"), 100.0);
+    assert!(rig.failure(Source::AmdGpu).is_none());
+}

@@ -64,14 +64,15 @@ fn gpus_are_in_the_total_and_the_estimate_stands_beside_it() {
             "0.6000 kWh (2,160,000 J)",
             "0.4000 kWh (1,440,000 J)",
             "600.0 W average",
-            "0.7500 kWh, 1.50: an estimate, for 1 of 2 nodes",
+            "an estimate for only 1 of 2 nodes: 0.7500 kWh, 1.50",
+            "~0.7500",
             "package, by RAPL, and gpu (on 1 of 2 nodes)",
         ],
     );
     from_records(&lines(600.0), &["7"]).assert(
         1,
         &[
-            "A GPU of the job on a was not measured",
+            "leaves out up to 00:10:00 on a in which a GPU was not measured",
             "the estimate is too low",
         ],
     );

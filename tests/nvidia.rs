@@ -176,7 +176,8 @@ fn clients_of_mps_and_instances_of_mig_share_equally() {
         tree.set_nvml(0, "utilisation", "9 1 100");
         tree.set_nvml(0, "mps", "1 2 3");
         tree.set_nvml(1, "compute", "error 4");
-        tree.set_nvml(1, "mig0/compute", "1 2 3");
+        tree.set_nvml(1, "mig0/compute", "1 9");
+        tree.set_nvml(1, "mig0/mps", "2 3");
     });
     let scrape = node.after(10);
     assert_eq!(node.failure(), "");
@@ -262,18 +263,40 @@ fn an_old_gpu_is_integrated_and_marked() {
 }
 
 #[test]
+fn a_refused_counter_falls_back_on_power_and_without_either_the_job_is_told() {
+    const NOT_READY: &str = "error 27";
+    let mut node = Node::new(2, |tree| {
+        for gpu in 0..2 {
+            tree.add_task(gpu as u32 + 1, gpu as u32 + 1, "0");
+            tree.set_nvml(gpu, "compute", gpu + 1);
+            tree.set_nvml(gpu, "energy", NOT_READY);
+        }
+        tree.set_nvml(0, "power", 150_000);
+    });
+    let scrape = node.rig.after(2.0);
+    assert_eq!(scrape.sum("job_gpu_energy_joules_total job=1"), 300.0);
+    assert_eq!(scrape.get("job_gpu_energy_joules_total job=2"), None);
+    assert_near(scrape.sum("job_unmeasured_seconds_total job=2"), 2.0, 0.01);
+    assert!(node.failure().contains("cannot read GPU-1"));
+}
+
+#[test]
 fn processes_outside_slurm_and_hidden_ones_are_told_apart() {
     let mut node = Node::new(3, |tree| {
         tree.write(
             "proc/1/cgroup",
             "0::/user.slice/user-0.slice/session-1.scope",
         );
+        tree.add_task(3, 7, "0");
         tree.set_nvml(0, "compute", 1);
         tree.set_nvml(1, "compute", 2);
     });
-    node.after(1);
+    assert_eq!(node.after(1).get("job_unmeasured_seconds_total"), None);
     assert_eq!(node.failure(), "");
     let scrape = node.after(5);
+    // The hidden process may be this job's.
+    assert!(scrape.sum("job_unmeasured_seconds_total meter=gpu job=7") > 0.99);
+    assert_eq!(scrape.get("job_gpu_energy_joules_total"), None);
     assert!(node.failure().contains("hidepid"));
     for consumer in ["system", "unidentified", "unallocated"] {
         assert_eq!(
@@ -292,6 +315,15 @@ fn a_missing_library_is_no_error_and_a_broken_driver_is_tried_again() {
     let mut rig = Rig::with(&access);
     assert!(
         matches!(&rig.status(Source::Nvml).condition, Condition::Absent(why) if why.cause.contains(LIBRARY))
+    );
+
+    tree.mkdir("proc/driver/nvidia");
+    assert_eq!(rig.after(1.0).sum("source_up source=nvml"), 0.0);
+    assert!(
+        rig.failure(Source::Nvml)
+            .unwrap()
+            .cause
+            .contains("No such file")
     );
 
     tree.add_nvidia(1);

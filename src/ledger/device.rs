@@ -25,6 +25,8 @@ pub struct Stretch {
     pub from: Micros,
     pub to: Micros,
     pub energy: Option<Microjoules>,
+    /// Whether what the reading says of the device's users can stand for all of it.
+    pub is_watched: bool,
 }
 
 impl Stretch {
@@ -36,7 +38,7 @@ impl Stretch {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Device {
     pub name: Arc<str>,
-    read_at: Micros,
+    pub read_at: Micros,
     last: Option<Metered>,
     /// Unknown until it has been read once.
     pub energy: Option<Microjoules>,
@@ -71,6 +73,11 @@ impl Device {
         }
     }
 
+    /// An answer that comes after its time was given up as unmeasured does not.
+    pub fn is_followed_by(&self, reading: &DeviceReading) -> bool {
+        reading.name == self.name && reading.at >= self.read_at
+    }
+
     /// `None` while its next reading may yet cover this time.
     pub fn advance(
         &mut self,
@@ -78,6 +85,7 @@ impl Device {
         tick: Tick,
         rejections: &mut Rejections,
     ) -> Option<Stretch> {
+        let was_present = self.is_present;
         let (to, energy) = match reading {
             Some(reading) => {
                 (self.is_present, self.silent_since) = (true, None);
@@ -90,7 +98,7 @@ impl Device {
             }
             None => {
                 let silence = tick.end.boot - *self.silent_since.get_or_insert(tick.end.boot);
-                if !self.is_present || (silence < LONGEST_SILENCE && !tick.slept) {
+                if silence < LONGEST_SILENCE && !tick.slept {
                     return None;
                 }
                 (tick.end.boot, None)
@@ -113,7 +121,12 @@ impl Device {
         });
         self.window
             .push(tick.end.boot, flow.unwrap_or_default(), tick.window);
-        Some(Stretch { from, to, energy })
+        Some(Stretch {
+            from,
+            to,
+            energy,
+            is_watched: was_present && to - from <= LONGEST_INTEGRATED,
+        })
     }
 
     fn gain(&self, reading: &DeviceReading, slept: bool) -> Result<Option<Microjoules>, Check> {
@@ -147,13 +160,13 @@ impl Device {
         }
     }
 
-    pub fn view(&self) -> Option<DeviceView> {
-        self.is_present.then(|| DeviceView {
+    pub fn view(&self) -> DeviceView {
+        DeviceView {
             name: self.name.clone(),
             energy: self.energy,
             unmeasured: self.unmeasured,
             power: self.window.flow().power(),
             limit: self.limit,
-        })
+        }
     }
 }

@@ -13,7 +13,7 @@ use super::root::Root;
 use super::split::Split;
 use super::{Rejections, Tick, find_or_insert};
 use crate::model::{
-    Consumer, DeviceReading, DeviceView, Domain, Microjoules, Micros, Microwatts, platform, scale,
+    Consumer, DeviceReading, DeviceView, Domain, Microjoules, Micros, Microwatts, platform,
 };
 
 /// Those that see the most of a node, and see it most exactly, come first. RAPL's `psys` is last.
@@ -25,12 +25,18 @@ const BEST_FIRST: [&str; 5] = [
     platform::GRACE,
 ];
 
+/// A meter that is further behind the parts in it is not slow, but wrong.
+const LONGEST_LAG: Micros = Micros::from_secs(30);
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Platform {
     /// Sorted by name.
     meters: Vec<Device>,
     /// In the order of `Consumer::ALL`, once there has been a meter to share.
     consumers: Option<[Microjoules; Consumer::ALL.len()]>,
+    /// What RAPL and GPUs have counted that the meter has yet to show.
+    #[serde(skip)]
+    ahead: Microjoules,
     #[serde(skip)]
     pub in_use: Option<Arc<str>>,
 }
@@ -58,7 +64,10 @@ impl Platform {
             });
         }
         for meter in &mut self.meters {
-            meter.advance(readings().find(|r| r.name == meter.name), tick, rejections);
+            let reading = readings().find(|reading| meter.is_followed_by(reading));
+            if reading.is_some() || meter.is_present {
+                meter.advance(reading, tick, rejections);
+            }
         }
     }
 
@@ -86,16 +95,7 @@ impl Platform {
             self.in_use = best.map(|(name, _)| name.into());
         }
         let Some((name, power)) = best else {
-            if self.consumers.is_some()
-                && (psys(inside.meters).is_some()
-                    || self.meters.iter().any(|meter| meter.is_present))
-            {
-                let jobs = roots.iter_mut().flat_map(|root| &mut root.jobs);
-                for account in jobs.flat_map(|job| &mut job.cgroup.account) {
-                    account.fresh.estimate.unmeasured += account.presence(tick);
-                }
-            }
-            return;
+            return self.note_gap(inside, roots, tick);
         };
         // Grace's own sensor, unlike its module's, sees no GPU.
         let beside = if name == platform::GRACE {
@@ -110,6 +110,11 @@ impl Platform {
             .sum::<Microjoules>()
             + inside.gpus;
 
+        // A late answer from the GPUs brings energy that the meter has already shown.
+        let most_ahead = power.during(LONGEST_LAG).max(inside.gpus).max(self.ahead);
+        let beyond = whole - (parts + self.ahead);
+        self.ahead = (parts + self.ahead - whole).min(most_ahead);
+
         let possession = |job: &Job| {
             let account = job.cgroup.account.as_ref();
             account.map_or(Micros::ZERO, |account| {
@@ -122,7 +127,7 @@ impl Platform {
             .map(possession)
             .sum();
         let capacity = tick.length().times(cpus.online.count()).max(held);
-        let mut rest = Split::new((whole - parts).0, capacity.0);
+        let mut rest = Split::new(beyond.0, capacity.0);
         let mut paid = Microjoules::ZERO;
         for job in roots.iter_mut().flat_map(|root| &mut root.jobs) {
             let of_the_rest = rest.take(possession(job).0);
@@ -134,9 +139,7 @@ impl Platform {
             {
                 let own =
                     fresh.total_energy().unwrap_or_default() + fresh.gpu.unwrap_or_default().energy;
-                // A slow meter can be behind the parts that it contains.
-                let own = scale(own.0, whole.min(parts).0, parts.0.max(1));
-                fresh.estimate.energy = Microjoules(own) + Microjoules(of_the_rest);
+                fresh.estimate.energy = own + Microjoules(of_the_rest);
                 paid += fresh.estimate.energy;
             }
         }
@@ -147,11 +150,27 @@ impl Platform {
         };
         let consumers = self.consumers.get_or_insert_default();
         consumers[Consumer::Jobs as usize] += paid;
-        consumers[outside as usize] += whole - paid;
+        consumers[outside as usize] += parts + beyond - paid;
+    }
+
+    fn note_gap(&self, inside: &Inside, roots: &mut [Root], tick: Tick) {
+        if self.consumers.is_none() {
+            return;
+        }
+        let has_a_meter =
+            psys(inside.meters).is_some() || self.meters.iter().any(|meter| meter.is_present);
+        let jobs = roots.iter_mut().flat_map(|root| &mut root.jobs);
+        for account in jobs.flat_map(|job| &mut job.cgroup.account) {
+            // The meter may have gone during a restart.
+            if has_a_meter || account.usage.estimate.known_energy().is_some() {
+                account.fresh.estimate.unmeasured += account.presence(tick);
+            }
+        }
     }
 
     pub fn views(&self, rapl: &[Meter]) -> Vec<DeviceView> {
-        let others = self.meters.iter().filter_map(Device::view);
+        let present = self.meters.iter().filter(|meter| meter.is_present);
+        let others = present.map(Device::view);
         others.chain(psys(rapl).map(Meter::as_device)).collect()
     }
 

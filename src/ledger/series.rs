@@ -33,9 +33,31 @@ pub struct Series {
     /// Whether a cgroup that is still open fed it in this interval.
     #[serde(skip)]
     live: bool,
-    /// This interval's part, and the window. Few series have one.
+    /// Few series have one.
     #[serde(skip)]
-    gpu: Option<Box<(GpuUsage, Window)>>,
+    gpu: Option<Box<OnGpus>>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct OnGpus {
+    /// This interval's part, if it held one. It is empty while their answer is awaited.
+    recent: Option<GpuUsage>,
+    window: Window,
+}
+
+impl OnGpus {
+    fn close_interval(&mut self, tick: Tick) {
+        let flow = match self.recent.take() {
+            Some(recent) if recent == GpuUsage::default() => return,
+            Some(recent) if recent.unmeasured.is_zero() => Flow {
+                energy: recent.energy,
+                measured: recent.measured,
+                ..Flow::default()
+            },
+            _ => Flow::default(),
+        };
+        self.window.push(tick.end.boot, flow, tick.window);
+    }
 }
 
 impl Series {
@@ -43,7 +65,8 @@ impl Series {
         self.measured = self.measured.max(std::mem::take(&mut usage.flow.measured));
         self.usage += usage;
         if let Some(gpu) = usage.gpu {
-            self.gpu.get_or_insert_default().0.add_beside(gpu);
+            let recent = &mut self.gpu.get_or_insert_default().recent;
+            recent.get_or_insert_default().add_beside(gpu);
         }
         let measured = self.recent.measured.max(recent.measured);
         self.recent += recent;
@@ -57,19 +80,8 @@ impl Series {
         let recent = std::mem::take(&mut self.recent);
         if std::mem::take(&mut self.live) {
             self.window.push(tick.end.boot, recent, tick.window);
-            if let Some((recent, window)) = self.gpu.as_deref_mut() {
-                let GpuUsage {
-                    energy,
-                    measured,
-                    unmeasured,
-                    ..
-                } = std::mem::take(recent);
-                let flow = unmeasured.is_zero().then(|| Flow {
-                    energy,
-                    measured,
-                    ..Flow::default()
-                });
-                window.push(tick.end.boot, flow.unwrap_or_default(), tick.window);
+            if let Some(gpu) = &mut self.gpu {
+                gpu.close_interval(tick);
             }
         } else if self.ended_at.is_none() {
             self.ended_at = Some(tick.end.boot);
@@ -87,7 +99,7 @@ impl Series {
             },
             gpu_power: match self.ended_at {
                 Some(_) => self.usage.gpu_energy().map(|_| Microwatts::ZERO),
-                None => self.gpu.as_ref().and_then(|gpu| gpu.1.flow().power()),
+                None => self.gpu.as_ref().and_then(|gpu| gpu.window.flow().power()),
             },
             frequency: recent.frequency(),
         }
@@ -125,7 +137,10 @@ impl JobSeries {
         self.other.measured = self.total.measured;
         self.other.live = self.total.live;
         if let (Some(other), Some(total)) = (&mut self.other.gpu, &self.total.gpu) {
-            other.0.measured = total.0.measured;
+            other.recent = total.recent.map(|of_job| GpuUsage {
+                measured: of_job.measured,
+                ..other.recent.unwrap_or_default()
+            });
         }
         self.shows_other |= (self.other.usage.cpu).is_some_and(|c| c.total >= OTHER_WORTH_SHOWING);
         if self.total.live {

@@ -170,7 +170,7 @@ pub const METRICS: &[Metric] = &[
         otel_name: "jobwatt.node.platform.estimate",
         unit: "J",
         kind: Counter,
-        help: "The best whole-node meter by consumer: jobs' estimates, and the rest as unallocated, or as unidentified while jobs cannot be read.",
+        help: "The best whole-node meter, or RAPL and GPUs if they are more, by consumer: jobs' estimates, and the rest as unallocated, or as unidentified while jobs cannot be read.",
         labels: &["consumer"],
         visit: |snapshot, points| consumers(snapshot, points, |view| view.estimate),
     },

@@ -12,7 +12,7 @@ pub const METRICS: &[Metric] = &[
         otel_name: "jobwatt.job.energy",
         unit: "J",
         kind: Counter,
-        help: "The job's share of this node's energy, by part (active or idle), from 0 at its start.",
+        help: "The job's share of this node's processors and memory (RAPL), by part (active or idle), from 0 at its start.",
         labels: &[JOB, "domain", "part"],
         visit: |snapshot, points| {
             for job in &snapshot.accounts.jobs {
@@ -28,7 +28,7 @@ pub const METRICS: &[Metric] = &[
         otel_name: "jobwatt.job.power",
         unit: "W",
         kind: Gauge,
-        help: "The job's mean power over the window, or its life if shorter. 0 once it has ended.",
+        help: "The job's mean RAPL power over the window, or its life if shorter. 0 once it has ended.",
         labels: &[JOB],
         visit: |snapshot, points| jobs(snapshot, points, |job| Some(job.figures.power?.watts())),
     },
@@ -103,7 +103,7 @@ pub const METRICS: &[Metric] = &[
         otel_name: "jobwatt.job.measured",
         unit: "s",
         kind: Counter,
-        help: "The part of the job's life that its energy covers.",
+        help: "The part of the job's life that its RAPL energy covers.",
         labels: &[JOB],
         visit: |snapshot, points| {
             jobs(snapshot, points, |job| {
@@ -116,7 +116,7 @@ pub const METRICS: &[Metric] = &[
         otel_name: "jobwatt.step.energy",
         unit: "J",
         kind: Counter,
-        help: "The step's share of this node's energy, active and idle together, from 0 at its start.",
+        help: "The step's share of this node's processors and memory (RAPL), active and idle together, from 0 at its start.",
         labels: &[JOB, STEP, "domain"],
         visit: |snapshot, points| {
             for (job, step) in all_steps(snapshot) {
@@ -131,7 +131,7 @@ pub const METRICS: &[Metric] = &[
         otel_name: "jobwatt.step.power",
         unit: "W",
         kind: Gauge,
-        help: "The step's mean power over the window, or its life if shorter. 0 once it has ended.",
+        help: "The step's mean RAPL power over the window, or its life if shorter. 0 once it has ended.",
         labels: &[JOB, STEP],
         visit: |snapshot, points| steps(snapshot, points, |step| Some(step.power?.watts())),
     },

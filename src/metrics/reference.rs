@@ -11,7 +11,7 @@ const INTRODUCTION: &str = "\
 A figure that is unknown has no series: it is never published as 0. Every energy family can be
 summed without counting a joule twice, except `platform_energy`, whose meters overlap. A GPU family may
 be added to its RAPL counterpart. Add no others: steps are parts of jobs, jobs are parts of the node,
-the node is the meters, and a whole-node meter contains them all.
+the node is the meters, and a whole-node meter overlaps with them all.
 
 `slurm_job_id` is Slurm's raw job id, so each element of an array has its own. `slurm_step_id` is a
 number, `batch`, `extern`, `interactive` or `other`. *The window* is `--power.window`.
@@ -20,9 +20,9 @@ number, `batch`, `extern`, `interactive` or `other`. *The window* is `--power.wi
 A job's counters start at 0, so its total is the last value, not an `increase()`:
 
 ```promql
-# kWh of job 4242 over all its nodes, even after it has ended
-sum(max_over_time(jobwatt_job_energy_joules_total{slurm_job_id=\"4242\"}[7d])) / 3.6e6
-# The ten jobs that draw the most now
+# kWh of job 4242 over all its nodes, with its GPUs, even after it has ended
+sum(max_over_time(jobwatt_job_energy_joules_total{slurm_job_id=\"4242\"}[7d]) or max_over_time(jobwatt_job_gpu_energy_joules_total{slurm_job_id=\"4242\"}[7d])) / 3.6e6
+# The ten jobs that draw the most now, GPUs aside
 topk(10, sum by (slurm_job_id) (jobwatt_job_power_watts))
 # The share of its CPUs that each job keeps busy
 sum by (slurm_job_id) (rate(jobwatt_job_cpu_seconds_total[5m])) / sum by (slurm_job_id) (jobwatt_job_cpus > 0)

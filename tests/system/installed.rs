@@ -107,15 +107,17 @@ fn assert_no_counter_falls(script: &str) {
     );
 }
 
-/// NVIDIA's has no driver behind it here, which is found out only past the sandbox.
+/// The GPUs' have no driver behind them here, which is found out only past the sandbox.
 fn check_devices() {
     let opened = |device: &str| {
         sh(&format!(
             "echo $$ >/sys/fs/cgroup/system.slice/jobwatt.service/cgroup.procs; (true <>{device}) 2>&1 || true"
         ))
     };
-    sh("mknod /dev/nvidiactl c 195 255");
-    assert!(opened("/dev/nvidiactl").contains("No such device"));
+    sh("mknod /dev/nvidiactl c 195 255; mknod /dev/renderD128 c 226 128");
+    for device in ["/dev/nvidiactl", "/dev/renderD128"] {
+        assert!(opened(device).contains("No such device"), "{device}");
+    }
     assert!(opened("/dev/ipmi0").contains("not permitted"));
 }
 

@@ -46,7 +46,7 @@ fn tiles(accounts: &Accounts) -> Markup {
     html! {
         dl.tiles {
             div {
-                dt { @if accounts.gpus.is_empty() && accounts.platform.is_empty() { "Node" } @else { "Processors and memory" } }
+                dt { @if accounts.gpus.is_empty() && accounts.platform.is_empty() { "Node" } @else { "CPUs + memory" } }
                 dd #node-power { (watts(accounts.power)) small { "average " (watts(accounts.average_power)) } }
             }
             @for meter in accounts.meters.iter().filter(|meter| meter.idle_method.is_some()) {
@@ -117,7 +117,7 @@ fn slices(accounts: &Accounts, jobs: &[&JobView]) -> Vec<Slice> {
 
 fn picture(accounts: &Accounts, jobs: &[&JobView]) -> Markup {
     if accounts.power.is_none() {
-        return html! { p.notice #no-power { "The node's power is unknown. The sources below say why." } };
+        return html! { p.notice #no-power { "The power of processors and memory is unknown. The sources below say why." } };
     }
     let slices = slices(accounts, jobs);
     html! {
@@ -143,6 +143,8 @@ fn job_table(jobs: &[&JobView], has_gpus: bool) -> Markup {
     if jobs.is_empty() {
         return html! { p.faint { "No job is running here, and none has just ended." } };
     }
+    let estimate = |job: &JobView| job.figures.usage.estimate.known_energy();
+    let has_estimates = jobs.iter().any(|job| estimate(job).is_some());
     let state = |job: &JobView| match (job.end, job.cpus) {
         (Some(_), _) => "ended",
         (None, 0) => "suspended",
@@ -159,6 +161,7 @@ fn job_table(jobs: &[&JobView], has_gpus: bool) -> Markup {
                     th scope="col" { (title) }
                 }
                 @if has_gpus { th scope="col" { "GPU power" } th scope="col" { "GPU energy" } }
+                @if has_estimates { th scope="col" { "Whole node, about" } }
             } }
             @for (rank, job) in jobs.iter().enumerate().take(MAX_JOB_ROWS) {
                 tbody.ended[job.end.is_some()] {
@@ -167,6 +170,7 @@ fn job_table(jobs: &[&JobView], has_gpus: bool) -> Markup {
                         td { (state(job)) }
                         td { (job.cpus) }
                         (figure_cells(&job.figures, has_gpus))
+                        @if has_estimates { td { (or_unknown(estimate(job).map(energy))) } }
                     }
                     @let hidden = job.steps.len().saturating_sub(MAX_STEP_ROWS);
                     @if hidden > 0 {
@@ -178,6 +182,7 @@ fn job_table(jobs: &[&JobView], has_gpus: bool) -> Markup {
                             td { @if step.ended { "ended" } }
                             td {}
                             (figure_cells(&step.figures, has_gpus))
+                            @if has_estimates { td {} }
                         }
                     }
                 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::hwmon::{Chip, Searches, chips, entries, number};
 use super::owners::Owners;
 use super::{Answer, Meters};
-use crate::model::{DeviceReading, GpuState, GpuUser, Metered, Microwatts};
+use crate::model::{DeviceReading, GpuState, GpuUser, Metered, Microwatts, Problem};
 use crate::probe::Paths;
 use crate::probe::file::{ReadError, read, value};
 
@@ -43,11 +43,13 @@ pub struct Amd {
     kfd: PathBuf,
     searches: Searches,
     gpus: Vec<Gpu>,
+    /// Why a node of KFD could not be matched to its GPU.
+    unmapped: Option<Problem>,
     owners: Owners,
 }
 
 /// A node's id, and its PCI address without the function, in which partitions differ.
-fn kfd_node(folder: &Path) -> Option<(u32, String)> {
+fn kfd_node(folder: &Path) -> Result<Option<(u32, String)>, ReadError> {
     let address = |text: &str| {
         let field = |name| {
             text.lines()
@@ -60,10 +62,11 @@ fn kfd_node(folder: &Path) -> Option<(u32, String)> {
             (location >> 3) & 0x1f
         ))
     };
-    let id = read(&folder.join("gpu_id"), value)
-        .ok()
-        .filter(|&id| id != 0)?;
-    Some((id, read(&folder.join("properties"), address).ok()?))
+    Ok(match read(&folder.join("gpu_id"), value)? {
+        // A processor.
+        0 => None,
+        id => Some((id, read(&folder.join("properties"), address)?)),
+    })
 }
 
 impl Amd {
@@ -73,6 +76,7 @@ impl Amd {
             owners: Owners::new(paths.procfs.clone()),
             searches: Searches::default(),
             gpus: Vec::new(),
+            unmapped: None,
             paths,
         }
     }
@@ -98,9 +102,19 @@ impl Amd {
                 None => cards.push(vec![die]),
             }
         }
-        let nodes = Vec::from_iter(
-            entries(&self.kfd.join("topology/nodes")).filter_map(|node| kfd_node(&node)),
-        );
+        self.unmapped = None;
+        let node = |folder: PathBuf| {
+            let explain = |error| {
+                Problem::new(
+                    format_args!("{error}, so no job is charged for that GPU"),
+                    "KFD answers only to a cgroup that may use the GPU. Give the service DeviceAllow=char-226 rw.",
+                )
+            };
+            kfd_node(&folder)
+                .map_err(|error| self.unmapped = Some(explain(error)))
+                .ok()?
+        };
+        let nodes = Vec::from_iter(entries(&self.kfd.join("topology/nodes")).filter_map(node));
         let gpu = |dies: Vec<Chip>| {
             let own = nodes
                 .iter()
@@ -199,6 +213,9 @@ impl Meters for Amd {
                 value: power,
                 gpu: Some(state),
             });
+        }
+        if let Some(problem) = &self.unmapped {
+            answer.report(problem.clone());
         }
         self.searches.note(answer);
         self.owners.report_hidden(answer);

@@ -106,7 +106,7 @@ impl Answer {
 /// Which sources this node has a driver for. It touches no hardware.
 pub fn present(paths: &Paths, choice: &Choice) -> Vec<Source> {
     let chips = hwmon::chips(paths);
-    let has_nvidia = choice.nvml.is_some() || paths.procfs.join("driver/nvidia").exists();
+    let has_nvidia = choice.nvml.is_some() || nvidia::has_driver(paths);
     let has_acpi = |is_grace| {
         chips
             .iter()

@@ -1,7 +1,6 @@
 //! NVIDIA's GPUs, through the driver's own library, which is loaded only where there is a driver.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::error::Error;
 use std::path::PathBuf;
 
 use nvml_wrapper::error::NvmlError;
@@ -16,7 +15,12 @@ const LIBRARY: &str = "libnvidia-ml.so.1";
 /// Only a library that is opened afresh finds a GPU that has come back.
 const REOPENING: Micros = Micros::from_secs(60);
 
+pub fn has_driver(paths: &Paths) -> bool {
+    paths.procfs.join("driver/nvidia").exists()
+}
+
 pub struct Nvidia {
+    paths: Paths,
     library: Option<PathBuf>,
     opened: Option<(Result<Nvml, NvmlError>, Micros)>,
     has_lost_a_gpu: bool,
@@ -37,7 +41,7 @@ struct Gpu {
 fn explain(what: &str, error: &NvmlError) -> Problem {
     let remedy = match error {
         NvmlError::LibloadingError(_) => {
-            "For GPUs' energy, install the NVIDIA driver's utilities, or give --gpu.nvml-library."
+            "For GPUs' energy, install the NVIDIA driver's utilities, or give their libnvidia-ml.so.1 as --gpu.nvml-library."
         }
         NvmlError::GpuLost | NvmlError::ResetRequired => {
             "Look for an Xid in the kernel log. Drain the node and reset the GPU, or reboot."
@@ -52,10 +56,12 @@ fn explain(what: &str, error: &NvmlError) -> Problem {
             "Check that nvidia-smi works, and that jobwatt may open /dev/nvidia*. It is tried again."
         }
     };
-    let detail = error
-        .source()
-        .map_or(String::new(), |source| format!(" ({source})"));
-    Problem::new(format_args!("{what}: {error}{detail}"), remedy)
+    let cause = match error {
+        NvmlError::LibloadingError(error) => error.to_string(),
+        NvmlError::GpuLost => "it has fallen off the bus".into(),
+        _ => error.to_string(),
+    };
+    Problem::new(format_args!("{what}: {cause}"), remedy)
 }
 
 impl Nvidia {
@@ -65,7 +71,8 @@ impl Nvidia {
             opened: None,
             has_lost_a_gpu: false,
             gpus: BTreeMap::new(),
-            owners: Owners::new(paths.procfs),
+            owners: Owners::new(paths.procfs.clone()),
+            paths,
         }
     }
 
@@ -88,7 +95,9 @@ impl Meters for Nvidia {
         let nvml = match &self.opened {
             Some((Ok(nvml), _)) => nvml,
             Some((Err(error), _)) => {
-                answer.is_absent = matches!(error, NvmlError::LibloadingError(_));
+                // One that was named for a driver that is there should be there too.
+                let is_expected = self.library.is_some() && has_driver(&self.paths);
+                answer.is_absent = matches!(error, NvmlError::LibloadingError(_)) && !is_expected;
                 return answer.report(explain("cannot open NVML", error));
             }
             None => return,
@@ -133,14 +142,11 @@ impl Gpu {
         if self.uuid.is_empty() {
             self.uuid = device.uuid()?;
         }
-        let milliwatts = |value: u32| Microwatts(u64::from(value) * 1_000);
-        let value = match device.total_energy_consumption() {
-            Ok(millijoules) => Metered::count(Microjoules(
-                millijoules.checked_mul(1_000).ok_or(NvmlError::NoData)?,
-            )),
-            // Before Volta.
-            Err(NvmlError::NotSupported) => Metered::Power(milliwatts(device.power_usage()?)),
-            Err(error) => return Err(error),
+        // Without a value, its users still learn that their energy is incomplete.
+        let (value, outcome) = match measure(device) {
+            Ok(value) => (Some(value), Ok(())),
+            Err(error @ NvmlError::GpuLost) => return Err(error),
+            Err(error) => (None, Err(error)),
         };
         let at = answer.now();
         let busy_percent = device
@@ -175,10 +181,10 @@ impl Gpu {
         answer.readings.push(DeviceReading {
             name: self.uuid.as_str().into(),
             at,
-            value: Some(value),
+            value,
             gpu,
         });
-        Ok(())
+        outcome
     }
 
     fn follow_utilisation(&mut self, device: &Device, busy_percent: Option<u32>) {
@@ -203,24 +209,38 @@ impl Gpu {
     }
 }
 
-fn processes(device: &Device) -> Result<BTreeSet<u32>, NvmlError> {
-    let mut all = match device.running_compute_processes() {
-        // Under MIG only root may ask the whole GPU, but anyone may ask its instances.
-        Err(NvmlError::NoPermission) => {
-            let instances = (0..device.mig_device_count()?)
-                .filter_map(|index| device.mig_device_by_index(index).ok());
-            let lists: Result<Vec<_>, _> = instances
-                .map(|instance| instance.running_compute_processes())
-                .collect();
-            let lists = lists?;
-            if lists.is_empty() {
-                return Err(NvmlError::NoPermission);
-            }
-            lists.into_iter().flatten().collect()
+fn milliwatts(value: u32) -> Microwatts {
+    Microwatts(u64::from(value) * 1_000)
+}
+
+/// Before Volta there is no counter, and some later GPUs refuse it at times.
+fn measure(device: &Device) -> Result<Metered, NvmlError> {
+    match device.total_energy_consumption() {
+        Ok(millijoules) => {
+            let microjoules = millijoules.checked_mul(1_000).ok_or(NvmlError::NoData)?;
+            Ok(Metered::count(Microjoules(microjoules)))
         }
-        listed => listed?,
+        Err(error) => match (device.power_usage(), error) {
+            (Ok(power), _) => Ok(Metered::Power(milliwatts(power))),
+            (Err(error), NvmlError::NotSupported) | (_, error) => Err(error),
+        },
+    }
+}
+
+fn processes(device: &Device) -> Result<BTreeSet<u32>, NvmlError> {
+    let listed = |device: &Device| {
+        let mut all = device.running_compute_processes()?;
+        all.extend(device.mps_running_compute_processes().unwrap_or_default());
+        all.extend(device.running_graphics_processes().unwrap_or_default());
+        Ok(BTreeSet::from_iter(all.iter().map(|process| process.pid)))
     };
-    all.extend(device.mps_running_compute_processes().unwrap_or_default());
-    all.extend(device.running_graphics_processes().unwrap_or_default());
-    Ok(all.into_iter().map(|process| process.pid).collect())
+    match listed(device) {
+        // Under MIG only root may ask the whole GPU, but anyone may ask its instances.
+        Err(NvmlError::NoPermission) => (0..device.mig_device_count()?)
+            .filter_map(|index| device.mig_device_by_index(index).ok())
+            .map(|instance| listed(&instance))
+            .reduce(|all, more| Ok(&all? | &more?))
+            .unwrap_or(Err(NvmlError::NoPermission)),
+        whole => whole,
+    }
 }

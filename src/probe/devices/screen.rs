@@ -9,6 +9,9 @@ use crate::model::{DeviceReading, GpuState, Metered, Micros, Problem};
 /// They all draw power, so a counter that stands still this long is stale.
 const STALE_AFTER: Micros = Micros::from_secs(5);
 
+/// A GPU's counter moves in steps. Up to this, one that waits for the next keeps pace with the other GPUs.
+const BETWEEN_STEPS: Micros = Micros::from_millis(250);
+
 #[derive(Default)]
 pub struct Screen {
     /// Each device's last reading that had something new.
@@ -55,7 +58,10 @@ impl Screen {
                 reading.value = None;
                 answer.report(Problem::new(
                     format_args!("{name} reads {:.0} W, which cannot be true", power.watts()),
-                    "Its energy is unknown. Enable power monitoring in the firmware, or update it.",
+                    match reading.gpu {
+                        Some(_) => "Its energy is unknown. Look in the kernel log for its driver.",
+                        None => "Its energy is unknown. Enable power monitoring in the firmware, or update it.",
+                    },
                 ));
             }
             Some(Metered::Power(_)) => self.has_integrated = true,
@@ -66,8 +72,9 @@ impl Screen {
                     .get(&name)
                     .filter(|last| last.value == reading.value)
                 {
-                    if reading.at - last.at < STALE_AFTER {
-                        return false;
+                    let still = reading.at - last.at;
+                    if still < STALE_AFTER {
+                        return reading.gpu.is_some() && still < BETWEEN_STEPS;
                     }
                     reading.value = None;
                     answer.report(Problem::new(

@@ -123,7 +123,8 @@ impl Bill {
             }),
             (unmeasured > watch.node_seconds * TOLERATED_SHARE).then(|| {
                 let (share, nodes) = (show::percent(unmeasured / watch.node_seconds), show::some_of(worst.iter().map(|node| node.0)));
-                format!("{share} of the node-hours are unmeasured, most of all on {nodes}.")
+                let why = if request.whole_node { " A node without a whole-node meter is not billed." } else { "" };
+                format!("{share} of the node-hours are unmeasured, most of all on {nodes}.{why}")
             }),
             (unknown > (billed + unknown) * TOLERATED_SHARE).then(|| {
                 let (share, by) = (show::percent(unknown / (billed + unknown)), request.by.name());

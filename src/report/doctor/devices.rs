@@ -2,7 +2,7 @@
 
 use super::node::{method_in, working};
 use super::{Finding, Level};
-use crate::model::{Accounts, Condition, DeviceView, Source, Status};
+use crate::model::{Accounts, Condition, DeviceView, Microwatts, Source, Status, platform};
 use crate::query::exposition::Scrape;
 use crate::report::show;
 
@@ -16,12 +16,33 @@ pub fn findings(
         let status = sources.iter().find(|status| status.source == source);
         findings.extend(status.map(|status| finding(status, accounts, exporter)));
     }
+    findings.extend(short_meter(accounts));
     if findings.is_empty() {
         let detail =
             "no GPU or whole-node meter is read. For a BMC, give --platform.ipmi /dev/ipmi0";
         findings.push(Finding::new("devices", Level::Ok, "none", detail));
     }
     findings
+}
+
+/// Meters that are out of step differ by less.
+const LEAST_SHARE: f64 = 0.8;
+
+fn short_meter(accounts: &Accounts) -> Option<Finding> {
+    let gpus = accounts.gpus.iter().filter_map(|gpu| gpu.power);
+    let inside = gpus.chain(accounts.power).sum::<Microwatts>().watts();
+    let whole = [platform::CRAY, platform::ACPI, platform::IPMI];
+    let mut meters = accounts
+        .platform
+        .iter()
+        .filter(|meter| whole.contains(&&*meter.name));
+    meters.find_map(|meter| {
+        let watts = Some(meter.power?.watts()).filter(|&watts| watts < inside * LEAST_SHARE)?;
+        let [watts, inside] = [watts, inside].map(show::watts);
+        let detail = format!("{} reads {watts}, but RAPL and GPUs alone {inside}", meter.name);
+        let remedy = "If the load was steady, it may see only one power supply. Compare with the BMC's own page.";
+        Some(Finding::new("whole_node", Level::Warning, "too_low", detail).remedy(remedy))
+    })
 }
 
 fn finding(status: &Status, accounts: &Accounts, exporter: Option<&Scrape>) -> Finding {
@@ -61,7 +82,7 @@ fn detail(status: &Status, accounts: &Accounts) -> String {
     let what = if Source::GPUS.contains(&status.source) {
         let all = accounts.gpus.iter().map(watts).sum();
         format!(
-            "the node has {}{}",
+            "{} in all{}",
             show::count(accounts.gpus.len(), "GPU"),
             now(all)
         )

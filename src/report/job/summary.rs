@@ -70,6 +70,8 @@ pub struct Figures {
     pub energy_joules: Option<f64>,
     pub energy_kwh: Option<f64>,
     pub joules_by_domain: BTreeMap<String, f64>,
+    /// Of those nodes that have such a meter. Steps have none.
+    pub whole_node_estimate_joules: Option<f64>,
     pub elapsed_seconds: Option<f64>,
     pub average_watts: Option<f64>,
     pub peak_watts: Option<f64>,
@@ -133,6 +135,7 @@ impl Figures {
                 .map(|share| if approximate { share.min(1.0) } else { share }),
             frequency_hertz: used.hertz,
             joules_by_domain: used.joules,
+            whole_node_estimate_joules: used.estimate,
             approximate,
         }
     }
@@ -260,6 +263,14 @@ fn gaps(facts: &Facts, coverage: &Coverage, runs: usize) -> Vec<String> {
             .get(meter)
             .is_some_and(|&seconds| seconds > tolerated)
     };
+    let lacking = |meter: &str| {
+        let times = facts
+            .nodes
+            .values()
+            .filter_map(|node| node.used.unmeasured.get(meter));
+        let longest = show::duration(times.copied().fold(0.0, f64::max));
+        nodes(&|node| lacks(node, meter)).map(|names| format!("up to {longest} on {names}"))
+    };
     let or_waited = match facts.source.0 {
         "exporter" => ", unless that is a wait between two runs",
         _ => "",
@@ -270,8 +281,8 @@ fn gaps(facts: &Facts, coverage: &Coverage, runs: usize) -> Vec<String> {
             .map(|names| format!("No energy was measured on {names}. Run `jobwatt doctor` there.")),
         nodes(&|node| !node.used.has_rapl() && (node.used.estimate.is_some() || !node.used.joules.is_empty()))
             .map(|names| format!("RAPL measured nothing on {names}, so the energy leaves out processors and memory there.")),
-        nodes(&|node| lacks(node, GPU)).map(|names| format!("A GPU of the job on {names} was not measured for part of the time.")),
-        nodes(&|node| lacks(node, "platform")).map(|names| format!("The whole-node meter on {names} failed for part of the time, so the estimate is too low.")),
+        lacking(GPU).map(|gap| format!("The energy leaves out {gap} in which a GPU was not measured, or nobody could tell whose it was.")),
+        lacking("platform").map(|gap| format!("The whole-node meter was not read for {gap}, so the estimate is too low.")),
         missing.map(|all| format!("The energy is that of {} of the job's {all} nodes, so it is too low.", coverage.nodes)),
         nodes(&has_gap).map(|names| format!("Part of the job's time on {names} was not measured{or_waited}.")),
         nodes(&|node| node.is_cut_off).map(|names| format!("The job's last moments on {names} are lost: the node or its exporter went away.")),

@@ -20,7 +20,7 @@ fn about(figures: &Figures, text: String) -> String {
     }
 }
 
-const COLUMNS: [Column; 8] = [
+const COLUMNS: [Column; 9] = [
     ("Elapsed", |f| {
         Some(about(f, show::duration(f.elapsed_seconds?)))
     }),
@@ -30,6 +30,12 @@ const COLUMNS: [Column; 8] = [
             .get(cost::GPU)
             .copied()
             .map(show::kilowatt_hours)
+    }),
+    ("Whole node", |f| {
+        Some(format!(
+            "~{}",
+            show::kilowatt_hours(f.whole_node_estimate_joules?)
+        ))
     }),
     ("Average", |f| Some(about(f, show::watts(f.average_watts?)))),
     ("Peak", |f| f.peak_watts.map(show::watts)),
@@ -208,10 +214,12 @@ fn whole_node(job: &Summary) -> Option<String> {
         .unwrap_or(0)
         .max(job.nodes.len());
     Some(format!(
-        "{}: an estimate, for {} of {}",
+        "an estimate{}: {}",
+        match estimate.nodes < all {
+            true => format!(" for only {} of {all} nodes", estimate.nodes),
+            false => String::new(),
+        },
         Vec::from_iter(figures.into_iter().flatten()).join(", "),
-        estimate.nodes,
-        show::count(all, "node")
     ))
 }
 
