@@ -107,7 +107,7 @@ impl Account {
     /// Moves the interval's usage into the total, and returns it.
     pub fn post(&mut self) -> Usage {
         let fresh = std::mem::take(&mut self.fresh);
-        self.usage += fresh;
+        self.usage += &fresh;
         self.worked = Micros::ZERO;
         fresh
     }

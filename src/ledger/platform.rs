@@ -137,10 +137,11 @@ impl Platform {
                 .as_mut()
                 .map(|account| &mut account.fresh)
             {
-                let own =
-                    fresh.total_energy().unwrap_or_default() + fresh.gpu.unwrap_or_default().energy;
-                fresh.estimate.energy = own + Microjoules(of_the_rest);
-                paid += fresh.estimate.energy;
+                let own = fresh.total_energy().unwrap_or_default()
+                    + fresh.gpu().unwrap_or_default().energy;
+                let estimate = own + Microjoules(of_the_rest);
+                fresh.devices().estimate.energy = estimate;
+                paid += estimate;
             }
         }
         let outside = if inside.knows_jobs {
@@ -162,8 +163,9 @@ impl Platform {
         let jobs = roots.iter_mut().flat_map(|root| &mut root.jobs);
         for account in jobs.flat_map(|job| &mut job.cgroup.account) {
             // The meter may have gone during a restart.
-            if has_a_meter || account.usage.estimate.known_energy().is_some() {
-                account.fresh.estimate.unmeasured += account.presence(tick);
+            if has_a_meter || account.usage.estimate().known_energy().is_some() {
+                let time = account.presence(tick);
+                account.fresh.devices().estimate.unmeasured += time;
             }
         }
     }

@@ -68,7 +68,7 @@ impl Posting<'_> {
                 }
                 (Decision::Other, series) => {
                     let (usage, recent) = contribution(account, joining, window);
-                    job.other += usage;
+                    job.other += &usage;
                     other_recent += recent;
                     series.iter_mut().for_each(|s| s.shows_other = true);
                 }
@@ -87,13 +87,18 @@ impl Posting<'_> {
 /// `joining` brings all that it has used so far, which may be more than belongs in the window.
 fn contribution(account: &mut Account, joining: bool, window: Micros) -> (Usage, Flow) {
     let fresh = account.post();
-    let usage = if joining { account.usage } else { fresh };
-    let recent = if usage.flow.measured <= window {
-        usage
+    let latest = fresh.flow;
+    let usage = if joining {
+        account.usage.clone()
     } else {
         fresh
     };
-    (usage, recent.flow)
+    let recent = if usage.flow.measured <= window {
+        usage.flow
+    } else {
+        latest
+    };
+    (usage, recent)
 }
 
 fn feed(series: &mut Series, account: &mut Account, joining: bool, window: Micros) {
@@ -103,7 +108,7 @@ fn feed(series: &mut Series, account: &mut Account, joining: bool, window: Micro
 
 fn decide(id: StepId, account: &Account, now: Micros, room: bool, config: &Config) -> Decision {
     let age = account.age(now);
-    let used = [account.usage, account.fresh].map(|usage| usage.cpu.unwrap_or_default().total);
+    let used = [&account.usage, &account.fresh].map(|usage| usage.cpu.unwrap_or_default().total);
     let did_nothing = used[0] + used[1] < EXTERN_BACKGROUND + Micros(age.0 / 1_000);
     let may_grow_up = age < config.min_step_age && account.end.is_none();
     if (id == StepId::Extern && did_nothing) || may_grow_up {

@@ -63,8 +63,8 @@ impl OnGpus {
 impl Series {
     pub fn feed(&mut self, mut usage: Usage, recent: Flow, live: bool) {
         self.measured = self.measured.max(std::mem::take(&mut usage.flow.measured));
-        self.usage += usage;
-        if let Some(gpu) = usage.gpu {
+        self.usage += &usage;
+        if let Some(gpu) = usage.gpu() {
             let recent = &mut self.gpu.get_or_insert_default().recent;
             recent.get_or_insert_default().add_beside(gpu);
         }
@@ -92,7 +92,7 @@ impl Series {
     fn figures(&self) -> Figures {
         let recent = self.window.flow();
         Figures {
-            usage: self.usage,
+            usage: self.usage.clone(),
             power: match self.ended_at {
                 Some(_) => self.usage.total_energy().map(|_| Microwatts::ZERO),
                 None => recent.power(),
@@ -267,7 +267,7 @@ impl Published {
                     id,
                     runs: job.runs,
                     start: job.start,
-                    usage: job.total.usage,
+                    usage: job.total.usage.clone(),
                 });
             }
             !goes

@@ -92,12 +92,12 @@ impl Sharer {
 
         let (consumer_rows, job_rows) = self.stakes.split_at(Consumer::ALL.len() * width);
         let mut rows = job_rows.chunks(width);
-        let mut shares = [Usage::default(); Consumer::ALL.len()];
+        let mut shares: [Usage; Consumer::ALL.len()] = Default::default();
         for job in open_jobs(roots) {
-            shares[Consumer::Jobs as usize] += pay_job(job, &mut rows, &mut self.pots, tick);
+            shares[Consumer::Jobs as usize] += &pay_job(job, &mut rows, &mut self.pots, tick);
         }
         for (share, row) in shares.iter_mut().zip(consumer_rows.chunks(width)) {
-            *share += draw(&mut self.pots, row, [true; 2]);
+            *share += &draw(&mut self.pots, row, [true; 2]);
         }
         // Only a package with no online CPU has anything left.
         for pot in &self.pots {
@@ -224,7 +224,7 @@ fn pay_job<'a>(
         if complete {
             share.flow.energy = share.total_energy().unwrap_or_default();
         }
-        total += share;
+        total += &share;
         share.flow.measured = lived;
         if !(complete && is_readable) {
             share.flow = Flow::default();
@@ -233,13 +233,13 @@ fn pay_job<'a>(
     };
     for cgroup in job.steps.iter_mut().map(|step| &mut step.cgroup) {
         if let Some(account) = &mut cgroup.account {
-            account.fresh += next_share(account.presence(tick), cgroup.seen != Seen::Unreadable);
+            account.fresh += &next_share(account.presence(tick), cgroup.seen != Seen::Unreadable);
         }
     }
-    job.other += next_share(Micros::ZERO, true);
+    job.other += &next_share(Micros::ZERO, true);
     if let Some(account) = &mut job.cgroup.account {
         let measured = next_share(account.presence(tick), true).flow.measured;
-        account.fresh += total;
+        account.fresh += &total;
         account.fresh.flow.measured += measured;
     }
     total

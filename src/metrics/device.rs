@@ -100,7 +100,7 @@ pub const METRICS: &[Metric] = &[
         labels: &[JOB],
         visit: |snapshot, points| {
             jobs(snapshot, points, |job| {
-                Some(job.figures.usage.gpu?.busy?.seconds())
+                Some(job.figures.usage.gpu()?.busy?.seconds())
             })
         },
     },
@@ -183,7 +183,7 @@ pub const METRICS: &[Metric] = &[
         labels: &[JOB],
         visit: |snapshot, points| {
             jobs(snapshot, points, |job| {
-                Some(job.figures.usage.estimate.known_energy()?.joules())
+                Some(job.figures.usage.estimate().known_energy()?.joules())
             })
         },
     },
@@ -197,8 +197,8 @@ pub const METRICS: &[Metric] = &[
         visit: |snapshot, points| {
             for job in &snapshot.accounts.jobs {
                 let usage = &job.figures.usage;
-                let gpu = usage.gpu.unwrap_or_default().unmeasured;
-                for (meter, time) in [("gpu", gpu), ("platform", usage.estimate.unmeasured)] {
+                let gpu = usage.gpu().unwrap_or_default().unmeasured;
+                for (meter, time) in [("gpu", gpu), ("platform", usage.estimate().unmeasured)] {
                     points.put(
                         &[&job.id, &meter],
                         (!time.is_zero()).then(|| time.seconds()),

@@ -92,6 +92,22 @@ pub struct DeviceView {
     pub limit: Option<Microwatts>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceUsage {
+    pub gpu: Option<GpuUsage>,
+    pub estimate: Estimate,
+}
+
+impl DeviceUsage {
+    pub fn add(&mut self, other: &Self) {
+        if let Some(gpu) = other.gpu {
+            self.gpu.get_or_insert_default().add(gpu);
+        }
+        self.estimate.energy += other.estimate.energy;
+        self.estimate.unmeasured += other.estimate.unmeasured;
+    }
+}
+
 /// What a job or step has had of GPUs. Its times are not multiplied by their number, but for `busy`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuUsage {

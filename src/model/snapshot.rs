@@ -125,7 +125,7 @@ pub struct StepView {
 }
 
 /// What jobs and steps have in common.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Figures {
     pub usage: Usage,
     /// Over the window.

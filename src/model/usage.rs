@@ -5,8 +5,8 @@ use std::ops::{AddAssign, SubAssign};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CgroupKey, Estimate, GpuUsage, JobId, Kilocycles, Kilohertz, Microjoules, Micros, Microwatts,
-    Sluid, StepId, UnixMicros,
+    CgroupKey, DeviceUsage, Estimate, GpuUsage, JobId, Kilocycles, Kilohertz, Microjoules, Micros,
+    Microwatts, Sluid, StepId, UnixMicros,
 };
 
 /// The precise total and the part of it spent in the kernel, so that the modes always add up.
@@ -107,16 +107,15 @@ impl SubAssign for Flow {
 }
 
 /// `None` is unknown, which is not the same as zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub cpu: Option<CpuTime>,
     /// In the order of `Domain::SHARED`.
     pub energy: [Option<Parts>; 2],
     pub flow: Flow,
+    /// Boxed, since there are several for each step and most nodes have no such meters.
     #[serde(default)]
-    pub gpu: Option<GpuUsage>,
-    #[serde(default)]
-    pub estimate: Estimate,
+    pub of_devices: Option<Box<DeviceUsage>>,
 }
 
 impl Usage {
@@ -126,8 +125,21 @@ impl Usage {
         known.map(|parts| parts.total()).reduce(|a, b| a + b)
     }
 
+    pub fn gpu(&self) -> Option<GpuUsage> {
+        self.of_devices.as_ref()?.gpu
+    }
+
+    pub fn estimate(&self) -> Estimate {
+        let devices = self.of_devices.as_ref();
+        devices.map(|devices| devices.estimate).unwrap_or_default()
+    }
+
+    pub fn devices(&mut self) -> &mut DeviceUsage {
+        self.of_devices.get_or_insert_default()
+    }
+
     pub fn gpu_energy(&self) -> Option<Microjoules> {
-        self.gpu?.known_energy()
+        self.gpu()?.known_energy()
     }
 
     pub fn add_cpu(&mut self, time: CpuTime) {
@@ -135,8 +147,8 @@ impl Usage {
     }
 }
 
-impl AddAssign for Usage {
-    fn add_assign(&mut self, other: Self) {
+impl AddAssign<&Self> for Usage {
+    fn add_assign(&mut self, other: &Self) {
         if let Some(time) = other.cpu {
             self.add_cpu(time);
         }
@@ -146,11 +158,9 @@ impl AddAssign for Usage {
             }
         }
         self.flow += other.flow;
-        if let Some(gpu) = other.gpu {
-            self.gpu.get_or_insert_default().add(gpu);
+        if let Some(devices) = &other.of_devices {
+            self.devices().add(devices);
         }
-        self.estimate.energy += other.estimate.energy;
-        self.estimate.unmeasured += other.estimate.unmeasured;
     }
 }
 

@@ -49,6 +49,7 @@ impl Departing for Snapshot {
         Some(match step {
             None => JobOrStep::Job(JobView {
                 steps: Vec::new(),
+                figures: job.figures.clone(),
                 ..*job
             }),
             Some(id) => {

@@ -101,7 +101,7 @@ pub fn identity(line: &[u8]) -> Option<String> {
 
 /// Without the newline.
 pub fn line(ended: &Ended, node: &str) -> serde_json::Result<String> {
-    let usage = ended.usage;
+    let usage = &ended.usage;
     let [package, dram] = usage.energy.map(|parts| {
         parts.map(|Parts { active, idle }| Joules {
             active: active.joules(),
@@ -135,14 +135,14 @@ pub fn line(ended: &Ended, node: &str) -> serde_json::Result<String> {
         folded: ended.folded,
         estimated: ended.estimated,
         cut_off: ended.cut_off,
-        gpu: usage.gpu.map(|gpu| Beyond {
+        gpu: usage.gpu().map(|gpu| Beyond {
             energy_joules: gpu.known_energy().map(Microjoules::joules),
             unmeasured_seconds: gpu.unmeasured.seconds(),
             busy_seconds: gpu.busy.map(Micros::seconds),
         }),
-        platform_estimate: (usage.estimate != Estimate::default()).then(|| Beyond {
-            energy_joules: usage.estimate.known_energy().map(Microjoules::joules),
-            unmeasured_seconds: usage.estimate.unmeasured.seconds(),
+        platform_estimate: (usage.estimate() != Estimate::default()).then(|| Beyond {
+            energy_joules: usage.estimate().known_energy().map(Microjoules::joules),
+            unmeasured_seconds: usage.estimate().unmeasured.seconds(),
             busy_seconds: None,
         }),
     })

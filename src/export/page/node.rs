@@ -143,7 +143,7 @@ fn job_table(jobs: &[&JobView], has_gpus: bool) -> Markup {
     if jobs.is_empty() {
         return html! { p.faint { "No job is running here, and none has just ended." } };
     }
-    let estimate = |job: &JobView| job.figures.usage.estimate.known_energy();
+    let estimate = |job: &JobView| job.figures.usage.estimate().known_energy();
     let has_estimates = jobs.iter().any(|job| estimate(job).is_some());
     let state = |job: &JobView| match (job.end, job.cpus) {
         (Some(_), _) => "ended",
@@ -205,7 +205,7 @@ fn figure_cells(figures: &Figures, has_gpus: bool) -> Markup {
         td { (or_unknown(figures.usage.total_energy().map(energy))) }
         td { (or_unknown(cpu_time)) }
         td { (gigahertz(figures.usage.flow.frequency())) }
-        @if figures.usage.gpu.is_some() && has_gpus {
+        @if figures.usage.gpu().is_some() && has_gpus {
             td { (watts(figures.gpu_power)) }
             td { (or_unknown(figures.usage.gpu_energy().map(energy))) }
         } @else if has_gpus {

@@ -132,6 +132,7 @@ fn step_of(job: &mut Job, hold: Hold) -> Option<&mut Cgroup> {
 
 fn credit(cgroup: &mut Cgroup, usage: GpuUsage) {
     if let Some(account) = &mut cgroup.account {
-        account.fresh.gpu.get_or_insert_default().add_beside(usage);
+        let gpu = &mut account.fresh.devices().gpu;
+        gpu.get_or_insert_default().add_beside(usage);
     }
 }
