@@ -94,7 +94,7 @@ fn only_allowed_names_get_in_and_an_optional_certificate_is_still_checked() {
         &format!("{TLS}{MUTUAL}  client_allowed_sans: [other]"),
     );
     ours.web_config(&format!("{TLS}{MUTUAL}"));
-    exporter.until_logged("no longer asks for one of client_allowed_sans", 1);
+    exporter.until_logged("drops the need for one of client_allowed_sans", 1);
     assert_eq!(
         Client::of(&exporter.address)
             .trusting(&ours, Some(&ours))

@@ -110,7 +110,7 @@ impl WebConfigFile {
         for guard in self.current.borrow().guards() {
             ensure!(
                 new.guards().contains(&guard),
-                "it no longer asks for {guard}. If that is meant, restart jobwatt"
+                "it drops the need for {guard}. If that is meant, restart jobwatt"
             );
         }
         Ok(new)
