@@ -8,6 +8,7 @@ mod node;
 mod process;
 #[cfg(feature = "internals")]
 pub mod reference;
+mod slurm_job;
 
 use std::fmt::Display;
 
@@ -51,7 +52,8 @@ impl Subject for Snapshot {
 
 impl Subject for ClusterSnapshot {
     const SERVICE: &str = "jobwatt-cluster";
-    const SECTIONS: &[&[Metric<Self>]] = &[cluster::METRICS, process::metrics()];
+    const SECTIONS: &[&[Metric<Self>]] =
+        &[cluster::METRICS, slurm_job::METRICS, process::metrics()];
 
     fn process(&self) -> Option<ProcessStats> {
         self.process

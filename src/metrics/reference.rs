@@ -1,6 +1,6 @@
 //! The text of `docs/metrics.md`. A test keeps the file equal to it.
 
-use super::{Kind, Metric, cluster, device, exporter, job, node, process};
+use super::{Kind, Metric, cluster, device, exporter, job, node, process, slurm_job};
 use crate::model::Snapshot;
 
 const INTRODUCTION: &str = "\
@@ -43,6 +43,7 @@ pub fn markdown() -> String {
         section("GPUs and whole-node meters", device::METRICS),
         section("The node's exporter", exporter::METRICS),
         section(CLUSTER, cluster::METRICS),
+        section("The cluster role's jobs", slurm_job::METRICS),
         section("Both roles", process::metrics::<Snapshot>()),
     ]
     .concat()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{JobId, Micros, Microwatts, Problem, ProcessStats, PushStatus, UnixMicros};
+use super::{Micros, Microwatts, Problem, ProcessStats, PushStatus, SlurmJob, UnixMicros};
 
 #[derive(Clone, Debug, Default)]
 pub struct ClusterSnapshot {
@@ -145,21 +145,4 @@ impl BaseState {
             Self::Unknown => "unknown",
         }
     }
-}
-
-/// A job that runs or has run. Text that is unknown or not wanted is empty.
-#[derive(Clone, Debug, PartialEq)]
-pub struct SlurmJob {
-    pub id: JobId,
-    pub user: String,
-    pub account: String,
-    pub partition: String,
-    pub name: String,
-    /// The array's job id and this element's index.
-    pub array: Option<(JobId, u32)>,
-    pub nodes: Option<u32>,
-    pub cpus: Option<u32>,
-    pub start: Option<UnixMicros>,
-    /// `None` while it holds nodes.
-    pub end: Option<UnixMicros>,
 }

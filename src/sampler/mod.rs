@@ -2,6 +2,7 @@
 
 pub mod departing;
 mod latest;
+mod meter_fault;
 pub mod poller;
 mod reporter;
 mod watchdog;
@@ -19,13 +20,13 @@ use tracing::warn;
 
 use crate::ledger::Ledger;
 use crate::model::{
-    Accounts, Condition, Ended, Limits, Look, MeterFault, Micros, NodeInfo, Problem, ProcessStats,
-    Snapshot, Source, Status, UnixMicros,
+    Ended, Limits, Look, Micros, NodeInfo, ProcessStats, Snapshot, Status, UnixMicros,
 };
 use crate::probe::guard::Pulse;
 use crate::probe::{Kernel, Observation, clock, process};
 use crate::store::{Encoded, Store};
 pub use latest::Latest;
+pub use meter_fault::note_meter_fault;
 use reporter::Reporter;
 use watchdog::Alarm;
 
@@ -294,24 +295,5 @@ impl Core {
         }
         let cpu = clock::process_cpu_time();
         self.process.map(|(stats, _)| ProcessStats { cpu, ..stats })
-    }
-}
-
-/// Only the ledger can tell that a meter is of no use although every read succeeds.
-pub fn note_meter_fault(accounts: &Accounts, sources: &mut [Status]) {
-    let fault = accounts
-        .meters
-        .iter()
-        .find_map(|m| Some((m.id.package, m.fault?)));
-    let is_sound_rapl = |s: &&mut Status| s.source == Source::Rapl && s.condition == Condition::Up;
-    if let (Some((package, fault)), Some(rapl)) = (fault, sources.iter_mut().find(is_sound_rapl)) {
-        let what = match fault {
-            MeterFault::Stuck => "has a counter that stands still",
-            MeterFault::NoZone => "has no RAPL zone",
-        };
-        rapl.condition = Condition::Failing(Problem::new(
-            format_args!("package {package} {what}"),
-            "Its energy is unknown. Enable RAPL in the firmware; a virtual machine may only pretend to have it.",
-        ));
     }
 }
