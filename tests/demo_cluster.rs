@@ -14,6 +14,7 @@ use crate::support::scrape::Scrape;
 fn for_an_hour_nodes_sleep_wake_and_drain_and_each_job_gets_its_true_energy() {
     let mut cluster = SimCluster::new(Plan::new(16), UnixMicros::from_secs(1_800_000_000));
     let (mut flags, mut jobs) = (BTreeSet::new(), 0);
+    let mut components = 0;
     for _ in 0..3_600 {
         let ended = cluster.just_ended().to_vec();
         cluster.tick(true);
@@ -27,7 +28,12 @@ fn for_an_hour_nodes_sleep_wake_and_drain_and_each_job_gets_its_true_energy() {
                 .filter(|job| job.id == id);
             let joules = parts.map(|job| job.figures.usage.total_energy().unwrap().joules());
             assert_near(joules.sum(), truth.joules, truth.joules / 100.0);
-            assert!(polled.jobs().any(|job| job.id == id && job.end.is_some()));
+            let listed = polled.jobs().find(|job| job.id == id).unwrap();
+            assert_eq!(listed.end.unwrap().seconds(), polled.polled.seconds() - 1.0);
+            if let Some((leader, offset)) = listed.heterogeneous {
+                assert_eq!(leader.0 + offset, id.0);
+                components += 1;
+            }
             for node in nodes {
                 let lost = node.accounts.consumers[Consumer::Unidentified as usize].energy[0];
                 assert_eq!(lost.unwrap_or_default().0, 0);
@@ -35,7 +41,7 @@ fn for_an_hour_nodes_sleep_wake_and_drain_and_each_job_gets_its_true_energy() {
             jobs += 1;
         }
     }
-    assert!(jobs > 200, "{jobs}");
+    assert!(jobs > 200 && components > 1, "{jobs} {components}");
     let expected = [
         "drain",
         "not_responding",

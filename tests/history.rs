@@ -40,6 +40,33 @@ impl Polls {
         start.map(|start| start.seconds() as u64)
     }
 
+    /// Job 1 as `start-end account cpus`. Slurm lists it with this state, start, end and account,
+    /// and gives it one CPU for each letter of the account.
+    fn run(&mut self, second: u64, (state, start, end, account): (&str, u64, u64, &str)) -> String {
+        let nodes = if state == "PENDING" || start == end {
+            ""
+        } else {
+            "n1"
+        };
+        let job = serde_json::json!({
+            "job_id": 1, "job_state": Vec::from_iter(state.split('+')), "nodes": nodes,
+            "start_time": start, "end_time": end, "cpus": account.len(),
+            "account": account, "partition": account,
+        });
+        let listing = self.poll(second, &text_node("n1", "IDLE", ""), &job.to_string());
+        let time = |at: Option<UnixMicros>| at.map_or(String::new(), |at| at.seconds().to_string());
+        String::from_iter(listing.jobs.read.iter().map(|job| {
+            assert_eq!(job.account, job.partition);
+            let cpus = job.cpus.map_or("?".into(), |cpus| cpus.to_string());
+            format!(
+                "{}-{} {} {cpus}",
+                time(job.start),
+                time(job.end),
+                job.account
+            )
+        }))
+    }
+
     /// The ids that are listed, with their node counts.
     fn jobs(&mut self, second: u64, jobs: &[(u32, &str, u64, u32)]) -> Vec<(u32, Option<u32>)> {
         let job = |(id, state, end, nodes): &(u32, &str, u64, u32)| {
@@ -131,4 +158,72 @@ fn an_ended_job_lingers_however_long_slurm_keeps_it() {
         polls.jobs(5_000, &[(4, "COMPLETED", 2_000, 1)]),
         [(4, Some(1))]
     );
+}
+
+/// Each step is a poll's time, what Slurm lists, and what must be published.
+fn assert_runs(steps: &[(u64, (&str, u64, u64, &str), &str)]) {
+    let mut polls = Polls::default();
+    for &(second, listed, published) in steps {
+        assert_eq!(polls.run(second, listed), published, "at {second}");
+    }
+}
+
+#[test]
+fn a_requeued_run_keeps_its_start_and_owner_and_gets_an_end() {
+    // Up to API v0.0.39 and in squeue, the flag hides the base state.
+    for completing in ["COMPLETING", "PENDING+COMPLETING"] {
+        assert_runs(&[
+            (110, ("RUNNING", 100, 700, "a"), "100- a 1"),
+            (120, (completing, 120, 180, "a"), "100-120 a 1"),
+            (130, (completing, 130, 0, "bb"), "100-120 a 1"),
+            (140, ("PENDING", 260, 860, "bb"), "100-120 a 1"),
+            (150, ("REQUEUE_HOLD", 0, 0, "bb"), "100-120 a 1"),
+            (270, ("RUNNING", 261, 861, "bb"), "261- bb 2"),
+            (280, ("COMPLETING", 261, 275, "bb"), "261-275 bb 2"),
+            (290, ("COMPLETED", 261, 275, "bb"), "261-275 bb 2"),
+        ]);
+        assert_runs(&[(120, (completing, 120, 180, "a"), "")]);
+    }
+}
+
+#[test]
+fn a_requeued_job_that_is_changed_and_cancelled_has_no_second_run() {
+    assert_runs(&[
+        (110, ("RUNNING", 100, 700, "a"), "100- a 1"),
+        (120, ("PENDING", 0, 0, "bb"), "100-120 a 1"),
+        (130, ("CANCELLED", 125, 125, "bb"), "100-120 a 1"),
+    ]);
+    // Cancelled before it has left its nodes, it has its real start and end again.
+    assert_runs(&[
+        (110, ("RUNNING", 100, 700, "a"), "100- a 1"),
+        (120, ("CANCELLED+COMPLETING", 100, 115, "bb"), "100-115 a 1"),
+    ]);
+}
+
+#[test]
+fn a_run_starts_when_its_nodes_have_powered_up() {
+    for configuring in ["CONFIGURING", "RUNNING+CONFIGURING+POWER_UP_NODE"] {
+        assert_runs(&[
+            (110, (configuring, 100, 700, "a"), ""),
+            (200, ("RUNNING", 190, 790, "a"), "190- a 1"),
+            (210, (configuring, 205, 805, "bb"), "190-210 a 1"),
+            (300, ("RUNNING", 295, 895, "bb"), "295- bb 2"),
+        ]);
+    }
+}
+
+#[test]
+fn each_run_is_published_with_its_end_though_no_poll_saw_the_wait() {
+    assert_runs(&[
+        (110, ("RUNNING", 100, 9_000, "a"), "100- a 1"),
+        (900, ("RUNNING", 200, 9_000, "bb"), "100-200 a 1"),
+        (910, ("RUNNING", 905, 9_000, "ccc"), "200-905 bb 2"),
+        (920, ("PENDING", 0, 0, "a"), "905-920 ccc 3"),
+        (930, ("RUNNING", 925, 9_000, "a"), "925- a 1"),
+    ]);
+}
+
+#[test]
+fn a_controller_s_clock_that_is_ahead_makes_no_requeue() {
+    assert_runs(&[(110, ("COMPLETING", 100, 115, "a"), "100-115 a ?")]);
 }

@@ -340,7 +340,7 @@ fn squeue_s_fields_stay_apart() {
     let name = "x|9|RUNNING\n9,RUNNING";
     let text = [
         line(
-            "5|RUNNING|4|7|2|8|1700000000|1800000000|n[1-2]|u1|main|phys",
+            "5|RUNNING|4_7|7|2|8|1700000000|1800000000|n[1-2]|u1|main|phys",
             name,
         ),
         line("6|PENDING|6|N/A|1|1|N/A|N/A||u1|main|phys", ""),
@@ -388,6 +388,25 @@ fn squeue_s_fields_stay_apart() {
     );
     assert!(json_jobs(r#"{"jobs": [{"id": 1}]}"#).is_err());
     assert_eq!(json_jobs(r#"{"jobs": []}"#).unwrap().read, []);
+}
+
+#[test]
+fn a_heterogeneous_job_s_components_name_their_leader() {
+    let line = |(id, shown)| format!("{id}|RUNNING|{shown}|N/A|1|1|1|N/A|n1|u|p|a|x|\n");
+    let text = [(10, "10+0"), (11, "10+1"), (12, "12")].map(line).concat();
+    let json = r#"{"jobs": [
+        {"job_id": 10, "job_state": "RUNNING", "het_job_id": 10, "het_job_offset": 0},
+        {"job_id": 11, "job_state": ["RUNNING"], "het_job_id": {"set": true, "number": 10},
+         "het_job_offset": {"set": true, "number": 1}},
+        {"job_id": 12, "job_state": "RUNNING", "het_job_id": 0, "het_job_offset": 0}]}"#;
+    for jobs in [squeue(&text.replace('|', "_X_")), json_jobs(json)] {
+        let jobs = jobs.unwrap().read;
+        assert_eq!(
+            Vec::from_iter(jobs.iter().map(|job| job.heterogeneous)),
+            [Some((JobId(10), 0)), Some((JobId(10), 1)), None]
+        );
+        assert!(jobs.iter().all(|job| job.array.is_none()));
+    }
 }
 
 #[test]

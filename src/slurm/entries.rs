@@ -71,6 +71,7 @@ pub struct JobLabels {
     pub user: bool,
     pub account: bool,
     pub partition: bool,
+    /// Also the labels that tie a heterogeneous job's components together.
     pub array: bool,
     pub name: bool,
 }
@@ -97,7 +98,9 @@ impl JobLabels {
                 *text = String::new();
             }
         }
-        job.array.take_if(|_| !self.array);
+        if !self.array {
+            (job.array, job.heterogeneous) = (None, None);
+        }
         job
     }
 }
@@ -117,11 +120,23 @@ impl Phase {
         match word.to_ascii_uppercase().as_str() {
             "PENDING" | "REQUEUED" | "REQUEUE_HOLD" | "REQUEUE_FED" | "RESV_DEL_HOLD"
             | "SPECIAL_EXIT" | "REVOKED" | "REQUEUED_CRON" | "EXPEDITING" => Self::Waiting,
+            // No node has the job yet, and Slurm sets its start anew once they have powered up.
+            "CONFIGURING" => Self::Waiting,
             "COMPLETED" | "CANCELLED" | "FAILED" | "TIMEOUT" | "NODE_FAIL" | "PREEMPTED"
             | "BOOT_FAIL" | "DEADLINE" | "OUT_OF_MEMORY" | "STAGE_OUT" => Self::Ended,
             "COMPLETING" => Self::Completing,
             _ => Self::Running,
         }
+    }
+
+    /// From API v0.0.40 a state is a base state followed by flags.
+    pub fn of_words<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<Self> {
+        let base = Self::of(words.next()?);
+        Some(words.fold(base, |phase, flag| match (phase, flag) {
+            (Self::Running, "CONFIGURING") => Self::Waiting,
+            (Self::Running | Self::Ended, "COMPLETING") => Self::Completing,
+            _ => phase,
+        }))
     }
 }
 
@@ -150,8 +165,9 @@ impl Jobs {
             return Err(too_large("it lists over 500,000 jobs that have started"));
         }
         // A running job's end is its time limit.
-        job.end.take_if(|_| phase != Phase::Ended);
-        if phase == Phase::Completing {
+        job.end.take_if(|_| phase == Phase::Running);
+        job.completing = phase == Phase::Completing;
+        if job.completing {
             // Slurm counts only what the job still holds.
             (job.nodes, job.cpus) = (None, None);
         }

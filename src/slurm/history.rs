@@ -1,4 +1,4 @@
-//! What one poll cannot tell: when a drain began, and which jobs Slurm has already forgotten.
+//! What one poll cannot tell: when a drain began, and which runs Slurm no longer lists.
 
 use super::Answer;
 use super::node_names::NodeNames;
@@ -13,6 +13,8 @@ pub struct History {
 
 /// In a gap this long between two polls, a drained node may have run jobs unseen.
 const OUTAGE: Micros = Micros::from_secs(600);
+/// How far the controller's clock may be ahead of ours. It is half the shortest time limit.
+const CLOCK_TOLERANCE: Micros = Micros::from_secs(30);
 
 impl History {
     /// `earlier` is from the last poll that worked.
@@ -26,12 +28,20 @@ impl History {
             node.excluded = self.excluded.iter().any(|names| names.contains(&node.name));
             node.drain_start = drain_start(node, earlier, now);
         }
+        jobs.read.retain(|job| !is_requeued(job, now));
+        for job in &mut jobs.read {
+            job.last_completing = job.completing.then_some(now);
+        }
         if let Some(earlier) = earlier {
-            remember(&mut jobs.read, earlier, now);
+            remember(&mut jobs.read, &earlier.jobs.read, now);
         }
         // From the last poll, so that a job which ended during an outage is still listed once.
         let since = earlier.map_or(now, |earlier| earlier.at.min(now));
-        (jobs.read).retain(|job| job.end.is_none_or(|end| since.since(end) <= self.linger));
+        jobs.read.retain(|job| {
+            // One that took long to complete held its nodes past its stated end.
+            let left_nodes = job.end.max(job.last_completing);
+            job.next_run.is_some() || left_nodes.is_none_or(|at| since.since(at) <= self.linger)
+        });
         Listing {
             at: now,
             method,
@@ -65,23 +75,48 @@ fn drain_start(node: &SlurmNode, earlier: Option<&Listing>, now: UnixMicros) -> 
     Some(newly_stated.filter(|_| may_have_resumed).unwrap_or(start))
 }
 
+/// A requeued job is `COMPLETING` until it has left its nodes, but its start and end are already a
+/// forecast for the next run. That end is a whole time limit away, or missing.
+fn is_requeued(job: &SlurmJob, now: UnixMicros) -> bool {
+    job.completing && job.end.is_none_or(|end| end.since(now) > CLOCK_TOLERANCE)
+}
+
 /// Both lists are sorted by id.
-fn remember(jobs: &mut Vec<SlurmJob>, earlier: &Listing, now: UnixMicros) {
+fn remember(jobs: &mut Vec<SlurmJob>, earlier: &[SlurmJob], now: UnixMicros) {
     let listed = jobs.len();
-    for before in &earlier.jobs.read {
+    for published in earlier {
+        let before = published.next_run.as_deref().unwrap_or(published);
+        let end_is_published = published.next_run.is_none() && published.end.is_some();
         match jobs[..listed].binary_search_by_key(&before.id, |job| job.id) {
-            Ok(place) if jobs[place].start == before.start => {
-                let job = &mut jobs[place];
-                (job.nodes, job.cpus) = (job.nodes.or(before.nodes), job.cpus.or(before.cpus));
-                // One that took long to complete held its nodes past its stated end.
-                job.end = job.end.map(|end| end.max(before.end.unwrap_or(earlier.at)));
+            Ok(place) if jobs[place].start == before.start => carry_over(before, &mut jobs[place]),
+            Ok(_) if end_is_published => {}
+            Ok(place) => {
+                let by = jobs[place].start.map_or(now, |start| start.min(now));
+                let next_run = std::mem::replace(&mut jobs[place], ended(before, by));
+                jobs[place].next_run = Some(Box::new(next_run));
             }
-            Ok(_) => {}
-            Err(_) => jobs.push(SlurmJob {
-                end: before.end.or(Some(now)),
-                ..before.clone()
-            }),
+            Err(_) => jobs.push(ended(before, now)),
         }
     }
     jobs.sort_by_key(|job| job.id);
+}
+
+/// Keeps what Slurm no longer says of the same run.
+fn carry_over(before: &SlurmJob, job: &mut SlurmJob) {
+    (job.nodes, job.cpus) = (job.nodes.or(before.nodes), job.cpus.or(before.cpus));
+    job.last_completing = job.last_completing.or(before.last_completing);
+    // A job that was requeued, changed and then cancelled has its old start and its new owner.
+    if job.end.is_some() {
+        job.account.clone_from(&before.account);
+        job.partition.clone_from(&before.partition);
+    }
+}
+
+/// A run that Slurm no longer lists, and that was over by this time.
+fn ended(run: &SlurmJob, by: UnixMicros) -> SlurmJob {
+    SlurmJob {
+        end: run.end.or(Some(by).max(run.start)),
+        completing: false,
+        ..run.clone()
+    }
 }

@@ -106,6 +106,8 @@ entry!(Job<'a> {
     job_state: Loose,
     array_job_id: Loose,
     array_task_id: Loose,
+    het_job_id: Loose,
+    het_job_offset: Loose,
     node_count: Loose,
     cpus: Loose,
     start_time: Loose,
@@ -127,10 +129,8 @@ impl List for Jobs {
     fn push(&mut self, entry: Option<Job>) -> Result<(), Problem> {
         let entry = entry.unwrap_or_default();
         let count = |value: &Loose| fields::count(value.number());
-        // From v0.0.40 the base state comes first, and flags follow. squeue shows this flag instead.
-        let completing = entry.job_state.words().find(|&word| word == "COMPLETING");
-        let state = completing.or(entry.job_state.words().next());
-        let Some((id, state)) = count(&entry.job_id).zip(state) else {
+        let phase = Phase::of_words(entry.job_state.words());
+        let Some((id, phase)) = count(&entry.job_id).zip(phase) else {
             self.skip();
             return Ok(());
         };
@@ -139,21 +139,21 @@ impl List for Jobs {
             (b"", Some(uid)) => uid.to_string(),
             (name, _) => fields::text(name),
         };
-        let array = count(&entry.array_job_id).filter(|&id| id != 0);
+        let whole = |id: &Loose| count(id).filter(|&id| id != 0).map(JobId);
         let job = SlurmJob {
-            id: JobId(id),
             user,
             account: fields::text(entry.account.bytes()),
             partition: fields::text(entry.partition.bytes()),
             name: fields::text(entry.name.bytes()),
-            array: array.map(JobId).zip(count(&entry.array_task_id)),
+            array: whole(&entry.array_job_id).zip(count(&entry.array_task_id)),
+            heterogeneous: whole(&entry.het_job_id).zip(count(&entry.het_job_offset)),
             nodes: count(&entry.node_count),
             cpus: count(&entry.cpus),
             start: fields::unix_time(entry.start_time.number()),
-
             end: fields::unix_time(entry.end_time.number()),
+            ..SlurmJob::new(JobId(id))
         };
-        self.add(job, Phase::of(state), !entry.nodes.bytes().is_empty())
+        self.add(job, phase, !entry.nodes.bytes().is_empty())
     }
 
     fn close(self) -> Result<Self::Output, Problem> {

@@ -9,9 +9,10 @@ use super::fields;
 use super::stream::{Parser, garbled};
 use crate::model::{Entries, JobId, Problem, SlurmJob};
 
-/// `%A` is the raw job id, which cgroups are named by; `%i` is not.
+/// `%A` is the raw job id, which cgroups are named by. `%i` is the id that users know, such as
+/// `4_7` in an array and `4+1` in a heterogeneous job.
 const FIELDS: [&str; 12] = [
-    "%A", "%T", "%F", "%K", "%D", "%C", "%S", "%e", "%N", "%u", "%P", "%a",
+    "%A", "%T", "%i", "%K", "%D", "%C", "%S", "%e", "%N", "%u", "%P", "%a",
 ];
 const NAME_FIELD: &str = "%j";
 /// Longer than any job id with its separator.
@@ -78,7 +79,7 @@ fn add_job(jobs: &mut Jobs, values: [&[u8]; FIELDS.len() + 1]) -> Result<(), Pro
     let [
         id,
         state,
-        array,
+        shown_id,
         index,
         nodes,
         cpus,
@@ -100,18 +101,21 @@ fn add_job(jobs: &mut Jobs, values: [&[u8]; FIELDS.len() + 1]) -> Result<(), Pro
         jobs.skip();
         return Ok(());
     };
+    let whole = shown_id.split(|b| b"_+".contains(b)).next();
+    let whole = whole.and_then(number).map(JobId);
+    let offset = shown_id.split(|&b| b == b'+').nth(1).and_then(number);
     let job = SlurmJob {
-        id: JobId(id),
         user: known(user),
         account: known(account),
         partition: known(partition),
         name: fields::text(name),
-        array: number(array).map(JobId).zip(number(index)),
+        array: whole.zip(number(index)),
+        heterogeneous: whole.zip(offset),
         nodes: number(nodes),
         cpus: number(cpus),
         start: fields::printed_time(start),
-
         end: fields::printed_time(end),
+        ..SlurmJob::new(JobId(id))
     };
     jobs.add(job, Phase::of(state), !known(node_list).is_empty())
 }

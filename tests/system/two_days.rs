@@ -318,16 +318,13 @@ impl Cluster {
         self.truths.jobs.insert(id, truth);
         Job {
             listed: SlurmJob {
-                id: JobId(id),
                 user: format!("user{}", id % 9),
                 account: ACCOUNTS[account].into(),
                 partition: if nodes > 1 { "parallel" } else { "serial" }.into(),
-                name: String::new(),
                 array,
                 nodes: Some(nodes),
                 cpus: Some(nodes * random.u32(1..=2)),
-                start: None,
-                end: None,
+                ..SlurmJob::new(JobId(id))
             },
             length: random.u64(1..=longest / TICK) * TICK,
             due: 0,

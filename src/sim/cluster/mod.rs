@@ -112,7 +112,7 @@ impl SimCluster {
                 unreadable: 0,
             },
             jobs: Entries {
-                read: self.scheduler.as_listed().collect(),
+                read: self.scheduler.as_listed(),
                 unreadable: 0,
             },
         };

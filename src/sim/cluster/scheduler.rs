@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::Plan;
 use super::member::{BLOCK_CPUS, BLOCKS, Drain, Member, SETTLING};
-use crate::model::{JobId, Kilohertz, SlurmJob, StepId, UnixMicros};
+use crate::model::{JobId, Kilohertz, Micros, SlurmJob, StepId, UnixMicros};
 use crate::sim::node::{Load, NOMINAL_CLOCK, Truth};
 
 const ACCOUNTS: [&str; 4] = ["physics", "chemistry", "climate", "genomics"];
@@ -21,6 +21,8 @@ const REASONS: [&str; 4] = [
 const FIRST_DRAIN: u64 = 15;
 const DRAIN_LENGTH: u64 = 1_500;
 const NODES_FOR_EACH_DRAIN: usize = 16;
+/// Slurm's `MinJobAge`.
+const ENDED_JOBS_KEPT: Micros = Micros::from_secs(300);
 
 /// Every fourth node is shared between jobs. They all run at one clock there, so that each job's
 /// true energy does not depend on how a model weighs clocks.
@@ -41,6 +43,7 @@ pub struct Scheduler {
     random: Rng,
     next_id: u32,
     jobs: Vec<Job>,
+    ended: Vec<SlurmJob>,
     /// Oldest first: the node, and when it is repaired.
     drains: VecDeque<(usize, u64)>,
     pub just_ended: Vec<(JobId, Truth)>,
@@ -52,13 +55,18 @@ impl Scheduler {
             random: Rng::with_seed(7),
             next_id: 4_201,
             jobs: Vec::new(),
+            ended: Vec::new(),
             drains: VecDeque::new(),
             just_ended: Vec::new(),
         }
     }
 
-    pub fn as_listed(&self) -> impl Iterator<Item = SlurmJob> {
-        self.jobs.iter().map(|job| job.listed.clone())
+    /// Sorted by id. A job whose nodes are still powering up has not started.
+    pub fn as_listed(&self) -> Vec<SlurmJob> {
+        let jobs = self.jobs.iter().map(|job| &job.listed).chain(&self.ended);
+        let mut jobs: Vec<_> = jobs.filter(|job| job.start.is_some()).cloned().collect();
+        jobs.sort_by_key(|job| job.id);
+        jobs
     }
 
     pub fn tick(&mut self, members: &mut [Member], second: u64, now: UnixMicros, plan: &Plan) {
@@ -67,15 +75,16 @@ impl Scheduler {
         }
         if second == SETTLING {
             for index in 0..plan.faults.len() {
-                self.place(members, vec![index], BLOCKS, now);
+                self.place(members, vec![index], BLOCKS);
             }
         }
         for shared in [true, false] {
-            self.submit(members, shared, (plan.demand)(second), now);
+            self.submit(members, shared, (plan.demand)(second));
         }
         self.just_ended.clear();
+        (self.ended).retain(|job| job.end.is_some_and(|end| now.since(end) <= ENDED_JOBS_KEPT));
         let mut jobs = std::mem::take(&mut self.jobs);
-        jobs.retain_mut(|job| self.run(job, members, second, plan));
+        jobs.retain_mut(|job| self.run(job, members, second, now, plan));
         self.jobs = jobs;
         if plan.drains {
             self.drain(members, second, now);
@@ -83,7 +92,7 @@ impl Scheduler {
     }
 
     /// Fills a partition up to the demand, from its first nodes on, so that its last ones sleep.
-    fn submit(&mut self, members: &mut [Member], shared: bool, demand: f64, now: UnixMicros) {
+    fn submit(&mut self, members: &mut [Member], shared: bool, demand: f64) {
         let is_ours = |&index: &usize| is_shared(index) == shared && members[index].fault.is_none();
         let mut ours: Vec<_> = (0..members.len()).filter(is_ours).collect();
         let free: usize = ours.iter().map(|&index| members[index].free_blocks()).sum();
@@ -91,6 +100,7 @@ impl Scheduler {
         let mut wanted = demand * all as f64 - (all - free) as f64;
         ours.retain(|&index| members[index].takes_jobs());
         ours.sort_by_key(|&index| !members[index].is_on());
+        let first = self.jobs.len();
         while wanted > 0.0 {
             let (nodes, blocks) = match shared {
                 true => (1, [1, 1, 2, 4][self.random.usize(..4)]),
@@ -101,20 +111,20 @@ impl Scheduler {
                 .filter(|&&index| members[index].free_blocks() >= blocks);
             let chosen: Vec<_> = fitting.take(nodes).copied().collect();
             if chosen.is_empty() {
-                return;
+                break;
             }
             wanted -= (chosen.len() * blocks) as f64;
-            self.place(members, chosen, blocks, now);
+            self.place(members, chosen, blocks);
+        }
+        if let [leader, second, ..] = &mut self.jobs[first..]
+            && !shared
+            && (leader.members.iter().chain(&second.members)).all(|&index| members[index].is_on())
+        {
+            make_heterogeneous(&mut leader.listed, &mut second.listed);
         }
     }
 
-    fn place(
-        &mut self,
-        members: &mut [Member],
-        chosen: Vec<usize>,
-        blocks: usize,
-        now: UnixMicros,
-    ) {
+    fn place(&mut self, members: &mut [Member], chosen: Vec<usize>, blocks: usize) {
         let (id, user) = (JobId(self.next_id), self.random.usize(..USERS));
         self.next_id += 1;
         chosen
@@ -123,16 +133,12 @@ impl Scheduler {
         let shared = blocks < BLOCKS;
         self.jobs.push(Job {
             listed: SlurmJob {
-                id,
                 user: format!("user{:02}", user + 1),
                 account: ACCOUNTS[user % ACCOUNTS.len()].into(),
                 partition: if shared { "shared" } else { "batch" }.into(),
-                name: String::new(),
-                array: None,
                 nodes: Some(chosen.len() as u32),
                 cpus: Some((chosen.len() * blocks) as u32 * BLOCK_CPUS),
-                start: Some(now),
-                end: None,
+                ..SlurmJob::new(id)
             },
             members: chosen,
             shared,
@@ -142,10 +148,20 @@ impl Scheduler {
     }
 
     /// Returns whether the job goes on.
-    fn run(&mut self, job: &mut Job, members: &mut [Member], second: u64, plan: &Plan) -> bool {
+    fn run(
+        &mut self,
+        job: &mut Job,
+        members: &mut [Member],
+        second: u64,
+        now: UnixMicros,
+        plan: &Plan,
+    ) -> bool {
         let id = job.listed.id;
         match job.step_ends {
-            None if job.members.iter().all(|&index| members[index].is_on()) => start(job, members),
+            None if job.members.iter().all(|&index| members[index].is_on()) => {
+                job.listed.start = Some(now);
+                start(job, members);
+            }
             Some(end) if end <= second => {
                 let step = StepId::Numbered(job.steps.start);
                 job.steps.start += 1;
@@ -157,6 +173,8 @@ impl Scheduler {
         }
         if job.steps.is_empty() {
             self.just_ended.push((id, end(job, members)));
+            job.listed.end = Some(now);
+            self.ended.push(job.listed.clone());
             return false;
         }
 
@@ -207,6 +225,14 @@ impl Scheduler {
             self.drains.push_back((index, second + DRAIN_LENGTH));
         }
     }
+}
+
+/// Two jobs that start together become the components of one.
+fn make_heterogeneous(leader: &mut SlurmJob, second: &mut SlurmJob) {
+    second.user.clone_from(&leader.user);
+    second.account.clone_from(&leader.account);
+    leader.heterogeneous = Some((leader.id, 0));
+    second.heterogeneous = Some((leader.id, 1));
 }
 
 fn start(job: &Job, members: &mut [Member]) {
