@@ -62,7 +62,17 @@ pub fn full_snapshot() -> Snapshot {
     node.end_step(41, Numbered(0));
     run(&mut node, 4);
     node.end_job(41);
-    run(&mut node, 2);
+    // Job 43 is on its second run, and ended its first at the same moment as job 44.
+    for (job, cpus) in [(43, "6"), (44, "7")] {
+        node.start_job(job, cpus);
+        node.start_step(job, Batch, cpus, 1.0);
+    }
+    run(&mut node, 1);
+    node.node.advance(Micros::from_millis(500));
+    node.node.end_job(JobId(43));
+    node.end_job(44);
+    node.start_job(43, "6");
+    node.run(0.5);
 
     let sources = [Source::Rapl, Source::Cgroup].map(|s| Status::present(s, "simulated", None));
     Snapshot {

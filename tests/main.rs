@@ -31,6 +31,7 @@ mod processes;
 mod properties;
 mod push_settings;
 mod pushes;
+mod runs;
 mod service;
 mod sharing;
 mod shipped_files;

@@ -125,7 +125,7 @@ fn a_bad_state_file_is_set_aside_whole() {
         (|text| text[..text.len() / 2].into(), "truncated or garbled"),
         (|_| String::new(), "truncated or garbled"),
         (|text| text.replace("first-boot", "worst-boot"), "checksum"),
-        (|_| r#"{"version":3,"anything":[]}"#.into(), "version 3"),
+        (|_| r#"{"version":4,"anything":[]}"#.into(), "version 4"),
     ];
     for (spoil, reason) in spoilers {
         let tree = node_with_job();

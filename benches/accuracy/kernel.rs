@@ -156,6 +156,7 @@ impl Kernel {
                 sluid: None,
                 cgroup: reading(2 * job.party),
                 summed: false,
+                unconfined: false,
                 steps: vec![StepReading {
                     id: StepId::Numbered(0),
                     cgroup: reading(2 * job.party + 1),

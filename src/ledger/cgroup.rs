@@ -33,6 +33,9 @@ pub struct Account {
     pub empty_since: Option<Micros>,
     #[serde(default)]
     pub estimated: bool,
+    /// The time for which its usage had to be guessed or shared.
+    #[serde(default)]
+    pub unwatched: Micros,
     /// Set until the end of the interval, when the account is closed.
     #[serde(skip)]
     pub end: Option<Moment>,
@@ -56,6 +59,7 @@ impl Account {
             usage: Usage::default(),
             empty_since: None,
             estimated: false,
+            unwatched: Micros::ZERO,
             end: None,
             fresh: Usage::default(),
             worked: Micros::ZERO,
@@ -267,6 +271,9 @@ impl Cgroup {
             _ => now.boot,
         };
         account.end_at(end.min(now.boot), now);
+        if estimated || unwatched {
+            account.unwatched += account.presence_between(read_at, now.boot);
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cgroup::{Account, Cgroup, Estate, FULL_PACE, Observed, Seen};
 use super::counter::{Advance, Pool};
+use super::runs::Counted;
 use super::{Context, find_or_insert};
 use crate::model::{
     Check, CpuTime, JobId, JobReading, Kilohertz, Micros, Moment, Occupancy, Run, Sluid, StepId,
@@ -24,6 +25,10 @@ pub struct Job {
     /// Usage that fits no step, or fits one without a series, and is not in `other` yet.
     #[serde(default)]
     pub other: Usage,
+    #[serde(default)]
+    pub unconfined: bool,
+    #[serde(default)]
+    pub counted: Counted,
     /// When its steps were last listed.
     #[serde(skip)]
     listed_at: Option<Micros>,
@@ -89,6 +94,8 @@ impl Job {
             steps: Vec::new(),
             pool: Pool::default(),
             other: Usage::default(),
+            unconfined: false,
+            counted: Counted::default(),
             listed_at: None,
             read_in_this_run: false,
         }
@@ -99,6 +106,7 @@ impl Job {
         let now = cx.now;
         self.id = self.id.or(reading.id);
         self.cgroup.cpus.clone_from(&reading.cgroup.cpus);
+        self.unconfined = reading.unconfined;
         let listed_at = self.listed_at.replace(now.boot).or(self.cgroup.read_at());
         self.steps.iter_mut().for_each(|step| step.cgroup.miss());
         for StepReading { id, cgroup, ran_on } in &reading.steps {
@@ -264,6 +272,11 @@ impl Job {
                 account.end_at(end.boot, now);
             }
         }
+    }
+
+    /// Whether it is a run that its job's series have yet to hear of.
+    pub fn is_joining(&self) -> bool {
+        self.id.is_some() && self.run.is_none() && self.cgroup.account.is_some()
     }
 
     pub fn cgroups(&self) -> impl Iterator<Item = &Cgroup> {

@@ -168,6 +168,11 @@ impl Meter {
         self.shared_index().is_some()
     }
 
+    /// For how long it has been in the books.
+    pub fn age(&self) -> Micros {
+        self.measured + self.unmeasured
+    }
+
     pub fn power(&self) -> Option<Microwatts> {
         self.window.flow().power()
     }

@@ -19,6 +19,7 @@ mod possession;
 mod posting;
 mod pot;
 mod root;
+mod runs;
 mod series;
 mod share;
 mod split;
@@ -33,7 +34,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     Accounts, CgroupKey, Check, Consumer, ConsumerView, Domain, Ended, Flow, Limit, Limits, Look,
-    MeterId, Microjoules, Micros, Microwatts, Moment, RootReading, Sample,
+    MeterId, Microjoules, Micros, Microwatts, Moment, RootReading, Sample, UnixMicros,
 };
 use cpus::Cpus;
 use gpus::Gpus;
@@ -153,6 +154,9 @@ pub struct Books {
     gpus: Gpus,
     #[serde(default)]
     platform: Platform,
+    /// When its counters started from 0.
+    #[serde(default)]
+    started: Option<UnixMicros>,
 }
 
 impl Books {
@@ -284,6 +288,11 @@ impl Ledger {
     pub fn account(&mut self, sample: &Sample) -> Outcome {
         let (books, config) = (&mut self.books, &self.config);
         let start = books.sampled_at.replace(sample.at).unwrap_or(sample.at);
+        // Books of state versions 1 and 2 do not say, but their meters know their own age.
+        books.started.get_or_insert_with(|| {
+            let age = books.meters.iter().map(Meter::age).max();
+            start.back_to(start.boot - age.unwrap_or_default()).wall
+        });
         let slept = sample.suspended - std::mem::replace(&mut books.suspended, sample.suspended);
         let tick = Tick {
             start: start.boot,
@@ -329,11 +338,12 @@ impl Ledger {
             tick,
             config,
             cpus: &books.cpus,
+            known_until: books.cgroups_read_at.unwrap_or(tick.end.boot),
             published: &mut books.published,
             ended: &mut outcome.ended,
         };
+        posting.post_all(&mut books.roots);
         for root in &mut books.roots {
-            root.jobs.iter_mut().for_each(|job| posting.post(job));
             root.jobs.retain(|job| !job.cgroup.is_gone());
         }
         books
@@ -362,6 +372,7 @@ impl Ledger {
         };
         Accounts {
             at: books.sampled_at.unwrap_or_default().wall,
+            started: books.started,
             window: config.window,
             meters: (books.meters.iter().filter(|m| !m.is_dead()))
                 .map(|m| m.view(config))

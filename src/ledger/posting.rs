@@ -3,7 +3,9 @@
 use super::cgroup::{Account, Cgroup};
 use super::cpus::Cpus;
 use super::job::{Decision, Job, Step};
-use super::possession::held_cpus;
+use super::possession::{cpus_of, held_cpus};
+use super::root::Root;
+use super::runs::{Counted, Run};
 use super::series::{Published, Series};
 use super::{Config, Tick};
 use crate::model::{CpuSet, Ended, Flow, Micros, Moment, StepId, Usage};
@@ -16,23 +18,49 @@ pub struct Posting<'a> {
     pub tick: Tick,
     pub config: &'a Config,
     pub cpus: &'a Cpus,
+    /// When it was last known which jobs there are.
+    pub known_until: Micros,
     pub published: &'a mut Published,
     pub ended: &'a mut Vec<Ended>,
 }
 
 impl Posting<'_> {
-    pub fn post(&mut self, job: &mut Job) {
+    /// New runs go last and oldest first, so that each finds the runs before it complete.
+    pub fn post_all(&mut self, roots: &mut [Root]) {
+        let mut joining = Vec::new();
+        for job in roots.iter_mut().flat_map(|root| &mut root.jobs) {
+            match job.is_joining() {
+                true => joining.push(job),
+                false => self.post(job),
+            }
+        }
+        joining.sort_by_key(|job| job.cgroup.account.as_ref().map(|a| a.start.boot));
+        joining.into_iter().for_each(|job| self.post(job));
+    }
+
+    fn post(&mut self, job: &mut Job) {
         let held = held_cpus(job, self.cpus);
+        let cpus = cpus_of(job, self.cpus).count();
         let (now, window) = (self.tick.end.boot, self.tick.window);
         let mut series = match (job.id, &mut job.cgroup.account) {
             (Some(id), Some(account)) => {
-                let series = self.published.job(id, account.start.wall);
                 let joining = job.run.is_none();
-                if joining {
-                    series.runs = series.runs.saturating_add(1);
-                    job.run = Some(series.runs);
-                }
+                let series = match joining {
+                    true => self.published.begin_run(id, account.start, job.sluid),
+                    false => self.published.job(id, account.start.wall),
+                };
                 feed(&mut series.total, account, joining, window);
+                let number = *job.run.get_or_insert(series.runs);
+                series.count(Run {
+                    number,
+                    sluid: job.sluid,
+                    account,
+                    counted: &mut job.counted,
+                    known_until: self.known_until,
+                    cpus: if held == 0 { cpus } else { held },
+                    is_suspended: held == 0,
+                    is_unconfined: job.unconfined,
+                });
                 match account.end {
                     Some(end) => series.end = Some(end.wall),
                     None => series.cpus += held,
@@ -124,6 +152,7 @@ fn decide(id: StepId, account: &Account, now: Micros, room: bool, config: &Confi
 pub fn close(job: &mut Job, online: &CpuSet, cut_off: Option<Moment>, ended: &mut Vec<Ended>) {
     let job_cpus = job.cgroup.cpus.as_ref().unwrap_or(online).count();
     let (id, sluid, run) = (job.id, job.sluid, job.run.unwrap_or(1));
+    let unconfined = job.unconfined;
     let mut close = |cgroup: &mut Cgroup, step, folded| {
         let end = cgroup.account.as_ref()?.end.or(cut_off)?;
         let account = cgroup.account.take()?;
@@ -140,6 +169,8 @@ pub fn close(job: &mut Job, online: &CpuSet, cut_off: Option<Moment>, ended: &mu
             cpus: cgroup.cpus.as_ref().map_or(job_cpus, CpuSet::count),
             usage: account.usage,
             estimated: account.estimated,
+            unwatched: account.unwatched,
+            unconfined,
             cut_off: cut_off.is_some(),
         });
         Some(())
@@ -152,6 +183,6 @@ pub fn close(job: &mut Job, online: &CpuSet, cut_off: Option<Moment>, ended: &mu
     }
     job.steps.retain(|step| !step.cgroup.is_gone());
     if close(&mut job.cgroup, None, false).is_some() {
-        job.run = None;
+        (job.run, job.counted) = (None, Counted::default());
     }
 }

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
+use super::runs::{Run, Runs};
 use super::window::Window;
 use super::{Config, Tick, find_or_insert};
 use crate::model::{
-    Figures, Flow, GpuUsage, JobId, JobView, Micros, Microwatts, StepId, StepView, UnixMicros,
-    Usage,
+    Figures, Flow, GpuUsage, JobId, JobView, Micros, Microwatts, Moment, Sluid, StepId, StepView,
+    UnixMicros, Usage,
 };
 
 /// How many jobs' totals are kept after their series have gone, in case they are requeued.
@@ -117,12 +118,19 @@ pub struct JobSeries {
     /// Fed from the start, and shown once there is something in it.
     other: Series,
     pub shows_other: bool,
+    #[serde(default)]
+    history: Runs,
     /// CPUs held at the end of this interval.
     #[serde(skip)]
     pub cpus: u32,
 }
 
 impl JobSeries {
+    /// Call it once the run's usage has been fed.
+    pub fn count(&mut self, run: Run) {
+        self.history.count(run, self.runs, &self.total.usage);
+    }
+
     pub fn step(&mut self, id: StepId) -> &mut Series {
         if id == StepId::Other {
             return &mut self.other;
@@ -147,6 +155,7 @@ impl JobSeries {
             self.end = None;
         }
         self.total.close_interval(tick);
+        self.history.close_interval(self.total.usage.flow.measured);
         self.other.close_interval(tick);
         for (_, step) in &mut self.steps {
             step.close_interval(tick);
@@ -168,6 +177,8 @@ impl JobSeries {
             cpus: self.cpus,
             start: self.start,
             end: self.end,
+            times: self.history.times(),
+            latest_run: self.history.latest(),
             steps: steps.chain(other).map(step_view).collect(),
         }
     }
@@ -179,6 +190,8 @@ struct Remembered {
     runs: u32,
     start: UnixMicros,
     usage: Usage,
+    #[serde(default)]
+    history: Runs,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -193,14 +206,32 @@ impl Published {
         self.jobs.values_mut().for_each(|job| job.cpus = 0);
     }
 
+    /// The series for a new run. They start from 0 if the id has been given to another job.
+    pub fn begin_run(&mut self, id: JobId, start: Moment, sluid: Option<Sluid>) -> &mut JobSeries {
+        let job = self.job(id, start.wall);
+        if job.runs > 0 && job.history.last_end.is_none() && !job.total.live {
+            // State versions 1 and 2 did not keep it, but it is no earlier than this.
+            let end = job.start + UnixMicros(job.total.usage.flow.measured.0);
+            let end = start.boot - start.wall.since(job.end.unwrap_or(end));
+            job.history.last_end = Some(end);
+        }
+        if !job.total.live && !job.history.can_go_on(start.boot, sluid) {
+            self.jobs.remove(&id);
+        }
+        let job = self.job(id, start.wall);
+        job.runs = job.runs.saturating_add(1);
+        job
+    }
+
     /// The job's series, which resume their totals if the job has been here before.
     pub fn job(&mut self, id: JobId, start: UnixMicros) -> &mut JobSeries {
         self.jobs.entry(id).or_insert_with(|| {
             let place = self.remembered.iter().rposition(|job| job.id == id);
             let earlier = place.and_then(|place| self.remembered.remove(place));
-            let (runs, start, usage) = earlier.map_or((0, start, Usage::default()), |job| {
-                (job.runs, job.start, job.usage)
-            });
+            let (runs, start, usage, history) = match earlier {
+                Some(job) => (job.runs, job.start, job.usage, job.history),
+                None => (0, start, Usage::default(), Runs::new()),
+            };
             JobSeries {
                 total: Series {
                     usage,
@@ -212,6 +243,7 @@ impl Published {
                 steps: Vec::new(),
                 other: Series::default(),
                 shows_other: false,
+                history,
                 cpus: 0,
             }
         })
@@ -268,6 +300,7 @@ impl Published {
                     runs: job.runs,
                     start: job.start,
                     usage: job.total.usage.clone(),
+                    history: job.history.clone(),
                 });
             }
             !goes

@@ -192,13 +192,14 @@ pub const METRICS: &[Metric] = &[
         otel_name: "jobwatt.job.unmeasured",
         unit: "s",
         kind: Counter,
-        help: "Time that the job's GPU energy (meter gpu) or its estimate (meter platform) leaves out. Absent until there is any.",
+        help: "Time that the job's RAPL energy (meter rapl) or GPU energy (meter gpu) leaves out, or for which its estimate had no whole-node meter (meter platform). Absent until there is any, which for rapl is a second.",
         labels: &[JOB, "meter"],
         visit: |snapshot, points| {
             for job in &snapshot.accounts.jobs {
                 let usage = &job.figures.usage;
                 let gpu = usage.gpu().unwrap_or_default().unmeasured;
-                for (meter, time) in [("gpu", gpu), ("platform", usage.estimate().unmeasured)] {
+                let (rapl, platform) = (job.times.unmeasured, usage.estimate().unmeasured);
+                for (meter, time) in [("rapl", rapl), ("gpu", gpu), ("platform", platform)] {
                     points.put(
                         &[&job.id, &meter],
                         (!time.is_zero()).then(|| time.seconds()),

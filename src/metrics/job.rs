@@ -112,6 +112,83 @@ pub const METRICS: &[Metric] = &[
         },
     },
     Metric {
+        name: "jobwatt_job_elapsed_seconds_total",
+        otel_name: "jobwatt.job.elapsed",
+        unit: "s",
+        kind: Counter,
+        help: "The job's time on this node, over all its runs and without the waits between them, on a clock that cannot jump.",
+        labels: &[JOB],
+        visit: |snapshot, points| jobs(snapshot, points, |job| Some(job.times.elapsed?.seconds())),
+    },
+    Metric {
+        name: "jobwatt_job_allocated_cpu_seconds_total",
+        otel_name: "jobwatt.job.allocated_cpu",
+        unit: "s",
+        kind: Counter,
+        help: "CPUs that the job held times the time, over all its runs. An unconfined job holds all of the node's.",
+        labels: &[JOB],
+        visit: |snapshot, points| {
+            jobs(snapshot, points, |job| Some(job.times.allocated?.seconds()))
+        },
+    },
+    Metric {
+        name: "jobwatt_job_estimated_seconds_total",
+        otel_name: "jobwatt.job.estimated",
+        unit: "s",
+        kind: Counter,
+        help: "Time for which the job's usage had to be guessed or shared (reason unwatched), or in which it had no cpuset of its own (reason unconfined). Absent until there is any.",
+        labels: &[JOB, "reason"],
+        visit: |snapshot, points| {
+            for JobView { id, times, .. } in &snapshot.accounts.jobs {
+                for (reason, time) in [
+                    ("unwatched", times.unwatched),
+                    ("unconfined", times.unconfined),
+                ] {
+                    points.put(&[id, &reason], (!time.is_zero()).then(|| time.seconds()));
+                }
+            }
+        },
+    },
+    Metric {
+        name: "jobwatt_job_run_start_time_seconds",
+        otel_name: "jobwatt.job.run.start_time",
+        unit: "s",
+        kind: Gauge,
+        help: "Unix time at which the job's latest run started. Absent until its second run on this node.",
+        labels: &[JOB],
+        visit: |snapshot, points| {
+            jobs(snapshot, points, |job| {
+                Some(job.latest_run?.start.seconds())
+            })
+        },
+    },
+    Metric {
+        name: "jobwatt_job_earlier_runs_energy_joules",
+        otel_name: "jobwatt.job.earlier_runs.energy",
+        unit: "J",
+        kind: Gauge,
+        help: "What the job's RAPL energy (meter rapl), GPU energy (meter gpu) or estimate (meter platform) was when its latest run started. Absent until its second run on this node.",
+        labels: &[JOB, "meter"],
+        visit: |snapshot, points| {
+            for job in &snapshot.accounts.jobs {
+                let (Some(run), usage) = (job.latest_run, &job.figures.usage) else {
+                    continue;
+                };
+                for (meter, total, earlier) in [
+                    ("rapl", usage.total_energy(), run.earlier_rapl),
+                    ("gpu", usage.gpu_energy(), run.earlier_gpu),
+                    (
+                        "platform",
+                        usage.estimate().known_energy(),
+                        run.earlier_estimate,
+                    ),
+                ] {
+                    points.put(&[&job.id, &meter], total.map(|_| earlier.joules()));
+                }
+            }
+        },
+    },
+    Metric {
         name: "jobwatt_step_energy_joules_total",
         otel_name: "jobwatt.step.energy",
         unit: "J",

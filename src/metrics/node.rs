@@ -188,6 +188,15 @@ pub const METRICS: &[Metric] = &[
         visit: |snapshot, points| points.put(&[], snapshot.accounts.busy.map(Micros::seconds)),
     },
     Metric {
+        name: "jobwatt_node_accounting_start_time_seconds",
+        otel_name: "jobwatt.node.accounting.start_time",
+        unit: "s",
+        kind: Gauge,
+        help: "Unix time at which the node's counters last started from 0. It changes at a reboot or when state is lost, and not at a restart.",
+        labels: &[],
+        visit: |snapshot, points| points.put(&[], snapshot.accounts.started.map(|at| at.seconds())),
+    },
+    Metric {
         name: "jobwatt_node_info",
         otel_name: "jobwatt.node.info",
         unit: "",

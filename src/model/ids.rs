@@ -37,6 +37,12 @@ impl Sluid {
         });
         value.map(Self)
     }
+
+    /// Whether a requeue can have led from `earlier` to this one. The top 12 bits name the
+    /// cluster, and the rest rise with the time at which it was issued.
+    pub fn can_follow(self, earlier: Self) -> bool {
+        self.0 >> 52 == earlier.0 >> 52 && self.0 >= earlier.0
+    }
 }
 
 impl fmt::Display for Sluid {

@@ -87,6 +87,8 @@ pub struct JobReading {
     pub cgroup: CgroupReading,
     /// Whether its CPU time is a sum over processes, which begins afresh when jobwatt restarts.
     pub summed: bool,
+    /// Whether it was seen to have no cpuset of its own, so that its CPUs are only its parent's.
+    pub unconfined: bool,
     /// Every step: one which is not listed has gone.
     pub steps: Vec<StepReading>,
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     Check, Consumer, DeviceView, JobId, Kilohertz, Limit, MeterId, Microjoules, Micros, Microwatts,
     PushStatus, Rating, Status, StepId, UnixMicros, Usage,
@@ -33,6 +35,8 @@ pub struct NodeInfo {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Accounts {
     pub at: UnixMicros,
+    /// When the counters last started from 0.
+    pub started: Option<UnixMicros>,
     pub window: Micros,
     pub meters: Vec<MeterView>,
     pub gpus: Vec<DeviceView>,
@@ -114,7 +118,50 @@ pub struct JobView {
     pub cpus: u32,
     pub start: UnixMicros,
     pub end: Option<UnixMicros>,
+    pub times: JobTimes,
+    /// From its second run on.
+    pub latest_run: Option<LatestRun>,
     pub steps: Vec<StepView>,
+}
+
+/// Over all of a job's runs on this node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct JobTimes {
+    pub elapsed: Option<Micros>,
+    /// CPUs held, times the time.
+    pub allocated: Option<Micros>,
+    /// What its RAPL energy leaves out.
+    pub unmeasured: Micros,
+    /// In which its usage had to be guessed or shared.
+    pub unwatched: Micros,
+    /// In which it had no cpuset of its own.
+    pub unconfined: Micros,
+}
+
+/// Where a job's latest run began: in time, and on the job's counters of energy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LatestRun {
+    pub number: u32,
+    pub start: UnixMicros,
+    pub earlier_rapl: Microjoules,
+    pub earlier_gpu: Microjoules,
+    pub earlier_estimate: Microjoules,
+}
+
+impl LatestRun {
+    /// `total` is the usage of all runs, and `own` the part of it that is this run's.
+    pub fn new(number: u32, start: UnixMicros, total: &Usage, own: &Usage) -> Self {
+        let earlier = |of: fn(&Usage) -> Option<Microjoules>| {
+            of(total).unwrap_or_default() - of(own).unwrap_or_default()
+        };
+        Self {
+            number,
+            start,
+            earlier_rapl: earlier(Usage::total_energy),
+            earlier_gpu: earlier(Usage::gpu_energy),
+            earlier_estimate: earlier(|usage| usage.estimate().known_energy()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -183,6 +183,10 @@ pub struct Ended {
     pub usage: Usage,
     /// Whether its last interval had to be shared with others, or could not be recovered.
     pub estimated: bool,
+    /// The time for which its usage had to be guessed or shared.
+    pub unwatched: Micros,
+    /// Whether its job had no cpuset of its own.
+    pub unconfined: bool,
     /// Whether it was closed at its last saved sample, because what followed is lost.
     pub cut_off: bool,
 }

@@ -276,6 +276,7 @@ impl SimNode {
             sluid: None,
             cgroup: job.cgroup.clone(),
             summed: false,
+            unconfined: false,
             steps: job.steps.iter().map(step).collect(),
         };
         vec![RootReading {

@@ -17,7 +17,7 @@ pub struct Record {
     pub node: String,
     #[serde(flatten)]
     pub identity: Identity,
-    run: u32,
+    pub run: u32,
     pub end_time: f64,
     pub elapsed_seconds: f64,
     pub cpus: u32,
@@ -28,7 +28,12 @@ pub struct Record {
     pub measured_seconds: f64,
     coverage: Option<f64>,
     pub folded: bool,
-    estimated: bool,
+    pub estimated: bool,
+    /// Absent from the records of releases that did not count it.
+    #[serde(default)]
+    pub estimated_seconds: Option<f64>,
+    #[serde(default)]
+    pub unconfined: bool,
     pub cut_off: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<Beyond>,
@@ -134,6 +139,8 @@ pub fn line(ended: &Ended, node: &str) -> serde_json::Result<String> {
         coverage: (!ended.elapsed.is_zero()).then(|| share(ended.elapsed.seconds())),
         folded: ended.folded,
         estimated: ended.estimated,
+        estimated_seconds: Some(ended.unwatched.seconds()),
+        unconfined: ended.unconfined,
         cut_off: ended.cut_off,
         gpu: usage.gpu().map(|gpu| Beyond {
             energy_joules: gpu.known_energy().map(Microjoules::joules),

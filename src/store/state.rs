@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use crate::ledger::Books;
 
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 /// Three times what, in version 1, the most jobs and steps that are tracked come to.
 pub const MAX_SIZE: u64 = 64 << 20;
 
@@ -39,7 +39,8 @@ pub enum BadState {
     TooLarge,
 }
 
-/// Version 2, in which the books are MessagePack in Base64. As JSON they took most of a sample's time.
+/// Versions 2 and 3, in which the books are MessagePack in Base64. As JSON they took most of a
+/// sample's time. Version 3 only adds fields, which a reader of version 2 would take for damage.
 #[derive(Deserialize)]
 struct Packed<'a> {
     boot_id: Option<String>,

@@ -274,6 +274,7 @@ impl JobDirectory {
             sluid: self.sluid,
             cgroup: self.cgroup.reading(self.cgroup.is_gone, pass),
             summed: layout.method == Method::Processes,
+            unconfined: self.cgroup.is_confined == Some(false),
             steps,
         }
     }

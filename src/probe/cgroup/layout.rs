@@ -109,6 +109,14 @@ impl Layout {
         Ok(None)
     }
 
+    /// Whether the CPUs that were found for a job are its own. On version 2 a job that was given
+    /// none shows its parent's as effective, just like one that was given the whole node.
+    pub fn has_own_cpus(&self, job: &Path) -> bool {
+        let cpus = |file| read(&self.root.join(job).join(file), value::<CpuSet>);
+        let own = || cpus("cpuset.cpus").or_else(|_| cpus("cpuset.cpus.effective"));
+        self.method != Method::V2 || own().is_ok_and(|cpus| !cpus.is_empty())
+    }
+
     /// Without a file that says otherwise, it is running.
     pub fn occupancy(&self, relative: &Path, is_step: bool) -> Result<Occupancy, ReadError> {
         if self.method == Method::V2 {

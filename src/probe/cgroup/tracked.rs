@@ -28,6 +28,8 @@ pub struct Tracked {
     pub cpu: Option<CpuTime>,
     pub cpus: Option<CpuSet>,
     pub has_new_cpus: bool,
+    /// Whether a job has a cpuset of its own, once that has been looked at.
+    pub is_confined: Option<bool>,
     cpus_due: Micros,
     pub state: Occupancy,
     /// Kept open for the step that its job asks whether it is suspended.
@@ -72,6 +74,7 @@ impl Tracked {
             cpu: None,
             cpus: None,
             has_new_cpus: false,
+            is_confined: None,
             cpus_due: Micros::ZERO,
             state: Occupancy::Running,
             freezer: None,
@@ -160,6 +163,13 @@ impl Tracked {
     fn read_cpus(&mut self, layout: &Layout, pass: &mut Pass) {
         match layout.cpus(&self.relative, self.is_step) {
             Ok(cpus) => {
+                if !self.is_step && self.is_confined != Some(true) {
+                    let is_confined = cpus.is_some() && layout.has_own_cpus(&self.relative);
+                    // A directory that is being removed has no files, whatever it had.
+                    if is_confined || self.is_confined.is_some() || !self.has_gone(layout) {
+                        self.is_confined = Some(is_confined);
+                    }
+                }
                 // On version 1 the cpuset directory can be removed before this one.
                 self.has_new_cpus = cpus.is_some() && cpus != self.cpus;
                 self.cpus = cpus.or(self.cpus.take());

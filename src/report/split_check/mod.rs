@@ -129,6 +129,7 @@ impl SplitCheck {
                     state: Occupancy::Running,
                 },
                 summed: false,
+                unconfined: false,
                 steps: Vec::new(),
             })
         };
