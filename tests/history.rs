@@ -5,6 +5,9 @@ use jobwatt::internals::{Answer, Listing, Micros, UnixMicros, parse};
 
 use crate::listings::text_node;
 
+/// A job's state, start, end and account, as Slurm lists them.
+type Listed = (&'static str, u64, u64, &'static str);
+
 #[derive(Default)]
 struct Polls {
     last: Option<Listing>,
@@ -40,9 +43,8 @@ impl Polls {
         start.map(|start| start.seconds() as u64)
     }
 
-    /// Job 1 as `start-end account cpus`. Slurm lists it with this state, start, end and account,
-    /// and gives it one CPU for each letter of the account.
-    fn run(&mut self, second: u64, (state, start, end, account): (&str, u64, u64, &str)) -> String {
+    /// Job 1 as `start-end account cpus`. It has one CPU for each letter of the account.
+    fn run(&mut self, second: u64, (state, start, end, account): Listed) -> String {
         let nodes = if state == "PENDING" || start == end {
             ""
         } else {
@@ -161,7 +163,7 @@ fn an_ended_job_lingers_however_long_slurm_keeps_it() {
 }
 
 /// Each step is a poll's time, what Slurm lists, and what must be published.
-fn assert_runs(steps: &[(u64, (&str, u64, u64, &str), &str)]) {
+fn assert_runs(steps: &[(u64, Listed, &str)]) {
     let mut polls = Polls::default();
     for &(second, listed, published) in steps {
         assert_eq!(polls.run(second, listed), published, "at {second}");
