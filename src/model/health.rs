@@ -117,7 +117,7 @@ pub struct PushStatus {
     /// Requests, after their retries.
     pub accepted: u64,
     pub failed: u64,
-    /// Ended jobs and steps that there was no room to keep.
+    /// Ended jobs and steps that could not be kept.
     pub dropped: u64,
     /// Why the last push failed, if it did.
     pub problem: Option<Problem>,
@@ -158,10 +158,14 @@ pub enum Limit {
     Ended,
     Records,
     Counters,
+    RecordsSize,
+    StepRecords,
+    StateSize,
+    CgroupEvents,
 }
 
 impl Limit {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 14] = [
         Self::Jobs,
         Self::Steps,
         Self::Processes,
@@ -172,6 +176,10 @@ impl Limit {
         Self::Ended,
         Self::Records,
         Self::Counters,
+        Self::RecordsSize,
+        Self::StepRecords,
+        Self::StateSize,
+        Self::CgroupEvents,
     ];
 
     pub fn name(self) -> &'static str {
@@ -186,6 +194,10 @@ impl Limit {
             Self::Ended => "ended",
             Self::Counters => "counters",
             Self::Records => "records",
+            Self::RecordsSize => "records_size",
+            Self::StepRecords => "step_records",
+            Self::StateSize => "state_size",
+            Self::CgroupEvents => "cgroup_events",
         }
     }
 
@@ -212,10 +224,22 @@ impl Limit {
                 "The oldest ended steps and jobs leave the scrape early; their records are kept. Raise --ended.max."
             }
             Self::Records => {
-                "New records are dropped until the waiting ones can be written. Repair the state folder."
+                "Records that cannot be written are lost, those of steps first. Repair the state folder."
             }
             Self::Counters => {
                 "Further steps get the clock rates of their CPUs instead of their own. Raise LimitNOFILE, or confine jobs with ConstrainCores=yes."
+            }
+            Self::RecordsSize => {
+                "Jobs' records are removed less than a day after they were written. Raise --records.max-size."
+            }
+            Self::StepRecords => {
+                "Steps' records are removed less than a day after they were written; their jobs' records include their usage. Raise --records.max-size."
+            }
+            Self::StateSize => {
+                "The saved state is too large to be read back, so a restart sets the counters to 0. Lower --ended.max, and remove leaked job cgroups."
+            }
+            Self::CgroupEvents => {
+                "Steps come and go faster than they are followed, so the shortest get estimated figures or no record. Their jobs' totals are unaffected. Look for a job that starts steps in a tight loop."
             }
         }
     }
