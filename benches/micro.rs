@@ -85,6 +85,7 @@ fn snapshot(jobs: u32) -> (Snapshot, Selection) {
         sources: Vec::new(),
         limit_hits: [0; Limit::ALL.len()],
         sample_duration: Micros::ZERO,
+        withheld: None,
         process: None,
         push: None,
     };

@@ -1,4 +1,5 @@
 # For --web.config.file. Paths are relative to this file. Keep either part, or both.
+# What Slurm's PrivateData hides goes only to clients that give a certificate or a password.
 tls_server_config:
   cert_file: server.pem
   key_file: server.key

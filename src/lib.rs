@@ -37,6 +37,8 @@ pub mod internals {
     pub use crate::report::{audit, job};
     pub use crate::sampler::Latest;
     pub use crate::sim::{cluster, devices::SimDevices, node::*, workload::*};
-    pub use crate::slurm::{Answer, history, node_names::NodeNames, parse, rest::RestUrl, token};
+    pub use crate::slurm::{
+        Answer, conf_file, history, node_names::NodeNames, parse, rest::RestUrl, token,
+    };
     pub use crate::store::{Encoded, Store, StoreConfig, record, state};
 }

@@ -15,7 +15,7 @@ use crate::support::mock_server::{self, Request};
 /// Its claims are `{"sun":"user1"}`.
 const TOKEN: &str = "eyJhbGciOiJIUzI1NiJ9.eyJzdW4iOiJ1c2VyMSJ9.c2lnbmF0dXJlLW9mLXRoZS10b2tlbg";
 
-fn slurmrestd(version: u8, request: &Request) -> (u16, Vec<u8>) {
+pub fn slurmrestd(version: u8, request: &Request) -> (u16, Vec<u8>) {
     match request
         .path
         .strip_prefix(&format!("/slurm/v0.0.{version}/"))
@@ -26,7 +26,7 @@ fn slurmrestd(version: u8, request: &Request) -> (u16, Vec<u8>) {
     }
 }
 
-fn role(url: &str) -> Command {
+pub fn role(url: &str) -> Command {
     let mut role = command(PROGRAM);
     role.args(["cluster", "--slurm.interval=100ms", "--slurm.rest-url", url]);
     role

@@ -7,9 +7,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::support::exporter::{Exporter, PROGRAM, command, command_for, http};
+use jobwatt::internals::routes::NodeRoutes;
+use jobwatt::internals::server::Server;
+use jobwatt::internals::{Latest, Selection};
+
+use crate::support::client::Client;
+use crate::support::exporter::{Exporter, PROGRAM, command, command_for, http, records};
 use crate::support::scrape::Scrape;
 use crate::support::tree::{INTEL_RANGE, SCOPE, Tree};
+use crate::support::wait_for;
 
 /// Returns the message.
 #[track_caller]
@@ -39,6 +45,9 @@ pub fn unprivileged(tree: &Tree) -> Command {
     fs::set_permissions(tree.path(""), Permissions::from_mode(0o755)).unwrap();
     std::os::unix::fs::chown(tree.path("state"), Some(65_534), None).unwrap();
     let mut command = command_for(tree, copy);
+    // The checkout may be closed to that user.
+    tree.write("open.conf", "ClusterName=test");
+    command.env("SLURM_CONF", tree.path("open.conf"));
     command.uid(65_534).gid(65_534);
     command
 }
@@ -194,14 +203,56 @@ fn a_wrong_flag_is_named_and_touches_no_state() {
 }
 
 #[test]
-fn a_taken_port_is_named() {
+fn a_taken_port_is_named_and_a_node_accounts_for_jobs_until_it_is_free() {
     let (tree, taken) = (Tree::new(1, 2), TcpListener::bind("127.0.0.1:0").unwrap());
     let address = taken.local_addr().unwrap().to_string();
-    let message = refusal(command_for(&tree, PROGRAM).args(["--web.listen-address", &address]));
-    assert!(
-        message.contains(&address) && message.contains("in use"),
-        "{message}"
-    );
+    let flags = ["--web.listen-address", &address];
+    let is_named = |text: &str| text.contains(&address) && text.contains("in use");
+    let message = refusal(command(PROGRAM).arg("demo").args(flags));
+    assert!(is_named(&message), "{message}");
+
+    tree.set_cpu_stat(&format!("{SCOPE}/job_42"), 3.0);
+    let mut node = command_for(&tree, PROGRAM);
+    let exporter = Exporter::start(node.args(flags).arg("--web.listen-address=127.0.0.1:0"));
+    assert!(is_named(&exporter.warnings()[0]), "{}", exporter.log());
+    exporter.until_value("job_cpu_seconds_total job=42", 3.0);
+    tree.remove(&format!("{SCOPE}/job_42"));
+    wait_for("the record", || records(&tree.path("state")).pop());
+    drop(taken);
+    Client::of(&address).until_served();
+}
+
+#[test]
+fn a_narrowed_socket_answers_at_the_given_addresses_only() {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    let routes = NodeRoutes {
+        latest: Latest::new(None),
+        selection: Selection::new(&[], None).unwrap(),
+        privacy: Default::default(),
+    };
+    let server = Server::new(Box::new(routes), None);
+    let cases = [
+        (&["127.0.0.2", "127.0.0.1"][..], true),
+        (&["0.0.0.0"], true),
+        (&["::"], true),
+        (&["127.0.0.2", "::1"], false),
+        (&[], false),
+    ];
+    let clients = cases.map(|(only, _)| {
+        let listener = runtime
+            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
+        let client = Client::of(&listener.local_addr().unwrap().to_string());
+        let only = only.iter().map(|address| address.parse().unwrap());
+        runtime.spawn(server.clone().serve_at(listener, Some(only.collect())));
+        client
+    });
+    let ask = move || clients.map(|client| client.status().is_some());
+    let answered = runtime.block_on(runtime.spawn_blocking(ask)).unwrap();
+    assert_eq!(answered, cases.map(|(_, is_answered)| is_answered));
 }
 
 #[test]

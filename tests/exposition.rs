@@ -7,8 +7,8 @@ use jobwatt::internals::StepId::{Batch, Extern, Numbered};
 use jobwatt::internals::history::History;
 use jobwatt::internals::{
     Answer, ClusterSnapshot, Config, Domain, Hardware, JobId, Kilohertz, Kind, Micros, NodeInfo,
-    NodeNames, ProcessStats, SimDevices, Snapshot, Source, Status, Subject, UnixMicros, catalogue,
-    parse, reference,
+    NodeNames, PrivateData, ProcessStats, SimDevices, Snapshot, Source, Status, Subject,
+    UnixMicros, Withheld, catalogue, parse, reference,
 };
 
 use crate::support::project_file;
@@ -89,6 +89,7 @@ pub fn full_snapshot() -> Snapshot {
             ..ProcessStats::default()
         }),
         push: Some(Default::default()),
+        withheld: Withheld::under(PrivateData::JOBS, "Slurm"),
         ..snapshot(node.ledger.accounts(), sources.into())
     }
 }
@@ -121,6 +122,7 @@ pub fn full_cluster() -> ClusterSnapshot {
         ))),
         process: full_snapshot().process,
         push: full_snapshot().push,
+        withheld: Withheld::under(PrivateData::JOBS, "Slurm"),
         ..ClusterSnapshot::default()
     }
 }

@@ -269,6 +269,14 @@ fn what_cannot_be_done_stops_the_start_is_named_and_shows_no_secret() {
             format!("basic_auth_users: {{a: {}}}", hash.replace("$04$", "$31$")),
             "cost",
         ),
+        (String::new(), "no settings"),
+        ("\u{feff} \r\n\r\n".into(), "no settings"),
+        ("# basic_auth_users:\n---\n".into(), "no settings"),
+        ("{}".into(), "no settings"),
+        (
+            "tls_server_config: {}\nbasic_auth_users: {}".into(),
+            "no settings",
+        ),
         ("#".repeat(2 << 20), "over 1024 KiB"),
     ] {
         let message = refusal(
@@ -334,16 +342,17 @@ fn a_broken_or_emptied_file_keeps_the_last_good_one_and_a_new_password_ends_the_
     _ = kept_open.read_to_string(&mut answers);
     assert_eq!(answers.matches("200 OK").count(), 1);
     assert_eq!(exporter.warnings().len(), 2);
+    assert!(exporter.warnings()[1].contains("no settings"));
 }
 
 #[test]
-fn a_misspelt_variable_and_a_file_that_asks_for_nothing_are_warned_of() {
+fn a_misspelt_variable_and_a_file_that_keeps_nobody_out_are_warned_of() {
     let (tree, ours) = (Tree::new(1, 2), Certificates::new());
     let mut command = command_for(&tree, PROGRAM);
     command
         .env("JOBWATT_WEB_CONFIG", "web.yml")
         .env("JOBWATT_SLURM_INTERVAL", "1s");
-    let nothing = ours.web_config("tls_server_config: {}\nbasic_auth_users: {}");
+    let nothing = ours.web_config("rate_limit: {interval: 1ms, burst: 1000}");
     let warnings = Exporter::start(command.env("JOBWATT_WEB_CONFIG_FILE", nothing)).warnings();
     assert!(
         matches!(&warnings[..], [first, second] if first.contains("\"JOBWATT_WEB_CONFIG\"") && second.contains("anybody")),

@@ -7,6 +7,7 @@ use clap::Args;
 use rustix::thread::CapabilitySet;
 
 use super::common::CommonFlags;
+use super::listeners::DefaultAddress;
 use super::privileges::Needs;
 use super::serve::{CLUSTER_PORT, NODE_PORT, Running, serve};
 use super::values;
@@ -18,6 +19,12 @@ use crate::slurm::history::History;
 use crate::slurm::node_names::NodeNames;
 use crate::slurm::rest::RestUrl;
 use crate::slurm::{Commands, Controller, JobLabels, Rest};
+
+const ADDRESS: DefaultAddress = DefaultAddress {
+    host: "",
+    port: CLUSTER_PORT,
+    outlasts_a_taken_port: false,
+};
 
 /// Named, so that clap does not take the flag for one without a value.
 type WantedLabels = Option<JobLabels>;
@@ -149,14 +156,15 @@ pub fn run(flags: &ClusterFlags) -> Result<()> {
     };
     serve(
         &flags.common,
-        ("", CLUSTER_PORT),
+        ADDRESS,
         flags.needs(),
-        |selection, pushes| {
+        |selection, privacy, pushes| {
             let latest = pushes.add(&machine::short_host_name());
-            poller.spawn(latest.clone());
+            poller.spawn(latest.clone(), privacy.clone());
             let routes = ClusterRoutes {
                 latest,
                 selection,
+                privacy,
                 exporters: Exporters::AtPort(flags.port),
             };
             Ok(Running {

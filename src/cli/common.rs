@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use clap::builder::BoolishValueParser;
 use tracing::Level;
 
 use super::otlp::OtlpFlags;
@@ -30,6 +31,11 @@ pub struct CommonFlags {
         value_name = "FILE"
     )]
     pub web_config: Option<PathBuf>,
+
+    /// Show jobs and node states to clients that have not authenticated, even where Slurm's PrivateData hides them
+    #[arg(long = "web.allow-anonymous", env = "JOBWATT_WEB_ALLOW_ANONYMOUS")]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub allow_anonymous: bool,
 
     /// How long an ended job or step stays in the metrics
     #[arg(

@@ -7,17 +7,25 @@ use clap::Args;
 use tracing::info;
 
 use super::flags::Flags;
+use super::listeners::DefaultAddress;
 use super::privileges::Needs;
 use super::serve::{CLUSTER_PORT, NODE_PORT, Running, serve};
 use crate::export::routes::ClusterRoutes;
 use crate::ledger::Ledger;
 use crate::probe::process;
 use crate::sampler::Setup;
+use crate::sampler::privacy::Privacy;
 use crate::sim::cluster::{Fault, LiveCluster, Plan};
 use crate::sim::demo::Demo;
 use crate::store::{Store, StoreConfig};
 
-const LOOPBACK: &str = "127.0.0.1";
+fn loopback(port: u16) -> DefaultAddress {
+    DefaultAddress {
+        host: "127.0.0.1",
+        port,
+        outlasts_a_taken_port: false,
+    }
+}
 
 #[derive(Debug, Args)]
 pub struct DemoFlags {
@@ -58,9 +66,9 @@ fn cluster(flags: &DemoFlags, nodes: usize) -> Result<()> {
     );
     serve(
         &flags.node.common,
-        (LOOPBACK, CLUSTER_PORT),
+        loopback(CLUSTER_PORT),
         Needs::NOTHING,
-        |selection, pushes| {
+        |selection, _, pushes| {
             info!("this is the demo: every figure is simulated");
             let plan = Plan {
                 faults,
@@ -93,9 +101,9 @@ fn node(flags: &Flags) -> Result<()> {
         .map_or(Needs::NOTHING, |folder| Needs::NOTHING.and_state_in(folder));
     serve(
         &flags.common,
-        (LOOPBACK, NODE_PORT),
+        loopback(NODE_PORT),
         needs,
-        |selection, pushes| {
+        |selection, _, pushes| {
             info!("this is the demo: every figure is simulated");
             let info = Arc::new(Demo::info(flags.node_name().unwrap_or("demo".into())));
             let open = |folder| {
@@ -117,7 +125,8 @@ fn node(flags: &Flags) -> Result<()> {
                 store,
                 interval: flags.interval,
             };
-            Running::node(setup, selection, pushes)
+            // Simulated jobs are nobody's, whatever this machine's Slurm hides.
+            Running::node(setup, selection, Privacy::default(), pushes)
         },
     )
 }

@@ -19,14 +19,17 @@ use super::flags::Flags;
 use super::machine::{DeviceFlags, MachineFlags};
 use super::node::default_state_folder;
 use super::values;
+use crate::export::web_config::WebConfigFile;
 use crate::ledger::{Books, Ledger};
 use crate::metrics::Selection;
 use crate::model::Micros;
 use crate::net::file;
 use crate::probe::{Kernel, clock};
 use crate::query::exposition::Scrape;
+use crate::report::doctor::privacy::{self, Admission};
 use crate::report::doctor::service::{self, Exporter};
 use crate::report::doctor::{Diagnosis, node};
+use crate::slurm::conf_file::SlurmConf;
 
 const SETTINGS: &str = "/etc/jobwatt/node.env";
 const PATIENCE_WITH_A_HANG: Duration = Duration::from_secs(15);
@@ -89,7 +92,14 @@ pub fn run(flags: DoctorFlags, unknown_variables: &[String]) -> Result<Outcome> 
     let mut checks = vec![exporter.finding(clock::now().wall.seconds())];
     checks.extend(service::unknown_variables(unknown_variables));
     let otlp = common.otlp.settings();
+    let web = common.web_config.as_deref().map(WebConfigFile::open);
+    // Its keys may rightly be closed to any other user.
+    let is_root = rustix::process::geteuid().is_root();
+    let web_error = web.as_ref().and_then(|web| web.as_ref().err());
     let refusals = [
+        web_error
+            .filter(|_| is_root)
+            .map(|error| format!("{error:#}")),
         Selection::new(&common.excluded, None)
             .err()
             .map(|error| error.to_string()),
@@ -101,6 +111,16 @@ pub fn run(flags: DoctorFlags, unknown_variables: &[String]) -> Result<Outcome> 
             .flatten()
             .map(|why| service::unusable_setting(why)),
     );
+    let admission = match web {
+        Some(Ok(web)) if web.config().can_authenticate() => Some(Admission::Authenticated),
+        Some(Err(_)) => None,
+        _ if common.allow_anonymous => Some(Admission::Everybody),
+        _ => Some(Admission::AnonymousOnly),
+    };
+    checks.extend(admission.and_then(|admission| {
+        let (setting, _) = SlurmConf::of_this_machine().read();
+        privacy::finding(&exporter, admission, setting.on_a_node())
+    }));
     let collector = otlp.ok().map(service::collector);
     let watched = watched.recv_timeout(Duration::from(flags.watch) + PATIENCE_WITH_A_HANG).map_err(|_| {
         anyhow!("reading this node's sysfs, procfs or cgroups hangs. The exporter's status page says which; look in the kernel log too")

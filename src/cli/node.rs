@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::flags::Flags;
+use super::listeners::DefaultAddress;
 use super::machine::{DeviceFlags, MachineFlags};
 use super::privileges::Needs;
 use super::serve::{NODE_PORT, Running, serve};
@@ -14,7 +15,14 @@ use crate::ledger::Ledger;
 use crate::model::NodeInfo;
 use crate::probe::{Kernel, machine, needs};
 use crate::sampler::Setup;
+use crate::slurm::conf_file::SlurmConf;
 use crate::store::{Store, StoreConfig};
+
+const ADDRESS: DefaultAddress = DefaultAddress {
+    host: "",
+    port: NODE_PORT,
+    outlasts_a_taken_port: true,
+};
 
 pub fn run(flags: &Flags, machine: MachineFlags, devices: DeviceFlags) -> Result<()> {
     let (access, processor) = machine.access(devices.choice())?;
@@ -23,9 +31,9 @@ pub fn run(flags: &Flags, machine: MachineFlags, devices: DeviceFlags) -> Result
     let needs = Needs::only(needs::capabilities(&access)).and_state_in(&folder);
     serve(
         &flags.common,
-        ("", NODE_PORT),
+        ADDRESS,
         needs,
-        |selection, pushes| {
+        |selection, privacy, pushes| {
             let (min_frequency, max_frequency) = machine::frequency_bounds(paths);
             let info = Arc::new(NodeInfo {
                 name: flags.name_of_this_node(),
@@ -47,7 +55,9 @@ pub fn run(flags: &Flags, machine: MachineFlags, devices: DeviceFlags) -> Result
                 store: Some(store),
                 interval: flags.interval,
             };
-            Running::node(setup, selection, pushes)
+            let running = Running::node(setup, selection, privacy.clone(), pushes)?;
+            (privacy.follow(SlurmConf::of_this_machine())).context("cannot follow slurm.conf")?;
+            Ok(running)
         },
     )
 }

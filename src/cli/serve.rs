@@ -7,6 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
 use super::common::CommonFlags;
+use super::listeners::{DefaultAddress, Listener};
 use super::privileges::Needs;
 use super::{listeners, systemd};
 use crate::export::otlp::Pushes;
@@ -14,6 +15,7 @@ use crate::export::routes::{NodeRoutes, Routes};
 use crate::export::server::Server;
 use crate::export::web_config::{Configs, WebConfigFile};
 use crate::metrics::Selection;
+use crate::sampler::privacy::Privacy;
 use crate::sampler::{Sampler, Setup};
 
 pub const NODE_PORT: u16 = 10306;
@@ -26,11 +28,20 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn node(setup: Setup, selection: Selection, pushes: &mut Pushes) -> Result<Self> {
+    pub fn node(
+        setup: Setup,
+        selection: Selection,
+        privacy: Privacy,
+        pushes: &mut Pushes,
+    ) -> Result<Self> {
         let latest = pushes.add(&setup.info.name);
         let sampler = Sampler::start(setup, latest.clone()).context("cannot start the sampler")?;
         Ok(Self {
-            routes: Box::new(NodeRoutes { latest, selection }),
+            routes: Box::new(NodeRoutes {
+                latest,
+                selection,
+                privacy,
+            }),
             sampler: Some(sampler),
         })
     }
@@ -39,9 +50,9 @@ impl Running {
 /// `start` runs after the flags and ports have proved good, so that a wrong one touches no state.
 pub fn serve(
     flags: &CommonFlags,
-    (default_host, default_port): (&str, u16),
+    default_address: DefaultAddress,
     needs: Needs,
-    start: impl FnOnce(Selection, &mut Pushes) -> Result<Running>,
+    start: impl FnOnce(Selection, Privacy, &mut Pushes) -> Result<Running>,
 ) -> Result<()> {
     let selection = Selection::new(&flags.excluded, flags.cluster_name())?;
     let otlp = flags.otlp.settings()?;
@@ -51,9 +62,10 @@ pub fn serve(
         .as_deref()
         .map(WebConfigFile::open)
         .transpose()?;
-    let listeners = listeners::open(&flags.listen, &format!("{default_host}:{default_port}"))?;
+    let listeners = listeners::open(&flags.listen, default_address)?;
+    let is_served = listeners.iter().any(Listener::serves_anybody);
     ensure!(
-        collector.is_some() || !listeners.is_empty(),
+        collector.is_some() || is_served,
         "with --web.listen-address=none, nothing would be published. Give --otlp.endpoint too"
     );
     let pushes_with_files =
@@ -62,6 +74,16 @@ pub fn serve(
         .and_reading(web.is_some() || pushes_with_files)
         .drop_the_rest();
 
+    let privacy = match is_served && !flags.allow_anonymous {
+        true => Privacy::enforced(
+            web.as_ref()
+                .is_some_and(|web| web.config().can_authenticate()),
+        ),
+        false => Privacy::default(),
+    };
+    if is_served && flags.allow_anonymous {
+        info!("--web.allow-anonymous is given, so Slurm's PrivateData is not followed");
+    }
     let configs = web.map(follow).transpose()?;
     let has_tls = configs.as_ref().is_some_and(|c| c.borrow().tls.is_some());
     let scheme = if has_tls { "https" } else { "http" };
@@ -71,7 +93,7 @@ pub fn serve(
         .enable_all()
         .build()?;
     let sampler = runtime.block_on(async {
-        let Running { routes, sampler } = start(selection, &mut pushes)?;
+        let Running { routes, sampler } = start(selection, privacy, &mut pushes)?;
         pushes.start().context("cannot start pushing")?;
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
@@ -84,13 +106,7 @@ pub fn serve(
 
         let server = Server::new(routes, configs);
         for listener in listeners {
-            listener.set_nonblocking(true)?;
-            info!(
-                "jobwatt {} is listening on {scheme}://{}/",
-                env!("CARGO_PKG_VERSION"),
-                listener.local_addr()?
-            );
-            tokio::spawn(server.clone().serve(listener.try_into()?));
+            listener.serve(server.clone(), scheme)?;
         }
         if let Some(collector) = collector {
             info!(
@@ -122,9 +138,9 @@ pub fn serve(
 fn follow(file: WebConfigFile) -> Result<Configs> {
     let configs = file.follow().context("cannot follow --web.config.file")?;
     match &configs.borrow().guards()[..] {
-        [] => warn!(
-            "--web.config.file asks for neither TLS nor a password, so anybody can read the metrics"
-        ),
+        [] => {
+            warn!("--web.config.file asks for neither TLS nor a password, so anybody can connect")
+        }
         guards => info!("clients need {}", guards.join(" and ")),
     }
     Ok(configs)

@@ -2,6 +2,7 @@
 
 pub mod otlp;
 pub mod page;
+mod redaction;
 pub mod response;
 pub mod routes;
 pub mod scrape;

@@ -1,19 +1,40 @@
 //! What each role serves at which path.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use hyper::StatusCode;
 use hyper::header::{self, HeaderMap};
 
 use super::page;
+use super::redaction::Redact;
 use super::response::{self, Response, body, text};
 use super::targets::{self, Location};
 use crate::metrics::Selection;
-use crate::model::ClusterSnapshot;
+use crate::model::{ClusterSnapshot, Withheld};
 use crate::sampler::Latest;
+use crate::sampler::privacy::Privacy;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Client {
+    Anonymous,
+    /// By a password, or by a certificate that has been verified.
+    Authenticated,
+}
+
+impl Client {
+    /// As much of a snapshot as this client may see. The setting is read after the snapshot was
+    /// taken, so it is never the older of the two.
+    fn view<S: Redact>(self, snapshot: Arc<S>, privacy: &Privacy) -> Arc<S> {
+        match privacy.withheld().filter(|_| self == Self::Anonymous) {
+            Some(withheld) => Arc::new(snapshot.without(withheld)),
+            None => snapshot,
+        }
+    }
+}
 
 pub trait Routes: Send + Sync {
-    fn answer(&self, path: &str, headers: &HeaderMap) -> Response;
+    fn answer(&self, path: &str, headers: &HeaderMap, client: Client) -> Response;
 
     /// Other exporters that are served here too, each of which needs a connection.
     fn hosted(&self) -> usize {
@@ -24,11 +45,12 @@ pub trait Routes: Send + Sync {
 pub struct NodeRoutes {
     pub latest: Latest,
     pub selection: Selection,
+    pub privacy: Privacy,
 }
 
 impl Routes for NodeRoutes {
-    fn answer(&self, path: &str, headers: &HeaderMap) -> Response {
-        let snapshot = self.latest.get();
+    fn answer(&self, path: &str, headers: &HeaderMap, client: Client) -> Response {
+        let snapshot = self.latest.get().map(|all| client.view(all, &self.privacy));
         match (path, snapshot) {
             ("/-/healthy", _) => healthy(),
             ("/-/ready", Some(_)) => ready(),
@@ -43,6 +65,7 @@ impl Routes for NodeRoutes {
 pub struct ClusterRoutes {
     pub latest: Latest<ClusterSnapshot>,
     pub selection: Selection,
+    pub privacy: Privacy,
     pub exporters: Exporters,
 }
 
@@ -61,14 +84,14 @@ impl Routes for ClusterRoutes {
         }
     }
 
-    fn answer(&self, path: &str, headers: &HeaderMap) -> Response {
+    fn answer(&self, path: &str, headers: &HeaderMap, client: Client) -> Response {
         if let Some((node, path)) = self.hosted_node(path) {
             return match node.latest.get().is_some() {
-                true => node.answer(path, headers),
+                true => node.answer(path, headers, client),
                 false => not_yet("This simulated node is off."),
             };
         }
-        let cluster = self.latest.get();
+        let cluster = self.latest.get().map(|all| client.view(all, &self.privacy));
         match (path, cluster) {
             ("/-/healthy", _) => healthy(),
             ("/-/ready", Some(_)) => ready(),
@@ -91,11 +114,19 @@ impl ClusterRoutes {
         selection: Selection,
     ) -> Self {
         let hosted = nodes.into_iter().map(|(name, latest)| {
-            let selection = selection.clone();
-            (name, NodeRoutes { latest, selection })
+            let (selection, privacy) = (selection.clone(), Privacy::default());
+            (
+                name,
+                NodeRoutes {
+                    latest,
+                    selection,
+                    privacy,
+                },
+            )
         });
         Self {
             latest,
+            privacy: Privacy::default(),
             exporters: Exporters::Here(hosted.collect()),
             selection,
         }
@@ -112,6 +143,11 @@ impl ClusterRoutes {
 
     fn targets(&self, cluster: &ClusterSnapshot, off: bool, headers: &HeaderMap) -> Response {
         // After an error Prometheus keeps the targets it has; after an empty list it drops them.
+        if let Some(withheld) = cluster.withheld.as_ref().filter(|it| it.data.nodes) {
+            // The lists tell the nodes' addresses, and which of them are powered down.
+            let why = format!("The list cannot be given: {withheld}. {}", Withheld::REMEDY);
+            return text(StatusCode::FORBIDDEN, &why);
+        }
         let Some(listing) = &cluster.listing else {
             return not_yet("No poll has worked yet. The status page at / says why.");
         };

@@ -152,8 +152,19 @@ pub const METRICS: &[Metric<ClusterSnapshot>] = &[
         labels: &["kind"],
         visit: |cluster, points| {
             if let Some(listing) = &cluster.listing {
-                points.put(&[&"node"], listing.nodes.unreadable as f64);
-                points.put(&[&"job"], listing.jobs.unreadable as f64);
+                let hidden = cluster
+                    .withheld
+                    .as_ref()
+                    .map(|it| it.data)
+                    .unwrap_or_default();
+                points.put(
+                    &[&"node"],
+                    (!hidden.nodes).then_some(listing.nodes.unreadable as f64),
+                );
+                points.put(
+                    &[&"job"],
+                    (!hidden.jobs).then_some(listing.jobs.unreadable as f64),
+                );
             }
         },
     },

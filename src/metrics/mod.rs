@@ -9,12 +9,13 @@ mod process;
 #[cfg(feature = "internals")]
 pub mod reference;
 mod slurm_job;
+mod withheld;
 
 use std::fmt::Display;
 
 use wildmatch::WildMatch;
 
-use crate::model::{ClusterSnapshot, ProcessStats, PushStatus, Snapshot};
+use crate::model::{ClusterSnapshot, ProcessStats, PushStatus, Snapshot, Withheld};
 
 /// A label called `job` would collide with Prometheus's own.
 const JOB: &str = "slurm.job.id";
@@ -29,6 +30,8 @@ pub trait Subject: Sized + Send + Sync + 'static {
     fn process(&self) -> Option<ProcessStats>;
 
     fn push(&self) -> Option<&PushStatus>;
+
+    fn withheld(&self) -> Option<&Withheld>;
 }
 
 impl Subject for Snapshot {
@@ -38,6 +41,7 @@ impl Subject for Snapshot {
         job::METRICS,
         device::METRICS,
         exporter::METRICS,
+        withheld::metrics(),
         process::metrics(),
     ];
 
@@ -48,12 +52,20 @@ impl Subject for Snapshot {
     fn push(&self) -> Option<&PushStatus> {
         self.push.as_ref()
     }
+
+    fn withheld(&self) -> Option<&Withheld> {
+        self.withheld.as_ref()
+    }
 }
 
 impl Subject for ClusterSnapshot {
     const SERVICE: &str = "jobwatt-cluster";
-    const SECTIONS: &[&[Metric<Self>]] =
-        &[cluster::METRICS, slurm_job::METRICS, process::metrics()];
+    const SECTIONS: &[&[Metric<Self>]] = &[
+        cluster::METRICS,
+        slurm_job::METRICS,
+        withheld::metrics(),
+        process::metrics(),
+    ];
 
     fn process(&self) -> Option<ProcessStats> {
         self.process
@@ -61,6 +73,10 @@ impl Subject for ClusterSnapshot {
 
     fn push(&self) -> Option<&PushStatus> {
         self.push.as_ref()
+    }
+
+    fn withheld(&self) -> Option<&Withheld> {
+        self.withheld.as_ref()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The text of `docs/metrics.md`. A test keeps the file equal to it.
 
-use super::{Kind, Metric, cluster, device, exporter, job, node, process, slurm_job};
+use super::{Kind, Metric, cluster, device, exporter, job, node, process, slurm_job, withheld};
 use crate::model::Snapshot;
 
 const INTRODUCTION: &str = "\
@@ -44,12 +44,17 @@ pub fn markdown() -> String {
         section("The node's exporter", exporter::METRICS),
         section(CLUSTER, cluster::METRICS),
         section("The cluster role's jobs", slurm_job::METRICS),
-        section("Both roles", process::metrics::<Snapshot>()),
+        section(
+            "Both roles",
+            [withheld::metrics::<Snapshot>(), process::metrics()]
+                .into_iter()
+                .flatten(),
+        ),
     ]
     .concat()
 }
 
-fn section<S>(heading: &str, metrics: &[Metric<S>]) -> String {
+fn section<'a, S: 'a>(heading: &str, metrics: impl IntoIterator<Item = &'a Metric<S>>) -> String {
     let mut text =
         format!("\n## {heading}\n\n| Name | Type | Labels | Meaning |\n|---|---|---|---|\n");
     for metric in metrics {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Micros, Microwatts, Problem, ProcessStats, PushStatus, SlurmJob, UnixMicros};
+use super::{
+    Micros, Microwatts, Problem, ProcessStats, PushStatus, SlurmJob, UnixMicros, Withheld,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct ClusterSnapshot {
@@ -15,6 +17,10 @@ pub struct ClusterSnapshot {
     pub process: Option<ProcessStats>,
     pub push: Option<PushStatus>,
     pub simulated: bool,
+    /// Whether Slurm listed allocated nodes but no job, as it does to a user from whom it hides them.
+    pub sees_no_jobs: bool,
+    /// Only in the copy for a client that has not authenticated: what has been taken out of it.
+    pub withheld: Option<Withheld>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,6 +49,14 @@ impl<T> Default for Entries<T> {
 }
 
 impl ClusterSnapshot {
+    /// What to say while `sees_no_jobs` holds.
+    pub fn no_operator() -> Problem {
+        Problem::new(
+            "Slurm lists allocated nodes but no jobs, so no job's owner is known. Under PrivateData=jobs it shows other users' jobs only to an operator",
+            "Make the cluster role's user one: sacctmgr add user jobwatt-cluster account=ACCOUNT adminlevel=operator",
+        )
+    }
+
     pub fn nodes(&self) -> impl Iterator<Item = &SlurmNode> {
         self.listing.iter().flat_map(|listing| &listing.nodes.read)
     }
@@ -67,6 +81,12 @@ pub struct SlurmNode {
     pub average_power: Option<Microwatts>,
     /// Whether the site says that it runs no exporter.
     pub excluded: bool,
+}
+
+impl SlurmNode {
+    pub fn has_jobs(&self) -> bool {
+        matches!(self.state.base, BaseState::Allocated | BaseState::Mixed)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

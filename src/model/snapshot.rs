@@ -19,6 +19,8 @@ pub struct Snapshot {
     pub sample_duration: Micros,
     pub process: Option<ProcessStats>,
     pub push: Option<PushStatus>,
+    /// Only in the copy for a client that has not authenticated: what has been taken out of it.
+    pub withheld: Option<super::Withheld>,
 }
 
 /// Fixed at start.

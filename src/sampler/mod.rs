@@ -4,6 +4,7 @@ pub mod departing;
 mod latest;
 mod meter_fault;
 pub mod poller;
+pub mod privacy;
 mod reporter;
 mod watchdog;
 
@@ -281,6 +282,7 @@ impl Shared {
             process: core.process_stats(began),
             push: None,
             sample_duration: clock::since_boot() - began,
+            withheld: None,
         };
         self.latest.publish(Some(snapshot));
         follow_up

@@ -7,10 +7,11 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use super::Latest;
-use crate::model::{ClusterSnapshot, Problem};
+use super::privacy::Privacy;
+use crate::model::{ClusterSnapshot, Problem, Withheld};
 use crate::probe::{clock, process};
 use crate::slurm::history::History;
-use crate::slurm::{Controller, JobLabels};
+use crate::slurm::{Answer, Controller, JobLabels};
 
 /// A struggling controller is asked less often, but its return must still be noticed soon.
 const MAX_BACK_OFF_FACTOR: u32 = 8;
@@ -26,13 +27,15 @@ pub struct Poller {
 
 impl Poller {
     /// It runs until the runtime is dropped, which ends a command that is under way.
-    pub fn spawn(mut self, latest: Latest<ClusterSnapshot>) {
+    pub fn spawn(mut self, latest: Latest<ClusterSnapshot>, privacy: Privacy) {
         tokio::spawn(async move {
             let (mut last, mut failures) = (ClusterSnapshot::default(), 0);
             loop {
                 let began = Instant::now();
                 let cluster = self.poll(&last).await;
                 report(&last, &cluster);
+                // After the poll and before it is served, so that no list is newer than the setting.
+                self.learn_private_data(&cluster, &privacy).await;
                 failures = cluster.problem.as_ref().map_or(0, |_| failures + 1);
                 latest.publish(Some(cluster.clone()));
                 last = cluster;
@@ -48,6 +51,9 @@ impl Poller {
         let began = clock::since_boot();
         let answer = self.controller.ask(self.labels, self.timeout).await;
         let now = clock::now();
+        let sees_no_jobs = answer.as_ref().map_or(last.sees_no_jobs, |answer| {
+            self.labels.is_some() && lacks_jobs(answer)
+        });
         let earlier = last.listing.as_deref();
         let listing = answer.map(|answer| self.history.listing(answer, earlier, now.wall));
         ClusterSnapshot {
@@ -58,8 +64,39 @@ impl Poller {
             process: process::own_stats(last.process.map(|stats| stats.start)),
             push: None,
             simulated: false,
+            sees_no_jobs,
+            withheld: None,
         }
     }
+
+    /// Also after a failed poll, which may have failed because nodes have become private.
+    async fn learn_private_data(&self, cluster: &ClusterSnapshot, privacy: &Privacy) {
+        if !privacy.is_enforced() {
+            return;
+        }
+        let mut withheld = match self.controller.private_data(self.timeout).await {
+            Ok(withheld) => withheld,
+            // The old list is still served, and the setting that it was read under still fits it.
+            Err(_) if cluster.problem.is_some() && cluster.listing.is_some() => return,
+            Err(why) => {
+                let mut withheld = Withheld::unknown(&why);
+                withheld.data.nodes = privacy.withheld().is_some_and(|last| last.data.nodes);
+                Some(withheld)
+            }
+        };
+        if let Some(withheld) = &mut withheld {
+            withheld.data.jobs &= self.labels.is_some();
+        }
+        privacy.set(withheld.filter(|withheld| withheld.data.jobs || withheld.data.nodes));
+    }
+}
+
+/// Jobs that have just ended are listed too, so one that ends between the two requests is no cause.
+fn lacks_jobs(Answer { nodes, jobs, .. }: &Answer) -> bool {
+    let mut allocated = nodes.read.iter().filter(|node| node.has_jobs());
+    jobs.read.is_empty()
+        && jobs.unreadable == 0
+        && allocated.any(|node| node.cpus_allocated != Some(0))
 }
 
 fn pause(interval: Duration, failures: u32) -> Duration {
@@ -82,6 +119,9 @@ fn report(last: &ClusterSnapshot, now: &ClusterSnapshot) {
                     "read {nodes} nodes and {jobs} jobs through {}",
                     listing.method
                 );
+            }
+            if now.sees_no_jobs && !last.sees_no_jobs {
+                warn!("{}", ClusterSnapshot::no_operator());
             }
             let was_sound = (last.listing.as_ref())
                 .is_none_or(|last| last.nodes.unreadable + last.jobs.unreadable == 0);

@@ -9,9 +9,10 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 use tokio::task::JoinSet;
 
+use super::config::Config;
 use super::stream::{Parser, Stream};
 use super::{Answer, JobLabels, about, fields, scontrol, squeue, timed_out};
-use crate::model::{Entries, Problem, SlurmNode};
+use crate::model::{Entries, PrivateData, Problem, SlurmNode};
 
 const PIECE: usize = 64 << 10;
 /// Of standard error. The rest is read and dropped.
@@ -92,6 +93,11 @@ impl Commands {
         };
         Ok(nodes)
     }
+}
+
+/// Any user may ask for it.
+pub(super) async fn private_data(timeout: Duration) -> Result<PrivateData, Problem> {
+    Ok(run("scontrol", &["show", "config"], Config::text(), timeout).await?)
 }
 
 /// Ends the command, and whatever a wrapper script has started, unless it has ended by itself.

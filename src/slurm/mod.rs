@@ -1,6 +1,8 @@
 //! The controller: `scontrol`, `squeue` and slurmrestd in, a listing of nodes and jobs out.
 
 mod commands;
+pub mod conf_file;
+mod config;
 mod entries;
 mod fields;
 pub mod history;
@@ -21,14 +23,16 @@ pub use commands::Commands;
 pub use entries::JobLabels;
 pub use rest::Rest;
 
-use crate::model::{Entries, Problem, SlurmJob, SlurmNode};
+use crate::model::{Entries, Problem, SlurmJob, SlurmNode, Withheld};
 
 /// For tests and fuzzing: each parser on text that arrives in pieces of a given size.
 #[cfg(feature = "internals")]
 pub mod parse {
+    use super::config::Config;
     use super::json::Document;
     use super::stream::{Parser, Stream};
     use super::{Entries, JobLabels, Problem, SlurmJob, SlurmNode, entries, scontrol, squeue};
+    use crate::model::PrivateData;
 
     fn all<P: Parser>(parser: P, text: &[u8], piece: usize) -> Result<P::Output, Problem> {
         let mut stream = Stream::new(parser);
@@ -43,6 +47,14 @@ pub mod parse {
     pub fn json_jobs(text: &[u8], piece: usize) -> Result<Entries<SlurmJob>, Problem> {
         let jobs = entries::Jobs::new(JobLabels::ALL);
         all(Document::new(jobs), text, piece)
+    }
+
+    pub fn config(text: &[u8], piece: usize) -> Result<PrivateData, Problem> {
+        all(Config::text(), text, piece)
+    }
+
+    pub fn json_config(text: &[u8], piece: usize) -> Result<PrivateData, Problem> {
+        all(Config::json(), text, piece)
     }
 
     /// The text has `separator` after each field.
@@ -78,6 +90,17 @@ impl Controller {
         match self {
             Self::Commands(commands) => commands.ask(labels, timeout).await,
             Self::Rest(rest) => rest.ask(labels, timeout).await,
+        }
+    }
+
+    /// What Slurm's `PrivateData` hides from ordinary users, if anything.
+    pub async fn private_data(&self, timeout: Duration) -> Result<Option<Withheld>, Problem> {
+        match self {
+            Self::Commands(_) => Ok(Withheld::under(
+                commands::private_data(timeout).await?,
+                "Slurm",
+            )),
+            Self::Rest(rest) => rest.private_data(timeout).await,
         }
     }
 }

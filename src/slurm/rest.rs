@@ -16,15 +16,19 @@ use rustls::ClientConfig;
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 
+use super::conf_file::{Setting, SlurmConf};
+use super::config::Config;
 use super::entries::{Jobs, Nodes};
 use super::json::{Document, List, reported_in};
-use super::stream::Stream;
+use super::stream::{Parser, Stream};
 use super::{Answer, JobLabels, about, fields, timed_out, token};
-use crate::model::{Entries, Problem};
+use crate::model::{Entries, Problem, Withheld};
 use crate::net::tls::{self, TlsError, TlsFiles};
 use crate::net::{self, AnyError, Origin, Transport, secret};
 
 const VERSIONS: RangeInclusive<u8> = 37..=45;
+/// The first that has `/conf`, in Slurm 26.05.
+const VERSION_WITH_CONFIG: u8 = 45;
 const MAX_ERROR_PAGE: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -140,14 +144,45 @@ impl Rest {
         // Tokens expire, so it is read for each poll.
         let token = self.token_file.as_deref().map(token::read).transpose()?;
         let answer = self.find_version(token.as_deref(), labels, timeout).await;
-        answer.map_err(|problem| {
-            let cause = match &token {
-                Some(token) => secret::hide(&problem.cause, token),
-                None => problem.cause.to_string(),
-            };
-            let place = format!("slurmrestd at {}", self.url.place);
-            about(place, Problem::new(cause, problem.remedy))
-        })
+        answer.map_err(|problem| self.fit_to_show(problem, token.as_deref()))
+    }
+
+    /// From this machine's slurm.conf only where slurmrestd does not offer it, since a copy may be old.
+    pub(super) async fn private_data(
+        &self,
+        timeout: Duration,
+    ) -> Result<Option<Withheld>, Problem> {
+        if let Some(version @ VERSION_WITH_CONFIG..) = self.version {
+            let token = self.token_file.as_deref().map(token::read).transpose()?;
+            let token = token.as_deref();
+            match self
+                .fetch(version, "conf", token, Config::json(), timeout)
+                .await
+            {
+                Ok(data) => return Ok(Withheld::under(data, "Slurm")),
+                Err(Failure::NoSuchVersion) => {}
+                Err(Failure::ServerError(problem) | Failure::Other(problem)) => {
+                    return Err(self.fit_to_show(problem, token));
+                }
+            }
+        }
+        match SlurmConf::of_this_machine().read().0 {
+            Setting::Read(data, path) => Ok(Withheld::under(data, format_args!("{path:?}"))),
+            Setting::Unreadable(problem) => Err(problem),
+            Setting::NoFile => Err(Problem::new(
+                "slurmrestd tells it only from v0.0.45, and this machine has no slurm.conf",
+                "Name a current copy of slurm.conf in SLURM_CONF.",
+            )),
+        }
+    }
+
+    fn fit_to_show(&self, problem: Problem, token: Option<&str>) -> Problem {
+        let cause = match token {
+            Some(token) => secret::hide(&problem.cause, token),
+            None => problem.cause.to_string(),
+        };
+        let place = format!("slurmrestd at {}", self.url.place);
+        about(place, Problem::new(cause, problem.remedy))
     }
 
     async fn find_version(
@@ -215,7 +250,19 @@ impl Rest {
         list: L,
         timeout: Duration,
     ) -> Result<L::Output, Failure> {
-        let path = format!("{}/slurm/v0.0.{version}/{}", self.url.prefix, L::KEY);
+        self.fetch(version, L::KEY, token, Document::new(list), timeout)
+            .await
+    }
+
+    async fn fetch<P: Parser>(
+        &self,
+        version: u8,
+        route: &str,
+        token: Option<&str>,
+        parser: P,
+        timeout: Duration,
+    ) -> Result<P::Output, Failure> {
+        let path = format!("{}/slurm/v0.0.{version}/{route}", self.url.prefix);
         let other = |problem| Failure::Other(about(&path, problem));
         let whole = async {
             // Dropping it closes the connection.
@@ -230,7 +277,7 @@ impl Rest {
                 }
                 _ => return Err(other(refusal(response).await)),
             }
-            let mut stream = Stream::new(Document::new(list));
+            let mut stream = Stream::new(parser);
             while let Some(frame) = response.frame().await {
                 let frame = frame.map_err(|error| other(unreachable(&error)))?;
                 let piece = frame.data_ref().map_or(&[][..], |piece| piece);

@@ -2,6 +2,7 @@
 
 use jobwatt::internals::cgroup::{Stat, parse};
 use jobwatt::internals::clock::UserHz;
+use jobwatt::internals::conf_file::syntax::{self, Statement};
 use jobwatt::internals::machine::Processor;
 use jobwatt::internals::otlp::settings::{self, Endpoint, Protocol};
 use jobwatt::internals::server::passwords::Credentials;
@@ -57,6 +58,18 @@ pub fn web_settings(text: &str) {
         .as_ref()
         .and_then(Credentials::parse);
     assert!(credentials.is_none_or(|given| !given.user.contains(':')));
+}
+
+pub fn slurm_config(text: &str) {
+    // Whatever comes before it, a setting after an empty line is read.
+    let last = syntax::statements(&format!("{text}\n\nPrivateData=jobs")).pop();
+    assert_eq!(
+        last,
+        Some(Statement::Set("privatedata".into(), "jobs".into()))
+    );
+    for read in [listing::config, listing::json_config] {
+        assert_eq!(read(text.as_bytes(), 7), read(text.as_bytes(), usize::MAX));
+    }
 }
 
 pub fn cpu_list(text: &str) {

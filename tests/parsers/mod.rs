@@ -121,6 +121,11 @@ fn cluster_settings() {
 }
 
 #[test]
+fn slurm_config() {
+    check_mutations("slurm_config", 2_000, checks::slurm_config);
+}
+
+#[test]
 fn push_settings() {
     check_mutations("push_settings", 2_000, checks::push_settings);
 }

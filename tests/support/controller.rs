@@ -14,6 +14,7 @@ pub struct FakeCommands(TempDir);
 
 impl FakeCommands {
     /// At first `scontrol` has no JSON and prints the file `nodes`, and `squeue` prints nothing.
+    /// `scontrol show config` prints the file `config`, in which nothing is private.
     pub fn new(nodes: impl AsRef<[u8]>) -> Self {
         let fake = Self(TempDir::new().unwrap());
         for program in ["scontrol", "squeue"] {
@@ -25,6 +26,7 @@ impl FakeCommands {
             r#"case "$*" in *--json*) exit 1;; esac; cat nodes"#,
         );
         fake.write("squeue.sh", "");
+        fake.set_private_data("none");
         fake
     }
 
@@ -36,6 +38,13 @@ impl FakeCommands {
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::write(self.path("new"), content).unwrap();
         fs::rename(self.path("new"), self.path(name)).unwrap();
+    }
+
+    pub fn set_private_data(&self, value: &str) {
+        self.write(
+            "config",
+            format!("Configuration data as of 1700000000\nPriorityType            = priority/basic\nPrivateData             = {value}\n\nSlurmctld(primary) at head is UP\n"),
+        );
     }
 
     /// Each line has the fields that jobwatt asks squeue for, with `|` after each.

@@ -8,6 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
+use super::project_file;
 use super::scrape::Scrape;
 use super::tree::Tree;
 use super::wait_for;
@@ -35,11 +36,12 @@ pub fn http() -> ureq::Agent {
     config.proxy(None).build().into()
 }
 
-/// On a free loopback port, whatever the environment says.
+/// On a free loopback port and with no `PrivateData`, whatever the environment and the machine say.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     command
         .env_clear()
+        .env("SLURM_CONF", project_file("tests/fixtures/slurm.conf"))
         .env("JOBWATT_WEB_LISTEN_ADDRESS", "127.0.0.1:0");
     command.stdin(Stdio::null());
     command
@@ -103,7 +105,10 @@ impl Exporter {
         let (status, text) = self.get("/metrics");
         assert_eq!(status, 200, "{text}");
         let scrape = Scrape::parse(text);
-        scrape.assert_balanced();
+        // Without jobs there is no split by consumer either.
+        if scrape.count("withheld_info data=jobs") == 0 {
+            scrape.assert_balanced();
+        }
         scrape
     }
 

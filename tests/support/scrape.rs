@@ -19,6 +19,7 @@ pub fn snapshot(accounts: Accounts, sources: Vec<Status>) -> Snapshot {
         sources,
         limit_hits: Default::default(),
         sample_duration: Default::default(),
+        withheld: None,
         process: None,
         push: None,
     }

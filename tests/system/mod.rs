@@ -15,6 +15,7 @@ mod lab;
 mod node_states;
 mod packages;
 mod perf;
+mod private_data;
 mod privileges;
 mod protected;
 mod slurm;

@@ -417,6 +417,7 @@ impl Cluster {
                 sources: Vec::new(),
                 limit_hits: Default::default(),
                 sample_duration: Micros::ZERO,
+                withheld: None,
                 process: None,
                 push: None,
             };

@@ -2,13 +2,20 @@
 
 use maud::{Markup, html};
 
-use super::{date, frame, or_unknown, pushes, watts};
-use crate::model::{BaseState, ClusterSnapshot, Listing, SlurmNode, flag};
+use super::{date, frame, or_unknown, pushes, watts, withheld_notice};
+use crate::model::{BaseState, ClusterSnapshot, Listing, PrivateData, SlurmNode, flag};
 
 const MAX_ROWS: usize = 200;
 
 pub fn render(cluster: &ClusterSnapshot) -> String {
+    let hidden = cluster.withheld.as_ref().map(|withheld| withheld.data);
+    let hidden = hidden.unwrap_or_default();
     let content = html! {
+        (withheld_notice(&cluster.withheld))
+        @if cluster.sees_no_jobs && !hidden.nodes {
+            @let problem = ClusterSnapshot::no_operator();
+            p.notice #no-jobs { (problem.cause) "." br; b { (problem.remedy) } }
+        }
         @if let Some(problem) = &cluster.problem {
             p.notice #problem {
                 span.failing { "The last poll failed. " } (problem.cause) "." br; b { (problem.remedy) }
@@ -18,14 +25,16 @@ pub fn render(cluster: &ClusterSnapshot) -> String {
             }
         }
         @if let Some(listing) = &cluster.listing {
-            (tiles(listing))
+            (tiles(listing, hidden))
             @if listing.nodes.unreadable + listing.jobs.unreadable > 0 {
                 p.notice {
                     (listing.nodes.unreadable) " nodes and " (listing.jobs.unreadable) " jobs made no sense."
                 }
             }
-            h2 { "Nodes" }
-            (node_table(listing, cluster.simulated))
+            @if !hidden.nodes {
+                h2 { "Nodes" }
+                (node_table(listing, cluster.simulated))
+            }
         }
         (pushes(&cluster.push))
         footer {
@@ -40,32 +49,29 @@ pub fn render(cluster: &ClusterSnapshot) -> String {
     frame("jobwatt cluster", method, cluster.simulated, content)
 }
 
-fn is_busy(node: &SlurmNode) -> bool {
-    matches!(node.state.base, BaseState::Allocated | BaseState::Mixed)
-}
-
 fn needs_attention(node: &SlurmNode) -> bool {
     let state = &node.state;
     let silent = state.has(flag::NOT_RESPONDING) && !state.has(flag::POWERING_UP);
     state.base == BaseState::Down || state.has(flag::DRAIN) || state.has(flag::FAIL) || silent
 }
 
-fn tiles(listing: &Listing) -> Markup {
-    let count =
-        |holds: fn(&SlurmNode) -> bool| listing.nodes.read.iter().filter(|n| holds(n)).count();
+fn tiles(listing: &Listing, hidden: PrivateData) -> Markup {
+    let count = |holds: fn(&SlurmNode) -> bool| {
+        (!hidden.nodes).then(|| listing.nodes.read.iter().filter(|n| holds(n)).count())
+    };
     let running = listing.jobs.read.iter().filter(|job| job.end.is_none());
     let tiles = [
-        ("Nodes", listing.nodes.read.len()),
-        ("With jobs", count(is_busy)),
+        ("Nodes", count(|_| true)),
+        ("With jobs", count(SlurmNode::has_jobs)),
         ("Powered down", count(|node| node.state.is_off())),
         (
             "Drained or draining",
             count(|node| node.state.has(flag::DRAIN)),
         ),
         ("Down", count(|node| node.state.base == BaseState::Down)),
-        ("Running jobs", running.count()),
+        ("Running jobs", (!hidden.jobs).then(|| running.count())),
     ];
-    html! { dl.tiles { @for (title, count) in tiles { div { dt { (title) } dd { (count) } } } } }
+    html! { dl.tiles { @for (title, count) in tiles { div { dt { (title) } dd { (or_unknown(count)) } } } } }
 }
 
 fn node_table(listing: &Listing, hosted: bool) -> Markup {

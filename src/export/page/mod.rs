@@ -10,7 +10,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 pub use cluster::render as cluster;
 pub use node::render as node;
 
-use crate::model::{Microwatts, PushStatus, UnixMicros};
+use crate::model::{Microwatts, PushStatus, UnixMicros, Withheld};
 
 const UNKNOWN: &str = "–";
 
@@ -42,6 +42,14 @@ fn frame(title: &str, subtitle: &str, simulated: bool, content: Markup) -> Strin
         }
     };
     page.into_string()
+}
+
+fn withheld_notice(withheld: &Option<Withheld>) -> Markup {
+    html! {
+        @if let Some(withheld) = withheld {
+            p.notice #withheld { "This page is not whole: " (withheld) "." br; b { (Withheld::REMEDY) } }
+        }
+    }
 }
 
 fn pushes(status: &Option<PushStatus>) -> Markup {

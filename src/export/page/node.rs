@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use maud::{Markup, html};
 
-use super::{UNKNOWN, date, frame, or_unknown, pushes, watts};
+use super::{UNKNOWN, date, frame, or_unknown, pushes, watts, withheld_notice};
 use crate::model::{
     Accounts, Condition, Consumer, Figures, IdleMethod, JobView, Kilohertz, Limit, Microjoules,
     Microwatts, Snapshot, Status,
@@ -23,11 +23,14 @@ pub fn render(snapshot: &Snapshot) -> String {
     let mut jobs: Vec<_> = accounts.jobs.iter().collect();
     jobs.sort_by_key(|job| (job.end.is_some(), Reverse((job.end, job.figures.power))));
     let content = html! {
+        (withheld_notice(&snapshot.withheld))
         (tiles(accounts))
-        h2 { "Who is drawing the power" @if !accounts.gpus.is_empty() { ", GPUs aside" } }
-        (picture(accounts, &jobs))
-        h2 { "Jobs and steps" }
-        (job_table(&jobs, !accounts.gpus.is_empty()))
+        @if snapshot.withheld.is_none() {
+            h2 { "Who is drawing the power" @if !accounts.gpus.is_empty() { ", GPUs aside" } }
+            (picture(accounts, &jobs))
+            h2 { "Jobs and steps" }
+            (job_table(&jobs, !accounts.gpus.is_empty()))
+        }
         h2 { "Sources" }
         (source_table(snapshot))
         (pushes(&snapshot.push))

@@ -14,7 +14,7 @@ use tokio::time::sleep_until;
 use super::passwords::{Credentials, Passwords};
 use super::seats::{FIRST_GRACE, Seat};
 use crate::export::response::{Response, text, with};
-use crate::export::routes::Routes;
+use crate::export::routes::{Client, Routes};
 use crate::export::web_config::{RateLimit, WebConfig};
 
 /// How long a connection is safe from newcomers at each stage of its first request.
@@ -29,6 +29,18 @@ pub struct Visit {
     pub seat: Arc<Seat>,
     pub config: Arc<WebConfig>,
     pub was_answered: AtomicBool,
+    /// Whether the client showed a certificate. The handshake fails unless it is verified.
+    pub has_certificate: bool,
+}
+
+impl Visit {
+    /// For a request that has not been refused, which has the right password if there are any.
+    fn client(&self) -> Client {
+        match self.has_certificate || !self.config.users.is_empty() {
+            true => Client::Authenticated,
+            false => Client::Anonymous,
+        }
+    }
 }
 
 pub struct Answers {
@@ -68,7 +80,8 @@ impl Answers {
                 // Every other connection gets its turn between two answers, however many are waiting.
                 tokio::task::yield_now().await;
                 grant(READ_GRACE);
-                self.routes.answer(request.uri.path(), &request.headers)
+                self.routes
+                    .answer(request.uri.path(), &request.headers, visit.client())
             }
         };
         for (name, value) in &visit.config.headers {

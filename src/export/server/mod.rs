@@ -6,7 +6,7 @@ mod seats;
 
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -77,12 +77,20 @@ impl Server {
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        self.serve_at(listener, None).await;
+    }
+
+    /// With `only`, connections to the listener's other addresses are closed unanswered.
+    pub async fn serve_at(self: Arc<Self>, listener: TcpListener, only: Option<Vec<IpAddr>>) {
         loop {
             let Ok((mut stream, peer)) = listener.accept().await else {
                 // Out of descriptors, most likely, which trying again at once would not mend.
                 sleep(Duration::from_millis(100)).await;
                 continue;
             };
+            if only.as_ref().is_some_and(|only| !is_to_any(&stream, only)) {
+                continue;
+            }
             let seat = loop {
                 match self.seats.take(peer.ip(), Instant::now()) {
                     Some(seat) => break Arc::new(seat),
@@ -108,12 +116,12 @@ impl Server {
         _ = plain.set_nodelay(true);
         let mut configs = self.configs.clone();
         let config = configs.borrow_and_update().clone();
-        let stream: Box<dyn Transport + '_> = match config.tls.clone() {
-            None => Box::new(plain),
+        let (stream, has_certificate): (Box<dyn Transport + '_>, _) = match config.tls.clone() {
+            None => (Box::new(plain), false),
             // Boxed, so that a plain connection does not carry its buffers.
             Some(tls) => {
                 match timeout(HEADER_TIMEOUT, Box::pin(handshake(plain, tls, &seat))).await {
-                    Ok(Ok(stream)) => stream,
+                    Ok(Ok(secured)) => secured,
                     Ok(Err(error)) => return self.complain(peer, &error),
                     Err(_) => return,
                 }
@@ -123,6 +131,7 @@ impl Server {
             seat,
             config,
             was_answered: false.into(),
+            has_certificate,
         };
         let service = service_fn(|request| async move {
             Ok::<_, Infallible>(self.answers.to(&request.into_parts().0, visit).await)
@@ -164,11 +173,22 @@ impl Server {
     }
 }
 
+fn is_to_any(stream: &TcpStream, addresses: &[IpAddr]) -> bool {
+    let Ok(local) = stream.local_addr().map(|local| local.ip().to_canonical()) else {
+        return false;
+    };
+    // IPv6's wildcard takes IPv4 too.
+    let is_wildcard_for_it =
+        |address: &IpAddr| address.is_unspecified() && (address.is_ipv6() || local.is_ipv4());
+    (addresses.iter()).any(|address| address.to_canonical() == local || is_wildcard_for_it(address))
+}
+
+/// Also says whether the client showed a certificate.
 async fn handshake<'a>(
     plain: &'a mut TcpStream,
     config: Arc<ServerConfig>,
     seat: &Seat,
-) -> io::Result<Box<dyn Transport + 'a>> {
+) -> io::Result<(Box<dyn Transport + 'a>, bool)> {
     let mut first = [0];
     plain.peek(&mut first).await?;
     if first[0].is_ascii_uppercase() {
@@ -185,5 +205,7 @@ async fn handshake<'a>(
     let limit = |connection: &mut rustls::ServerConnection| {
         connection.set_buffer_limit(Some(MAX_TLS_BUFFER))
     };
-    Ok(Box::new(hello.into_stream_with(config, limit).await?))
+    let stream = hello.into_stream_with(config, limit).await?;
+    let has_certificate = stream.get_ref().1.peer_certificates().is_some();
+    Ok((Box::new(stream), has_certificate))
 }

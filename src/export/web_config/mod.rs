@@ -35,6 +35,7 @@ const HEADERS: [(HeaderName, &[&str]); 5] = [
 pub struct WebConfig {
     pub tls: Option<Arc<ServerConfig>>,
     pub needs_certificate: bool,
+    takes_certificate: bool,
     needs_name: bool,
     /// Each one's bcrypt hash. With none, no password is asked for.
     pub users: BTreeMap<String, String>,
@@ -84,7 +85,8 @@ impl WebConfig {
             http.http2 != Some(true),
             "http_server_config: http2 is not supported, since jobwatt speaks HTTP/1.1. Remove it, or set it to false"
         );
-        Ok(Self {
+        let config = Self {
+            takes_certificate: tls.takes_certificate(),
             needs_certificate: tls.needs_certificate(),
             needs_name: tls.needs_name(),
             tls: tls.server(read).context("tls_server_config")?,
@@ -97,7 +99,20 @@ impl WebConfig {
                 .unwrap_or_default()
                 .limit()
                 .context("rate_limit")?,
-        })
+        };
+        // A full disk or a failed template leaves such a file, which would open the port to all.
+        ensure!(
+            !config.guards().is_empty()
+                || !config.headers.is_empty()
+                || config.rate_limit.is_some(),
+            "it has no settings in it. Fill it in, or start jobwatt without --web.config.file"
+        );
+        Ok(config)
+    }
+
+    /// Whether a client has any way to prove who it is.
+    pub fn can_authenticate(&self) -> bool {
+        self.takes_certificate || !self.users.is_empty()
     }
 
     /// The ways in which it keeps people out.

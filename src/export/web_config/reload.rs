@@ -68,6 +68,10 @@ impl WebConfigFile {
         })
     }
 
+    pub fn config(&self) -> Arc<WebConfig> {
+        self.current.borrow().clone()
+    }
+
     /// On a thread of its own, so that a file system which hangs holds up no scrape.
     pub fn follow(mut self) -> io::Result<Configs> {
         let configs = self.current.subscribe();

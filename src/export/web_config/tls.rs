@@ -88,6 +88,10 @@ impl Section {
         self.client_auth_is(REQUIRED)
     }
 
+    pub fn takes_certificate(&self) -> bool {
+        self.needs_certificate() || self.client_auth_is(OPTIONAL)
+    }
+
     pub fn needs_name(&self) -> bool {
         self.client_allowed_sans.is_some()
     }

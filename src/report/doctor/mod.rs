@@ -2,6 +2,7 @@
 
 mod devices;
 pub mod node;
+pub mod privacy;
 pub mod service;
 
 use std::fmt::{Display, Write};

@@ -173,6 +173,7 @@ impl Member {
             sources: Demo::sources(machine),
             limit_hits: Default::default(),
             sample_duration: Micros::ZERO,
+            withheld: None,
             process: None,
             push: None,
         })

@@ -1,0 +1,104 @@
+//! Finding slurm.conf, and reading `PrivateData` from it as Slurm does.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use jobwatt::internals::conf_file::{Setting, SlurmConf};
+
+use crate::support::tree::Tree;
+
+const MAIN: &str = "etc/slurm/slurm.conf";
+
+/// What is private, or why that is unknown.
+fn found(tree: &Tree) -> String {
+    match SlurmConf::Under(tree.path("")).read().0 {
+        Setting::NoFile => "no file".into(),
+        Setting::Read(data, _) => Vec::from_iter(data.names()).join(","),
+        Setting::Unreadable(problem) => problem.to_string(),
+    }
+}
+
+#[test]
+fn the_syntax_is_slurm_s() {
+    let tree = Tree::new(1, 2);
+    tree.write("etc/slurm/lab.conf", "Include more/inner.conf");
+    tree.write("etc/slurm/more/inner.conf", "include last.conf");
+    tree.write("etc/slurm/last.conf", "PrivateData=jobs");
+    let absolute = format!("Include {}", tree.path("etc/slurm/last.conf").display());
+    for (lines, private) in [
+        ("", ""),
+        ("PrivateData=jobs", "jobs"),
+        ("  privatedata = Usage,NODES,Jobs # why", "jobs,nodes"),
+        ("PrivateData=job", "jobs"),
+        ("PrivateData=all", "jobs,nodes"),
+        (
+            "PrivateData=accounts,cloud,events,partitions,reservations,usage,users",
+            "",
+        ),
+        ("PrivateData=\"usage, jobs\"", "jobs"),
+        ("MpiDefault=none\tPrivateData=jobs KillWait=2", "jobs"),
+        ("#PrivateData=jobs", ""),
+        ("PrivateData=usage#,jobs", ""),
+        ("MailProg=/bin/a\\#b PrivateData=jobs", "jobs"),
+        ("MailProg=\"a PrivateData=jobs\"", ""),
+        ("PrivateData=usage,\\\njobs", "jobs"),
+        ("PrivateData=usage,\\ # why\nnodes,\\  \njobs", "jobs,nodes"),
+        ("# no more \\\nPrivateData=jobs", "jobs"),
+        ("MailProg=a\\\\\nPrivateData=jobs", "jobs"),
+        ("PrivateData=jobs\nPrivateData=nodes", "nodes"),
+        ("PrivateData=nodes\nINCLUDE\t%c.conf  # nested", "jobs"),
+        ("Include last.conf\nPrivateData=usage", ""),
+        (&absolute, "jobs"),
+    ] {
+        let plain = format!("ClusterName=Lab\n{lines}");
+        for text in [format!("\u{feff}{plain}\n\n").replace('\n', "\r\n"), plain] {
+            fs::write(tree.path(MAIN), &text).unwrap();
+            assert_eq!(found(&tree), private, "{text}");
+        }
+    }
+    fs::write(tree.path(MAIN), b"# Z\xfcrich\nPrivateData=jobs").unwrap();
+    assert_eq!(found(&tree), "jobs");
+}
+
+#[test]
+fn a_file_that_cannot_be_read_whole_is_not_taken_for_one_that_hides_nothing() {
+    let tree = Tree::new(1, 2);
+    for (text, words) in [
+        ("KillWait=2\nInclude gone.conf", "gone.conf\": No such file"),
+        ("KillWait=2\nInclude .", "not a plain file"),
+        ("Include slurm.conf\nInclude slurm.conf", "includes itself"),
+        ("# emptied", "no settings"),
+    ] {
+        tree.write(MAIN, text);
+        assert!(found(&tree).contains(words), "{}", found(&tree));
+    }
+}
+
+#[test]
+fn a_configless_cache_is_noticed_when_it_appears_and_wins_over_a_file_that_hides_less() {
+    let tree = Tree::new(1, 2);
+    let after = |change: &dyn Fn()| {
+        let (_, seen) = SlurmConf::Under(tree.path("")).read();
+        assert!(seen.is_unchanged());
+        change();
+        assert!(!seen.is_unchanged());
+        found(&tree)
+    };
+    assert_eq!(found(&tree), "no file");
+    tree.mkdir("run/slurm");
+    let link = || symlink(tree.path("spool/conf-cache"), tree.path("run/slurm/conf")).unwrap();
+    assert!(after(&link).contains("cannot read"));
+    let cache = |name, text| tree.write(&format!("spool/conf-cache/{name}"), text);
+    assert!(after(&|| cache("slurm.conf", "Include site.conf")).contains("site.conf"));
+    assert_eq!(after(&|| cache("site.conf", "PrivateData=jobs")), "jobs");
+    assert_eq!(after(&|| tree.write(MAIN, "ClusterName=old")), "jobs");
+    assert_eq!(after(&|| cache("site.conf", "PrivateData=usage")), "");
+
+    // While slurmd is stopped, only its spool is left.
+    assert_eq!(
+        after(&|| fs::remove_file(tree.path("run/slurm/conf")).unwrap()),
+        ""
+    );
+    let spooled = || tree.write("var/spool/slurmd/conf-cache/slurm.conf", "PrivateData=all");
+    assert_eq!(after(&spooled), "jobs,nodes");
+}
