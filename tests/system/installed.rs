@@ -125,14 +125,27 @@ fn check_confinement() {
     let process = main_process("jobwatt");
     let user = sh("id -u jobwatt");
     assert!(user != "0" && status(process, "Uid").split('\t').all(|id| id == user));
+    let (cluster_role, its_user) = (main_process("jobwatt-cluster"), sh("id -u jobwatt-cluster"));
+    assert!(its_user != "0" && its_user != user);
+    assert!(
+        status(cluster_role, "Uid")
+            .split('\t')
+            .all(|id| id == its_user)
+    );
+    let group = sh("id -g jobwatt");
+    assert!(
+        status(cluster_role, "Groups")
+            .split(' ')
+            .any(|id| id == group)
+    );
+    sh(
+        "for unit in jobwatt jobwatt-cluster; do systemctl is-enabled $unit.socket; systemctl is-active $unit.socket; done",
+    );
     assert_eq!(
         capabilities(process, "CapPrm"),
         CapabilitySet::DAC_READ_SEARCH | CapabilitySet::PERFMON
     );
-    assert_eq!(
-        capabilities(main_process("jobwatt-cluster"), "CapPrm"),
-        CapabilitySet::empty()
-    );
+    assert_eq!(capabilities(cluster_role, "CapPrm"), CapabilitySet::empty());
     assert_eq!(
         sh(&format!("ps -o ni=,cls= -p {process}"))
             .split_whitespace()
@@ -156,6 +169,45 @@ fn check_confinement() {
     }
     let warnings = sh("journalctl -u 'jobwatt*' -o cat | grep WARN || true");
     assert!(!warnings.contains("cannot"), "{warnings}");
+}
+
+/// Both places are in the sandbox's sight, and the cache is made after the service has started.
+fn check_private_data() {
+    let until_withheld = |is_withheld: bool| {
+        wait_for("PrivateData to be followed", || {
+            let scrape = scrape(NODE);
+            let is_marked = scrape.count("withheld_info") > 0;
+            (is_marked == is_withheld && scrape.jobs().is_empty() == is_withheld).then_some(())
+        })
+    };
+    sh("mkdir -p /etc/slurm /run/slurm /var/spool/slurmd/conf-cache");
+    for file in [
+        "/etc/slurm/slurm.conf",
+        "/var/spool/slurmd/conf-cache/slurm.conf",
+    ] {
+        sh(&format!("echo PrivateData=jobs >{file}"));
+        until_withheld(true);
+        sh(&format!("echo PrivateData=usage >{file}"));
+        until_withheld(false);
+    }
+    sh(
+        "mkdir -p /var/spool/elsewhere && echo PrivateData=jobs >/var/spool/elsewhere/slurm.conf
+        ln -s /var/spool/elsewhere /run/slurm/conf",
+    );
+    until_withheld(true);
+    sh("rm /run/slurm/conf");
+    until_withheld(false);
+}
+
+/// The socket unit holds the port on every address all the while.
+fn check_listen_addresses() {
+    let answers = |address| Client::of(address).status().is_some();
+    assert!(answers("127.0.0.2:10306"));
+    assert_no_counter_falls(
+        "echo JOBWATT_WEB_LISTEN_ADDRESS=127.0.0.1:10306,127.0.0.1:10316 >>/etc/jobwatt/node.env
+        systemctl restart jobwatt && systemctl is-active jobwatt.socket",
+    );
+    assert!(answers("127.0.0.1:10316") && !answers("127.0.0.2:10306"));
 }
 
 #[test]
@@ -202,13 +254,20 @@ fn the_service_installs_sees_jobs_and_keeps_its_counters() {
     until(CLUSTER, "slurm_job_info slurm_job_id=2", 1.0);
     check_confinement();
     check_devices();
+    check_private_data();
+    check_listen_addresses();
 
-    assert_no_counter_falls("systemctl restart jobwatt");
+    // As a version left it whose socket was optional: the service has the port itself.
+    assert_no_counter_falls(
+        "systemctl disable jobwatt.socket && systemctl stop jobwatt.socket jobwatt.service
+        systemctl start --job-mode=ignore-requirements jobwatt.service && ! systemctl is-active jobwatt.socket",
+    );
     assert_no_counter_falls(
         "echo JOBWATT_FREQUENCY_SOURCE=cpufreq >>/etc/jobwatt/node.env
         dpkg-deb -R \"$DEB\" /tmp/next && sed -i '/^Version/s/$/.1/' /tmp/next/DEBIAN/control
         dpkg-deb -Znone -b /tmp/next /tmp/next.deb && dpkg -i /tmp/next.deb",
     );
+    sh("systemctl is-enabled jobwatt.socket && systemctl is-active jobwatt.socket");
     assert_eq!(
         capabilities(main_process("jobwatt"), "CapPrm"),
         CapabilitySet::DAC_READ_SEARCH
@@ -218,7 +277,7 @@ fn the_service_installs_sees_jobs_and_keeps_its_counters() {
         echo JOBWATT_PLATFORM_IPMI=/dev/ipmi0 >>/etc/jobwatt/node.env
         printf '[Service]\\nWatchdogSec=8\\nDeviceAllow=/dev/ipmi0 r\\n' >/etc/systemd/system/jobwatt.service.d/quick.conf");
     assert_no_counter_falls(
-        "systemctl stop jobwatt && systemctl enable --now jobwatt.socket && busybox wget -qO- 127.0.0.1:10306/-/healthy",
+        "systemctl daemon-reload && touch /run/jobwatt/kept && systemctl stop jobwatt && rm /run/jobwatt/kept && busybox wget -qO- 127.0.0.1:10306/-/healthy",
     );
     wait_for("the BMC's answer, through the kernel's driver", || {
         let page = Client::of(NODE).get("/").unwrap();
