@@ -17,6 +17,7 @@ mod exposition;
 mod faults;
 mod frequency;
 mod gpu_sharing;
+mod hierarchies;
 mod history;
 mod hwmon_gpus;
 mod idle;

@@ -64,6 +64,13 @@ impl JobDirectory {
             .min()
     }
 
+    pub fn postpone_birth(&mut self, until: Micros) {
+        let steps = self.steps.iter_mut().map(|step| &mut step.cgroup);
+        for cgroup in steps.chain([&mut self.cgroup]) {
+            cgroup.identity.born = cgroup.identity.born.max(until);
+        }
+    }
+
     pub fn has_news(&self, pass: &Pass) -> bool {
         pass.watcher.has_news(self.watch.as_ref())
             || self.follow_up().is_some_and(|due| due <= pass.now.boot)

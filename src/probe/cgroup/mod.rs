@@ -1,5 +1,6 @@
 //! Slurm's jobs and steps, from cgroup v1 or v2.
 
+mod choice;
 mod directory;
 mod job;
 mod layout;
@@ -21,15 +22,14 @@ use super::fallback::Unusable;
 use super::file::{Budget, Permit, ReadError, Reader};
 use super::frequency::{FrequencyMethod, StepClocks};
 use crate::model::{
-    CpuReading, Limit, Limits, Micros, Moment, Occupancy, Problem, RootReading, Source, Status,
+    CpuReading, Limit, Limits, Micros, Moment, Problem, RootReading, Source, Status,
 };
-use directory::Identity;
 use layout::{Controllers, Layout, Method};
 pub use processes::HIDDEN_REMEDY;
 use processes::Procfs;
 #[cfg(feature = "internals")]
 pub use processes::Stat;
-use root::{RootDirectory, list_jobs};
+use root::RootDirectory;
 use search::Found;
 use watch::{Watch, Watcher};
 
@@ -39,8 +39,6 @@ const MAX_STEPS_PER_JOB: usize = 4_096;
 const STEADY_READ_ATTEMPTS: usize = 3;
 const SEARCH_INTERVAL: Micros = Micros::from_secs(60);
 const SEARCH_INTERVAL_WHILE_BLIND: Micros = Micros::from_secs(5);
-/// Slurm makes a job's `cpuacct` directory within milliseconds of the others, or never.
-const CPUACCT_GRACE: Micros = Micros::from_secs(1);
 
 /// What reading cgroups needs, and what it finds wrong.
 struct Pass {
@@ -248,11 +246,13 @@ impl CgroupProbe {
             root: root.clone(),
             controllers: Controllers::default(),
         });
-        let v1 = self
-            .found
-            .v1
-            .values()
-            .filter_map(|trees| self.choose_v1(trees));
+        let v1 = self.found.v1.values().filter_map(|trees| {
+            let current = self
+                .roots
+                .iter()
+                .find(|root| trees.contains(&root.layout.root));
+            choice::choose(trees, current, &self.pass)
+        });
         for layout in v2.chain(v1).collect::<Vec<_>>() {
             // One slurmd's jobs are read from one of its trees only.
             self.roots.retain(|root| {
@@ -267,49 +267,5 @@ impl CgroupProbe {
                 None => self.roots.extend(RootDirectory::open(layout, &self.pass)),
             }
         }
-    }
-
-    /// `cpuacct`, unless it is missing or was left behind by a plugin that is not in use.
-    fn choose_v1(&self, trees: &Controllers) -> Option<Layout> {
-        let layout = |method, root: &PathBuf| Layout {
-            method,
-            root: root.clone(),
-            controllers: trees.clone(),
-        };
-        let cpuacct = trees
-            .cpuacct
-            .as_ref()
-            .map(|root| layout(Method::Cpuacct, root));
-        let processes = trees.fallback().map(|root| layout(Method::Processes, root));
-        let (Some(cpuacct), Some(processes)) = (&cpuacct, &processes) else {
-            return cpuacct.or(processes);
-        };
-        let current = self
-            .roots
-            .iter()
-            .find(|root| trees.contains(&root.layout.root));
-        let jobs = |layout: &Layout| {
-            let paths = list_jobs(&layout.root, |_| {})
-                .unwrap_or_default()
-                .into_iter();
-            paths
-                .map(|(path, _)| path)
-                .filter(|path| parse::job_at(path).is_some())
-        };
-        let is_settled = |path: String| {
-            let identity = Identity::of(&processes.root.join(&path), self.pass.now);
-            identity.is_ok_and(|identity| self.pass.now.boot - identity.born >= CPUACCT_GRACE)
-                && processes
-                    .occupancy(path.as_ref(), false)
-                    .is_ok_and(|s| s != Occupancy::Empty)
-        };
-        let in_use = |method| current.filter(|root| root.layout.method == method);
-        // slurmd makes `freezer` first, so a choice made without `cpuacct` in sight does not stand.
-        let passed_over = |root: &RootDirectory| root.layout.controllers.cpuacct.is_some();
-        let by_process = !in_use(Method::Cpuacct).is_some_and(RootDirectory::has_jobs)
-            && jobs(cpuacct).next().is_none()
-            && (in_use(Method::Processes).is_some_and(passed_over)
-                || jobs(processes).any(is_settled));
-        Some(if by_process { processes } else { cpuacct }.clone())
     }
 }

@@ -24,6 +24,8 @@ pub struct Stat {
     parent: u32,
     pub started: Micros,
     is_zombie: bool,
+    /// Also true of a task that has been forked and has not yet started its program.
+    pub is_slurmstepd: bool,
     own: CpuTime,
     /// Of the children that it has reaped.
     reaped: CpuTime,
@@ -46,6 +48,7 @@ impl Stat {
             parent: stat.ppid.try_into().ok()?,
             started: user_hz.time(stat.starttime),
             is_zombie: stat.state == 'Z',
+            is_slurmstepd: stat.comm.starts_with("slurmstepd"),
             own: time(stat.utime, stat.stime),
             reaped: time(stat.cutime.try_into().ok()?, stat.cstime.try_into().ok()?),
         })

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::choice::{SETUP_TIME, has_task};
 use super::directory::{Children, Identity, remaining_subdirectories};
 use super::job::JobDirectory;
 use super::layout::{Counter, Layout, Method};
 use super::tracked::midpoint;
 use super::watch::Watch;
 use super::{Pass, STEADY_READ_ATTEMPTS, parse};
-use crate::model::{CpuTime, Micros, RootReading};
+use crate::model::{CpuTime, Micros, Occupancy, RootReading};
 use crate::probe::file::ReadError;
 
 /// The safety net for events that never came.
@@ -30,6 +31,10 @@ pub struct RootDirectory {
     relisting_due: Micros,
     /// Until it has been, a job that is not listed may well be there.
     was_listed: bool,
+    /// Before version 21.08, Slurm makes the whole `cpuacct` tree only for its first task. A tree
+    /// that was chosen for want of that one reports no job until it is clear that none is coming.
+    is_provisional: bool,
+    withheld_since: Option<Micros>,
 }
 
 /// Every directory that may be a job, by its path from the root. `visit` is called with each
@@ -58,6 +63,9 @@ impl RootDirectory {
         Some(Self {
             identity: Identity::of(&layout.root, pass.now).ok()?,
             counter: layout.counter(Path::new("")),
+            is_provisional: layout.method == Method::Processes
+                && layout.controllers.cpuacct.is_none(),
+            withheld_since: None,
             layout,
             helpers: BTreeMap::new(),
             jobs: Children::default(),
@@ -73,6 +81,11 @@ impl RootDirectory {
 
     pub fn has_jobs(&self) -> bool {
         self.jobs.iter().len() > 0
+    }
+
+    /// Leaves out directories that have stayed behind empty.
+    pub fn has_occupied_jobs(&self) -> bool {
+        (self.jobs.iter()).any(|job| job.cgroup.state != Occupancy::Empty)
     }
 
     pub fn follow_up(&self) -> Option<Micros> {
@@ -113,6 +126,13 @@ impl RootDirectory {
             was_read = vec![true; self.jobs.iter().len()];
             reading.whole = self.was_listed;
         }
+        if self.is_provisional && (self.has_jobs() || !self.jobs.gone.is_empty()) {
+            if !self.is_confirmed(pass) {
+                self.withhold_jobs(reading.whole, pass);
+                return reading;
+            }
+            self.is_provisional = false;
+        }
 
         for job in &mut self.jobs.gone {
             reading.jobs.push(job.last_reading(&self.layout, pass));
@@ -126,6 +146,24 @@ impl RootDirectory {
             .extend(read.map(|(job, _)| job.reading(&self.layout, pass)));
         self.jobs.forget_gone();
         reading
+    }
+
+    /// Whether a job has come so far that Slurm would have made a `cpuacct` tree for it.
+    fn is_confirmed(&self, pass: &Pass) -> bool {
+        let is_set_up = |job: &JobDirectory| {
+            let since = self.withheld_since.unwrap_or(job.cgroup.identity.born);
+            pass.now.boot - since >= SETUP_TIME
+                || has_task(&self.layout, &job.cgroup.relative, pass)
+        };
+        !self.jobs.gone.is_empty() || self.jobs.iter().any(is_set_up)
+    }
+
+    /// A job that a whole reading leaves out begins after it, or it would count as found late.
+    fn withhold_jobs(&mut self, is_whole: bool, pass: &Pass) {
+        self.withheld_since.get_or_insert(pass.now.boot);
+        if is_whole {
+            (self.jobs.iter_mut()).for_each(|job| job.postpone_birth(pass.now.boot));
+        }
     }
 
     /// Returns the root's own CPU time and its helpers'.
