@@ -189,7 +189,7 @@ fn run_jobs(gather: &str, method: &str, tolerance: f64) {
         let (seconds, joules) = (of("cpu_seconds_total"), of("energy_joules_total"));
         let error = (seconds / kernel - 1.0) * 100.0;
         println!(
-            "{job}.{step:<5} kernel {kernel:7.3} s, jobwatt {seconds:7.3} s ({error:+.2}%), {joules:6.1} J"
+            "{job}.{step:<5} kernel {kernel:7.3} s, jobwatt {seconds:7.3} s ({error:+.3}%), {joules:6.1} J"
         );
         assert_near(seconds, kernel, kernel * tolerance);
         // A busy CPU adds 15 W, and holding it costs its share of 20 W.
@@ -246,14 +246,14 @@ fn run_jobs(gather: &str, method: &str, tolerance: f64) {
 
 #[test]
 #[ignore = "needs root, Slurm and Prometheus; tests/run runs it"]
-fn steps_are_within_2_percent_and_energy_adds_up() {
-    run_jobs("cgroup", if is_v2() { "v2" } else { "v1" }, 0.02);
+fn steps_are_within_a_thousandth_and_energy_adds_up() {
+    run_jobs("cgroup", if is_v2() { "v2" } else { "v1" }, 0.001);
 }
 
 #[test]
 #[ignore = "needs root, Slurm and Prometheus; tests/run runs it"]
-fn under_jobacct_gather_linux_steps_are_within_5_percent() {
-    run_jobs("linux", if is_v2() { "v2" } else { "v1_processes" }, 0.05);
+fn under_jobacct_gather_linux_steps_are_within_2_percent() {
+    run_jobs("linux", if is_v2() { "v2" } else { "v1_processes" }, 0.02);
 }
 
 #[test]
