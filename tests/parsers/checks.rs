@@ -18,7 +18,7 @@ use jobwatt::internals::{
 pub fn sacct_table(text: &str) {
     let (mut found, lines) = (0, text.split(['\r', '\n']).count() as u64);
     let outcome = audit::run(text.as_bytes(), 20_000.0, |finding| {
-        assert!(finding.line <= lines && finding.value > 0.0 && !finding.job_id.contains('\x1b'));
+        assert!(finding.line <= lines && finding.value >= 0.0 && !finding.job_id.contains('\x1b'));
         assert!(finding.right_value.is_none_or(f64::is_finite));
         found += 1;
         Ok(())

@@ -176,13 +176,43 @@ pub fn time(text: &[u8]) -> Result<f64, Doubt> {
     Ok(since.as_secs() as f64)
 }
 
-/// One of `cpu=4,mem=8G,node=1`.
-pub fn resource(text: &[u8], name: &[u8], step: f64) -> Parsed<f64> {
+/// One of `cpu=4,mem=8G,node=1`. In a list that is cut short, one that is not found is in doubt.
+pub fn resource<'a>(text: &'a [u8], name: &[u8]) -> Parsed<&'a [u8]> {
     let mut pairs = text.split(|&byte| byte == b',');
     match pairs.find_map(|pair| pair.strip_prefix(name)?.strip_prefix(b"=")) {
-        Some(value) => read(value, |value| scaled(value, step)),
+        Some(value) => Ok(Some(value)),
         None => read(text, |_| Ok(())).map(|_| None),
     }
+}
+
+fn decimals(text: &[u8]) -> i32 {
+    split_at(text, is_point).map_or(0, |(_, part)| part.len() as i32)
+}
+
+/// How far the truth may be from what [`scaled`] reads in steps of 1000: half of the last digit.
+pub fn rounding_of_number(text: &[u8]) -> f64 {
+    let Some((last, figures)) = text.split_last() else {
+        return 0.0;
+    };
+    if last.is_ascii_alphabetic() {
+        // sacct writes two decimals, or none if the number is whole.
+        let places = Some(decimals(figures.trim_ascii())).filter(|&places| places > 0);
+        let unit = scaled(&[b'1', *last], 1e3).unwrap_or(0.0);
+        return unit / 2.0 / 10_f64.powi(places.unwrap_or(2));
+    }
+    let Some((figures, power)) = split_at(text, |byte| matches!(byte, b'e' | b'E')) else {
+        return 0.0;
+    };
+    let power = digits(power.strip_prefix(b"+").unwrap_or(power)).unwrap_or(0.0);
+    match decimal(figures) {
+        Ok(0.0) => 0.0,
+        _ => 10_f64.powi(power.min(40.0) as i32 - decimals(figures)) / 2.0,
+    }
+}
+
+/// sacct cuts a duration off after its last digit.
+pub fn rounding_of_duration(text: &[u8]) -> f64 {
+    10_f64.powi(-decimals(text))
 }
 
 /// The number of hosts in `a[1-4,7],b2`.
@@ -232,6 +262,22 @@ mod tests {
         assert_eq!(whole(b"1,000,000"), Ok(1e6));
         assert_eq!(whole(b"384,000"), Err(Doubt::Ambiguous));
         assert_eq!(whole(b"3.84"), Err(Doubt::Strange));
+    }
+
+    #[test]
+    fn a_cell_is_as_exact_as_its_last_digit() {
+        for (text, error) in [
+            ("11907", 0.0),
+            ("11.91K", 5.0),
+            ("0.00G", 5e6),
+            ("2M", 5e3),
+            ("1.2E+04", 500.0),
+            ("0.00E+00", 0.0),
+        ] {
+            assert_eq!(rounding_of_number(text.as_bytes()), error, "{text}");
+        }
+        assert_eq!(rounding_of_duration(b"01:00:00"), 1.0);
+        assert_eq!(rounding_of_duration(b"00:00.050"), 0.001);
     }
 
     #[test]

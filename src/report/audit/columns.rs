@@ -16,6 +16,8 @@ pub enum Field {
     TotalCpu,
     UserCpu,
     SystemCpu,
+    AveCpu,
+    Usage,
     Frequency,
     Energy,
 }
@@ -24,7 +26,7 @@ const FIELDS: usize = Field::Energy as usize + 1;
 const SHORTEST_CUT_NAME: usize = 4;
 
 /// Of two names for one field, the later is preferred. Those without a field begin like one with.
-const NAMES: [(&str, Option<Field>); 29] = [
+const NAMES: [(&str, Option<Field>); 32] = [
     ("JobIDRaw", Some(Field::JobId)),
     ("JobID", Some(Field::JobId)),
     ("JobName", Some(Field::JobName)),
@@ -44,15 +46,18 @@ const NAMES: [(&str, Option<Field>); 29] = [
     ("TotalCPU", Some(Field::TotalCpu)),
     ("UserCPU", Some(Field::UserCpu)),
     ("SystemCPU", Some(Field::SystemCpu)),
+    ("AveCPU", Some(Field::AveCpu)),
+    ("TRESUsageInTot", Some(Field::Usage)),
     ("AveCPUFreq", Some(Field::Frequency)),
     ("ConsumedEnergy", Some(Field::Energy)),
     ("ConsumedEnergyRaw", Some(Field::Energy)),
     ("AllocGRES", None),
-    ("AveCPU", None),
     ("Constraints", None),
     ("Container", None),
     ("State", None),
     ("SystemComment", None),
+    ("TRESUsageInAve", None),
+    ("TRESUsageOutTot", None),
     ("User", None),
 ];
 
@@ -145,6 +150,15 @@ impl Columns {
     pub fn known(&self) -> usize {
         self.found.iter().flatten().count()
     }
+}
+
+/// The length of the longest of the known names that `text` begins with.
+pub fn name_at_start(text: &[u8]) -> Option<usize> {
+    let names = NAMES.iter().map(|(name, _)| name.as_bytes());
+    let begins_so = |name: &&[u8]| {
+        (text.get(..name.len())).is_some_and(|start| start.eq_ignore_ascii_case(name))
+    };
+    names.filter(begins_so).map(<[u8]>::len).max()
 }
 
 /// The name itself, or else all that begin so.

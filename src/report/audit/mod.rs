@@ -1,34 +1,43 @@
 //! `jobwatt audit`: the rows of sacct's output that cannot be true.
 
 mod cells;
-mod checks;
 mod columns;
+mod cpu_time;
+mod energy;
 mod finding;
+mod frequency;
+mod job;
 mod layout;
 mod lines;
 pub mod output;
+mod power;
+mod results;
 mod row;
 mod steps;
 
-use std::collections::BTreeMap;
 use std::io::{self, Read};
 
-use serde::Serialize;
-
-use crate::model::text;
 use cells::Doubt;
 use columns::Field;
 pub use finding::{Cause, Check, Finding};
-use layout::{Cells, Layout};
-use row::{Kind, Row};
-use steps::Job;
+use job::Job;
+use layout::{Cells, Layout, Shape};
+use results::Results;
+pub use results::{NotChecked, Summary};
+use row::Row;
 
-pub const COMMAND: &str =
-    "sacct -P -o JobID,Start,Elapsed,NNodes,AllocCPUS,NTasks,TotalCPU,AveCPUFreq,ConsumedEnergyRaw";
+pub const COMMAND: &str = "sacct -P -o JobID,Start,Elapsed,NNodes,AllocCPUS,NTasks,TotalCPU,AveCPU,AveCPUFreq,ConsumedEnergyRaw";
+/// Slurm polls every 30 s by default, so what it has polled may be off by that long.
+const POLL: f64 = 30.0;
 const LINES_BEFORE_A_HEADER: usize = 100;
-const WRONG_SHAPE: &str = "does not have the header's columns. If a name or comment holds the delimiter, leave out its column";
+/// Of a line before the header, enough to tell a row from a title.
+const KEPT_OF_A_LINE: usize = 4_096;
+
+const WRONG_SHAPE: &str = "does not have the header's columns. If a name or comment holds the delimiter or a line break, leave out its column";
+const COLLAPSED: &str = "does not have one word for each column, and no padding shows which cell is empty. Its spaces have collapsed, as on a web page, or the line of dashes is gone. Use sacct -P";
 const USELESS_TABLE: &str = "is in a table that has no columns to check";
-const MAY_OVERLAP: &str = "and the steps after it used more energy than their job, unless they overlapped. Add the column Start";
+const BEFORE_HEADER: &str = "comes before the header. Put the header first";
+const LACKS_A_CELL: &str = "cannot be checked, since the row lacks its time, CPUs, tasks or nodes";
 
 #[derive(Debug, thiserror::Error)]
 pub enum AuditError {
@@ -48,53 +57,7 @@ pub enum AuditError {
     NothingReadable(String),
 }
 
-#[derive(Debug, Default, Serialize)]
-pub struct Summary {
-    pub rows: usize,
-    pub causes: BTreeMap<Cause, usize>,
-    /// For want of their columns.
-    pub checks_not_made: Vec<Check>,
-    pub ambiguous_columns: Vec<String>,
-    pub not_checked: Vec<NotChecked>,
-}
-
-/// Rows that could not be checked, or not fully, for one reason.
-#[derive(Debug, Serialize)]
-pub struct NotChecked {
-    pub rows: usize,
-    pub column: Option<&'static str>,
-    pub reason: &'static str,
-    pub first_line: u64,
-    pub first_text: String,
-}
-
-impl Summary {
-    pub fn is_clean(&self) -> bool {
-        self.causes.is_empty() && self.not_checked.is_empty()
-    }
-
-    fn leave_out(&mut self, checks: impl IntoIterator<Item = Check>) {
-        self.checks_not_made.extend(checks);
-        self.checks_not_made.sort_by_key(|&check| check as usize);
-        self.checks_not_made.dedup();
-    }
-
-    fn skip(&mut self, line: u64, column: Option<&'static str>, reason: &'static str, text: &[u8]) {
-        let mut known = self.not_checked.iter_mut();
-        match known.find(|known| (known.column, known.reason) == (column, reason)) {
-            Some(known) => known.rows += 1,
-            None => self.not_checked.push(NotChecked {
-                rows: 1,
-                column,
-                reason,
-                first_line: line,
-                first_text: text::excerpt(text).chars().take(60).collect(),
-            }),
-        }
-    }
-}
-
-/// Hands on each finding as soon as it is made. No node can draw more than `max_watts`.
+/// Hands on the findings in the order of their lines. No node can draw more than `max_watts`.
 pub fn run(
     input: impl Read,
     max_watts: f64,
@@ -104,21 +67,13 @@ pub fn run(
         max_watts,
         ..Audit::default()
     };
-    let mut hand_on = |audit: &mut Audit| {
-        if let Some((line, id)) = audit.job.undecided.take() {
-            audit.summary.skip(line, Some("JobID"), MAY_OVERLAP, &id);
-        }
-        audit.findings.drain(..).try_for_each(|finding| {
-            *audit.summary.causes.entry(finding.cause).or_default() += 1;
-            found(finding).map_err(AuditError::Write)
-        })
-    };
-    lines::each(input, |number, line| {
-        audit.take(number, line)?;
-        hand_on(&mut audit)
-    })?;
-    audit.job.check_steps(&mut audit.findings);
-    hand_on(&mut audit)?;
+    let read = lines::each(input, |number, line| {
+        audit.take(number, &layout::with_plain_spaces(line))?;
+        (audit.results.hand_on_settled(&mut found)).map_err(AuditError::Write)
+    });
+    audit.job.finish(&mut audit.results);
+    (audit.results.hand_on_all(&mut found)).map_err(AuditError::Write)?;
+    read?;
     audit.finish()
 }
 
@@ -128,14 +83,14 @@ struct Audit {
     layout: Option<Layout>,
     /// The line that came nearest to being a header.
     useless_header: Option<(u64, Layout)>,
-    lines_before_header: usize,
+    lines_before_header: Vec<(u64, Vec<u8>)>,
     has_had_table: bool,
-    /// AllocTRES has energy on some clusters only.
-    can_check_power: bool,
+    /// AllocTRES and TRESUsageInTot have energy on some clusters only.
+    has_energy: bool,
+    rows_read_in_full: usize,
     cells: Cells,
     job: Job,
-    findings: Vec<Finding>,
-    summary: Summary,
+    results: Results,
 }
 
 impl Audit {
@@ -151,18 +106,16 @@ impl Audit {
             return Ok(());
         }
         let Some(layout) = &self.layout else {
-            self.lines_before_header += 1;
-            self.begin_table(number, line);
-            if self.layout.is_none() && self.has_had_table {
-                self.summary.rows += 1;
-                self.summary.skip(number, None, USELESS_TABLE, line);
-            } else if self.lines_before_header >= LINES_BEFORE_A_HEADER {
-                return Err(self.no_header());
-            }
-            return Ok(());
+            return self.look_for_header(number, line);
         };
-        let row = (layout.split(line, &mut self.cells))
-            .then(|| Row::read(number, &layout.columns, &self.cells));
+        let shape = layout.split(line, &mut self.cells);
+        let row = match shape {
+            Shape::Fits | Shape::Words => Some(Row::read(number, &layout.columns, &self.cells)),
+            Shape::WrongCells | Shape::WrongWords => None,
+        };
+        // A name of two words and an empty cell leave as many words as columns, in the wrong places.
+        let row = row
+            .filter(|row| shape == Shape::Fits || !matches!(row.doubt, Some((_, Doubt::Strange))));
         // Several tables may follow each other. A header has no figure, and nearly no digit.
         let is_sound = row.as_ref().is_some_and(|row| row.doubt.is_none());
         let may_be_header = !is_sound && line.iter().filter(|b| b.is_ascii_digit()).count() < 2;
@@ -170,41 +123,69 @@ impl Audit {
             && Layout::of_header(line)
                 .is_some_and(|new| new.columns.known() > 1 || new.columns.count == 1)
         {
-            self.job.check_steps(&mut self.findings);
+            self.job.finish(&mut self.results);
             self.layout = None;
             self.begin_table(number, line);
             return Ok(());
         }
-        self.summary.rows += 1;
+        let summary = &mut self.results.summary;
+        summary.rows += 1;
         let Some(mut row) = row else {
-            self.summary.skip(number, None, WRONG_SHAPE, line);
+            let reason = match shape {
+                Shape::WrongCells => WRONG_SHAPE,
+                _ => COLLAPSED,
+            };
+            summary.skip(number, None, reason, line);
+            self.job.miss_a_row();
             return Ok(());
         };
-        if row.kind == Kind::Job && self.job.has(&row) && layout.may_hide_step_zero() {
-            row.kind = Kind::Other;
-            row.doubt.get_or_insert((Field::JobId, Doubt::Ambiguous));
+        self.job.place(&mut row, layout.may_hide_step_zero());
+        match row.doubt {
+            Some((field, doubt)) => {
+                let (column, text) = row.cell(field);
+                summary.skip(number, Some(column), reason(doubt), text);
+            }
+            None => self.rows_read_in_full += 1,
         }
-        self.can_check_power |= row.joules.is_some();
-        if let Some((field, doubt)) = row.doubt {
+        for (check, field) in [cpu_time::unchecked(&row), power::unchecked(&row)]
+            .into_iter()
+            .flatten()
+        {
             let (column, text) = row.cell(field);
-            self.summary.skip(number, Some(column), reason(doubt), text);
+            if !check.can_run_on(&layout.columns) {
+                summary.unchecked_columns.insert(column);
+            } else if row.doubt.is_none() {
+                summary.skip(number, Some(column), LACKS_A_CELL, text);
+            }
         }
-        self.job.turn_to(&row, &mut self.findings);
-        let power = checks::power(&row, self.max_watts);
-        if power.is_none() {
-            self.job.add(&row);
-        }
-        self.findings.extend(checks::cpu_time(&row, self.job.cpus));
-        self.findings.extend(checks::frequency(&row));
-        self.findings.extend(power);
+        self.has_energy |= row.joules.is_some_and(|joules| !joules.is_zero());
+        self.job.take(&row, self.max_watts, &mut self.results);
         Ok(())
+    }
+
+    fn look_for_header(&mut self, number: u64, line: &[u8]) -> Result<(), AuditError> {
+        self.begin_table(number, line);
+        if self.layout.is_some() {
+            return Ok(());
+        }
+        if self.has_had_table {
+            self.results.summary.rows += 1;
+            self.results.summary.skip(number, None, USELESS_TABLE, line);
+            return Ok(());
+        }
+        let start = &line[..line.len().min(KEPT_OF_A_LINE)];
+        self.lines_before_header.push((number, start.into()));
+        match self.lines_before_header.len() < LINES_BEFORE_A_HEADER {
+            true => Ok(()),
+            false => Err(self.no_header()),
+        }
     }
 
     fn begin_table(&mut self, number: u64, line: &[u8]) {
         let Some(layout) = Layout::of_header(line) else {
             return;
         };
-        let columns = &layout.columns;
+        let (columns, summary) = (&layout.columns, &mut self.results.summary);
         let missing = Check::ALL
             .into_iter()
             .filter(|check| !check.can_run_on(columns));
@@ -216,13 +197,23 @@ impl Audit {
             }
             return;
         }
-        self.summary.leave_out(missing);
-        self.summary
-            .ambiguous_columns
-            .clone_from(&columns.ambiguous);
+        summary.checks_not_made.extend(missing);
+        (summary.ambiguous_columns).extend(columns.ambiguous.iter().cloned());
+        // Sorting a table moves its header among the rows. A title has no figure in a row's place.
+        for (number, line) in self.lines_before_header.drain(..) {
+            let fits = matches!(
+                layout.split(&line, &mut self.cells),
+                Shape::Fits | Shape::Words
+            );
+            let row = Row::read(number, columns, &self.cells);
+            if fits && row.doubt.is_none() && row.has_figure() {
+                summary.rows += 1;
+                summary.skip(number, None, BEFORE_HEADER, &line);
+            }
+        }
         self.has_had_table = true;
-        self.can_check_power |= columns.get(Field::Energy).is_some();
-        (self.layout, self.useless_header, self.lines_before_header) = (Some(layout), None, 0);
+        self.has_energy |= columns.get(Field::Energy).is_some();
+        (self.layout, self.useless_header) = (Some(layout), None);
     }
 
     fn no_header(&self) -> AuditError {
@@ -238,18 +229,17 @@ impl Audit {
         if !self.has_had_table {
             return Err(self.no_header());
         }
-        let mut summary = self.summary;
-        if !self.can_check_power {
-            summary.leave_out([Check::Power]);
+        let mut summary = self.results.summary;
+        if !self.has_energy {
+            (summary.checks_not_made).extend([Check::Power, Check::Steps]);
             if summary.checks_not_made.len() == Check::ALL.len() && summary.causes.is_empty() {
                 return Err(AuditError::NothingReadable(format!(
-                    "AllocTRES has no energy, or is cut short. Give the output of `{COMMAND}`"
+                    "Its column of TRES has no energy, or is cut short. Give the output of `{COMMAND}`"
                 )));
             }
         }
-        let skipped: usize = summary.not_checked.iter().map(|group| group.rows).sum();
         match summary.not_checked.first() {
-            Some(first) if skipped == summary.rows && summary.causes.is_empty() => {
+            Some(first) if self.rows_read_in_full == 0 && summary.causes.is_empty() => {
                 Err(AuditError::NothingReadable(output::not_checked(first)))
             }
             _ => Ok(summary),

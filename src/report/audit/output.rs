@@ -49,7 +49,7 @@ impl<W: Write> Output<W> {
             writeln!(self.out, "{bold:#}")?;
         }
         let right = show::or_unknown(finding.right_value, |value| match finding.check {
-            Check::CpuTime => show::duration(value),
+            Check::CpuTime | Check::CpuSums | Check::PolledCpuTime => show::duration(value),
             Check::Frequency => show::gigahertz(value),
             Check::Power | Check::Steps => format!("about {value} J"),
         });
@@ -144,7 +144,10 @@ impl<W: Write> Output<W> {
                 "Not used: the column {name:?}, which is cut too short to tell which it is."
             )?;
         }
-        let warnings = Vec::from_iter(summary.not_checked.iter().map(not_checked));
+        let columns = summary.unchecked_columns.iter().map(|name| {
+            format!("The figures in {name} could not be checked in full. Add the columns that are named above.")
+        });
+        let warnings = Vec::from_iter(columns.chain(summary.not_checked.iter().map(not_checked)));
         let warnings = show::warnings(&warnings);
         match self.has_colour {
             true => write!(self.out, "{warnings}"),

@@ -1,185 +1,210 @@
-//! Steps that ran one after another cannot have used more than their nodes drew in the whole job.
-//! Slurm books the whole node to every step, so steps that overlap may.
+//! Steps that ran one after another cannot have used more than their nodes drew in the whole job,
+//! nor far less if they fill it. Slurm books the whole node to every step, so steps that overlap may
+//! add up to more.
 
-use std::ops::Range;
+use super::POLL;
+use super::finding::{Cause, Cell, Finding};
+use super::power::Energy;
+use super::results::Results;
+use super::row::Row;
 
-use super::checks::POLL;
-use super::columns::Field;
-use super::finding::{Cause, Finding};
-use super::row::{Kind, Row};
-
-/// A job with more is checked in parts.
-const MAX_STEPS: usize = 50_000;
-const MAX_CELL: usize = 64;
-/// The energy of a shorter step depends on when Slurm happened to poll.
+/// A shorter step may have been booked the energy of a whole poll.
 const SHORTEST_STEP: f64 = 10.0;
-const MARGIN: f64 = 1.1;
 /// The share of a job that its steps must fill for its mean power to be theirs.
 const FILLED: f64 = 0.8;
+/// A step whose power is this many times the job's mean, or that part of it, stands out.
+const STANDS_OUT: f64 = 1.25;
+/// Steps that draw this many times as much as each other did not share their nodes.
+const NOT_SHARED: f64 = 1.5;
 
-#[derive(Clone, Copy)]
-struct Use {
-    joules: f64,
-    elapsed: f64,
-    nodes: Option<f64>,
-}
+const MAY_OVERLAP: &str = "and the steps after it used more energy than their job, unless they overlapped. Add the column Start, as sacct writes it";
 
-struct Step {
-    line: u64,
-    /// Both in `Job::text`.
-    id: Range<usize>,
-    shown: Range<usize>,
-    start: Option<f64>,
-    used: Use,
-}
-
-/// The job whose rows are being read. sacct lists a job's steps straight after it.
-#[derive(Default)]
-pub struct Job {
-    id: Vec<u8>,
+/// One row's energy.
+#[derive(Clone)]
+pub struct Reading {
+    pub cell: Cell,
+    pub energy: Energy,
+    pub nodes: Option<f64>,
     pub cpus: Option<f64>,
-    nodes: Option<f64>,
-    own: Option<Use>,
-    batch: Option<Use>,
-    outside: Option<Use>,
-    steps: Vec<Step>,
-    text: Vec<u8>,
-    column: &'static str,
-    /// The line and id of a step of a job that is wrong unless its steps overlapped.
-    pub undecided: Option<(u64, Vec<u8>)>,
+    tasks: Option<f64>,
+    start: Option<f64>,
+}
+
+impl Reading {
+    pub fn of(row: &Row) -> Option<Self> {
+        let energy = Energy::new(row.joules?, row.elapsed?);
+        Some(Self {
+            cell: row.keep(energy.joules.field),
+            energy,
+            nodes: row.nodes,
+            cpus: row.cpus,
+            tasks: row.tasks,
+            start: row.start,
+        })
+    }
+
+    pub fn finding(&self, cause: Cause, limit: Energy, right: Option<f64>) -> Finding {
+        let finding = self.cell.finding(cause);
+        finding.with(self.energy.joules.value, limit.joules.value, right)
+    }
+
+    pub fn exact_joules(&self) -> Option<f64> {
+        self.energy.joules_in(self.energy.elapsed.max(1.0))
+    }
+
+    fn node_seconds(&self) -> f64 {
+        self.energy.elapsed.max(1.0) * self.nodes.unwrap_or(1.0)
+    }
+
+    fn watts_of_a_node(&self) -> f64 {
+        self.energy.joules.least() / self.node_seconds()
+    }
+}
+
+/// Steps that ran one after another.
+pub struct Sequence<'a> {
+    steps: Vec<&'a Reading>,
+    pub sum: Energy,
+}
+
+impl<'a> Sequence<'a> {
+    fn of(steps: Vec<&'a Reading>) -> Option<Self> {
+        let sum = steps.iter().map(|step| step.energy).reduce(Energy::plus)?;
+        Some(Self { steps, sum })
+    }
+
+    /// Of all the sets of steps that are known not to overlap, the one with the most energy.
+    pub fn heaviest(mut steps: Vec<&'a Reading>) -> Option<Self> {
+        let joules = |step: &Reading| step.energy.joules.most();
+        if steps.len() < 2 || steps.iter().any(|step| step.start.is_none()) {
+            let heaviest = (steps.into_iter()).max_by(|a, b| joules(a).total_cmp(&joules(b)));
+            return Self::of(Vec::from_iter(heaviest));
+        }
+        let start = |step: &Reading| step.start.unwrap_or_default();
+        // Times are whole seconds, so the next step may seem to start one early.
+        let end = |step: &Reading| start(step) + step.energy.elapsed - 1.0;
+        steps.sort_by(|a, b| end(a).total_cmp(&end(b)));
+        let ended_before =
+            |last: usize| steps[..last].partition_point(|it| end(it) <= start(steps[last]));
+        // The most energy that each number of the first steps can give.
+        let mut most = vec![0.0];
+        for (place, step) in steps.iter().enumerate() {
+            let with_it = most[ended_before(place)] + joules(step);
+            most.push(with_it.max(most[place]));
+        }
+        let (mut chosen, mut count) = (Vec::new(), steps.len());
+        while count > 0 {
+            count -= 1;
+            if most[count + 1] > most[count] {
+                chosen.push(steps[count]);
+                count = ended_before(count);
+            }
+        }
+        Self::of(chosen)
+    }
+
+    pub fn fills(&self, whole: Energy) -> bool {
+        self.sum.elapsed >= whole.elapsed * FILLED
+    }
+
+    fn lowest_and_highest_watts(&self) -> (f64, f64) {
+        let watts = self.steps.iter().map(|step| step.watts_of_a_node());
+        watts.fold((f64::MAX, 0.0), |(low, high), watts| {
+            (low.min(watts), high.max(watts))
+        })
+    }
+}
+
+/// Leaves out of a short step's energy what one poll explains.
+fn beyond_a_poll(steps: &[Reading], whole: Energy) -> Vec<Reading> {
+    let of_a_poll = whole.joules.most() / whole.elapsed.max(1.0) * POLL * NOT_SHARED;
+    let mut steps = steps.to_vec();
+    steps.retain_mut(|step| {
+        if step.energy.elapsed < SHORTEST_STEP {
+            step.energy.joules.error += of_a_poll;
+        }
+        step.energy.joules.least() > 0.0
+    });
+    steps
+}
+
+/// Whether all the steps together fit into the job's time, but not into its energy.
+fn exceeding_if_consecutive(steps: &[Reading], whole: Energy) -> Option<Sequence<'_>> {
+    Sequence::of(steps.iter().collect())
+        .filter(|all| all.sum.elapsed <= whole.elapsed + all.sum.rows && all.sum.exceeds(whole))
+}
+
+pub fn fit_into(steps: &[Reading], whole: Energy) -> bool {
+    let mut results = Results::default();
+    check(steps, None, whole, 1.0, &mut results);
+    results.findings.is_empty() && results.summary.is_clean()
+}
+
+/// `covering` are those that ran on all the job's `nodes`, which drew `whole`.
+pub fn check(
+    steps: &[Reading],
+    covering: Option<&Sequence>,
+    whole: Energy,
+    nodes: f64,
+    results: &mut Results,
+) {
+    let job = Job { whole, nodes };
+    if let Some(low) = covering.filter(|covering| whole.exceeds(covering.sum)) {
+        let most = (job.mean_watts() / STANDS_OUT).max(low.lowest_and_highest_watts().0);
+        for step in (low.steps.iter()).filter(|step| step.watts_of_a_node() <= most) {
+            (results.findings).push(job.finding(step, low, Cause::RowsDisagree));
+        }
+        return;
+    }
+    let all = steps.iter().map(|step| step.energy.joules.least());
+    if all.sum::<f64>() <= whole.joules.most() {
+        return;
+    }
+    let steps = beyond_a_poll(steps, whole);
+    let mut high = Sequence::heaviest(steps.iter().collect()).filter(|it| it.sum.exceeds(whole));
+    if steps.len() > 1
+        && steps.iter().any(|step| step.start.is_none())
+        && let Some(all) = exceeding_if_consecutive(&steps, whole)
+    {
+        let (lowest, highest) = all.lowest_and_highest_watts();
+        match all.fills(whole) && highest > NOT_SHARED * lowest {
+            true => high = Some(all),
+            false => results.summary.skip_in_job(&steps[0].cell, MAY_OVERLAP),
+        }
+    }
+    let Some(high) = high else {
+        return;
+    };
+    let least = (job.mean_watts() * STANDS_OUT).min(high.lowest_and_highest_watts().1);
+    let mut lines = Vec::from_iter(high.steps.iter().map(|step| step.cell.line));
+    lines.sort_unstable();
+    for step in &steps {
+        let cause = match step.tasks {
+            Some(tasks) if tasks <= step.nodes.unwrap_or(1.0) => Cause::RowsDisagree,
+            _ => Cause::TaskCount,
+        };
+        if lines.binary_search(&step.cell.line).is_ok() {
+            if step.watts_of_a_node() >= least {
+                results.findings.push(job.finding(step, &high, cause));
+            }
+        } else if let Some(alone) = Sequence::of(vec![step]).filter(|it| it.sum.exceeds(whole)) {
+            results.findings.push(job.finding(step, &alone, cause));
+        }
+    }
+}
+
+struct Job {
+    whole: Energy,
+    nodes: f64,
 }
 
 impl Job {
-    /// Moves on to the row's job, if that is another.
-    pub fn turn_to(&mut self, row: &Row, findings: &mut Vec<Finding>) {
-        let cut = row.job.strip_suffix(b"+");
-        if cut.is_some_and(|start| self.id.starts_with(start)) {
-            // It may be a step of any row before it that begins so.
-            self.cpus = self.cpus.into_iter().chain(row.cpus).reduce(f64::max);
-        } else if row.kind == Kind::Job || !self.has(row) {
-            self.check_steps(findings);
-            row.job.clone_into(&mut self.id);
-            let is_job = row.kind == Kind::Job || cut.is_some();
-            (self.cpus, self.nodes) = (row.cpus.filter(|_| is_job), row.nodes.filter(|_| is_job));
-            (self.own, self.batch, self.outside) = (None, None, None);
-        } else if self.steps.len() >= MAX_STEPS {
-            self.check_steps(findings);
-        }
+    fn mean_watts(&self) -> f64 {
+        self.whole.joules.value / self.whole.elapsed.max(1.0) / self.nodes
     }
 
-    pub fn has(&self, row: &Row) -> bool {
-        row.job == self.id && !row.job.is_empty()
-    }
-
-    pub fn add(&mut self, row: &Row) {
-        let (Some((joules, Field::Energy)), Some(elapsed @ SHORTEST_STEP..)) =
-            (row.joules, row.elapsed)
-        else {
-            return;
-        };
-        let used = Use {
-            joules,
-            elapsed,
-            nodes: row.nodes,
-        };
-        match row.kind {
-            Kind::Job => self.own = Some(used),
-            Kind::Batch => self.batch = Some(used),
-            Kind::Extern => self.outside = Some(used),
-            Kind::Numbered => {
-                let (column, shown) = row.cell(Field::Energy);
-                let [id, shown] = [row.id, shown].map(|cell| {
-                    let start = self.text.len();
-                    self.text.extend(cell.iter().take(MAX_CELL));
-                    start..self.text.len()
-                });
-                self.column = column;
-                self.steps.push(Step {
-                    line: row.line,
-                    id,
-                    shown,
-                    start: row.start,
-                    used,
-                });
-            }
-            Kind::Other => {}
-        }
-    }
-
-    pub fn check_steps(&mut self, findings: &mut Vec<Finding>) {
-        // The job's own row is the last choice, since some releases make it the sum of the steps.
-        let batch = self.batch.filter(|_| self.nodes == Some(1.0));
-        if let Some(whole) = self.outside.or(batch).or(self.own) {
-            self.keep_consecutive(whole);
-            self.compare_with(whole, findings);
-        }
-        self.steps.clear();
-        self.text.clear();
-    }
-
-    fn keep_consecutive(&mut self, whole: Use) {
-        if self.steps.iter().all(|step| step.start.is_some()) {
-            let start = |step: &Step| step.start.unwrap_or_default();
-            self.steps.sort_by(|a, b| start(a).total_cmp(&start(b)));
-            let mut free_at = f64::MIN;
-            self.steps.retain(|step| {
-                let is_after = start(step) >= free_at;
-                if is_after {
-                    free_at = start(step) + step.used.elapsed - 1.0;
-                }
-                is_after
-            });
-        } else if self.steps.len() > 1 {
-            // Without their times: they fill the job, and draw too differently to have shared it.
-            let watts = || self.steps.iter().map(|step| step.used.watts_of_a_node());
-            let differ = watts().fold(0.0, f64::max) > 1.5 * watts().fold(f64::MAX, f64::min);
-            let fill = self.total(|used| used.elapsed) >= whole.elapsed * FILLED;
-            if fill && !differ && self.exceed(whole) {
-                let first = &self.steps[0];
-                self.undecided = Some((first.line, self.text[first.id.clone()].into()));
-            }
-            if !(fill && differ) {
-                self.steps.clear();
-            }
-        }
-    }
-
-    fn total(&self, figure: fn(Use) -> f64) -> f64 {
-        self.steps.iter().map(|step| figure(step.used)).sum()
-    }
-
-    /// Whether the steps fit into the job's time, but not into its energy.
-    fn exceed(&self, whole: Use) -> bool {
-        self.total(|used| used.joules) > whole.joules * (MARGIN + POLL / whole.elapsed)
-            && self.total(|used| used.elapsed) <= whole.elapsed + self.steps.len() as f64
-    }
-
-    fn compare_with(&self, whole: Use, findings: &mut Vec<Finding>) {
-        if !self.exceed(whole) {
-            return;
-        }
-        let elapsed = self.total(|used| used.elapsed);
-        let mean = whole.watts_of_a_node();
-        let highest =
-            (self.steps.iter().map(|step| step.used.watts_of_a_node())).fold(0.0, f64::max);
-        let is_high = |step: &&Step| step.used.watts_of_a_node() >= highest.min(mean * 1.25);
-        for step in self.steps.iter().filter(is_high) {
-            let cell = (self.column, &self.text[step.shown.clone()]);
-            let right = step.used.joules * mean / step.used.watts_of_a_node();
-            let right = (elapsed >= whole.elapsed * FILLED).then_some(right.round());
-            let finding = Finding::new(
-                step.line,
-                &self.text[step.id.clone()],
-                cell,
-                Cause::TaskCount,
-            );
-            findings.push(finding.with(step.used.joules, whole.joules, right));
-        }
-    }
-}
-
-impl Use {
-    fn watts_of_a_node(self) -> f64 {
-        self.joules / self.elapsed / self.nodes.unwrap_or(1.0)
+    fn finding(&self, step: &Reading, among: &Sequence, cause: Cause) -> Finding {
+        let right = self.whole.joules_in(step.node_seconds() / self.nodes);
+        step.finding(cause, self.whole, right.filter(|_| among.fills(self.whole)))
     }
 }

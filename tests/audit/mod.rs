@@ -1,5 +1,10 @@
 //! `jobwatt audit`, on a table that has the figures of Slurm's tickets among sound rows.
 
+mod cpu_time;
+mod energy;
+mod forms;
+mod frequency;
+
 use std::fs;
 
 use serde_json::Value;
@@ -9,7 +14,7 @@ use crate::support::exporter::{PROGRAM, command};
 use crate::support::said::{Said, number};
 use crate::support::shipped::{each, text};
 
-const TABLE: &str = include_str!("fixtures/sacct.txt");
+const TABLE: &str = include_str!("../fixtures/sacct.txt");
 const FAULTS: [&str; 6] = [
     "101.2 task_count 3840",
     "101.3 task_count 3904",
@@ -50,18 +55,16 @@ fn findings(table: impl AsRef<[u8]>) -> Vec<String> {
     found
 }
 
-fn rewritten(row: impl Fn(Vec<&str>) -> String) -> String {
-    TABLE
-        .lines()
-        .map(|line| row(line.split('|').collect()) + "\n")
-        .collect()
-}
-
-fn fixed_width(widths: [usize; 10]) -> String {
-    let cell = |(cell, width): (&str, usize)| format!("{cell:>width$.width$} ");
-    let table = rewritten(|cells| cells.into_iter().zip(widths).map(cell).collect());
-    let dashes = String::from_iter(widths.map(|width| "-".repeat(width) + " "));
-    table.replacen('\n', &format!("\n{dashes}\n"), 1)
+/// Asserts that the text, the JSON and the exit code all say that so many rows were not checked.
+#[track_caller]
+fn assert_not_checked(table: &str, rows: usize, why: &str) {
+    audit(table, &[]).assert(1, &["could not be checked", why]);
+    let answer = audit(table, &["--json"]).json(1);
+    let groups = each(&answer["summary"]["not_checked"]);
+    assert_eq!(
+        groups.map(|group| number(&group["rows"])).sum::<f64>(),
+        rows as f64
+    );
 }
 
 #[test]
@@ -112,62 +115,6 @@ fn sound_rows_are_left_alone() {
         "JobID|Elapsed|NCPUS|TotalCPU\n",
     ] {
         assert_eq!(findings(table), [""; 0], "{table}");
-    }
-}
-
-#[test]
-fn every_form_of_the_table_reads_alike() {
-    let quoted =
-        rewritten(|cells| Vec::from_iter(cells.iter().map(|cell| format!("\"{cell}\""))).join(","));
-    let german =
-        rewritten(|cells| cells[0].to_owned() + ";" + &cells[1..].join(";").replace('.', ","));
-    let utf16 = format!("\u{feff}{}", TABLE.replace('|', "\t").replace('\n', "\r\n"));
-    let forms = [
-        TABLE.replace('\n', "|\n").into_bytes(),
-        TABLE.replace('\n', "\r").into_bytes(),
-        TABLE.replace('|', "^").into_bytes(),
-        TABLE.replace("|sleep|", "|a|\"b|").into_bytes(),
-        TABLE
-            .replace(
-                "\n103|",
-                &format!("\n\n{}\n103|", TABLE.lines().next().unwrap()),
-            )
-            .into_bytes(),
-        format!(
-            "\u{feff}Elapsed time, November\r\n,,,\r\n{}",
-            quoted.replace('\n', "\r\n")
-        )
-        .into_bytes(),
-        TABLE
-            .replacen(
-                TABLE.lines().next().unwrap(),
-                &TABLE.lines().next().unwrap().to_lowercase(),
-                1,
-            )
-            .into_bytes(),
-        rewritten(|cells| format!("\"{}\"", cells.join("|"))).into_bytes(),
-        german.replace(";11907", ";11.907").into_bytes(),
-        quoted
-            .replace("11907", "11,907")
-            .replace("\"00:26:34", "\"12:26:34 AM")
-            .into_bytes(),
-        utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        fixed_width([12, 10, 19, 10, 8, 10, 8, 11, 10, 17]).into_bytes(),
-        fixed_width([12, 4, 19, 8, 4, 6, 4, 11, 7, 9])
-            .replace(" \n", "\n")
-            .into_bytes(),
-        TABLE
-            .replace("|11907", "|11.91K")
-            .replace("Start", "Submit")
-            .into_bytes(),
-    ];
-    for form in forms {
-        assert_eq!(
-            findings(&form),
-            FAULTS,
-            "{}",
-            String::from_utf8_lossy(&form)
-        );
     }
 }
 
@@ -273,6 +220,44 @@ fn what_cannot_be_read_is_named_and_never_passed_as_sound() {
         audit(table, &[]).assert(2, &[why]);
     }
     audit("", &["/no/such/file"]).assert(2, &["cannot open \"/no/such/file\""]);
+}
+
+#[test]
+fn a_figure_that_lacks_the_cells_to_check_it_is_a_warning() {
+    for (table, column) in [
+        (
+            "JobID|TotalCPU|AveCPUFreq\n1.0|9-00:00:00|2.50G",
+            "TotalCPU",
+        ),
+        (
+            "JobID|Elapsed|ConsumedEnergy\n1|00:10:00|900G",
+            "ConsumedEnergy",
+        ),
+        (
+            "JobID|Elapsed|NCPUS|TotalCPU|AveCPU\n1.0|01:00:00|8|07:00:00|00:01:00",
+            "AveCPU",
+        ),
+    ] {
+        audit(table, &[]).assert(
+            1,
+            &["Not checked: ", &format!("figures in {column} could not")],
+        );
+        let answer = audit(table, &["--json"]).json(1);
+        assert_eq!(
+            answer["summary"]["unchecked_columns"],
+            serde_json::json!([column])
+        );
+    }
+    let header = "JobID|Elapsed|NNodes|NCPUS|TotalCPU|ConsumedEnergy";
+    for row in [
+        "1|01:00:00|1||9-00:00:00|1M",
+        "1||1|4||900G",
+        "1|01:00:00||||900G",
+    ] {
+        assert_not_checked(&format!("{header}\n{row}"), 1, "the row lacks");
+    }
+    let sorted = format!("1|01:00:00|1|4|9-00:00:00|1M\n{header}\n2|01:00:00|1|4|01:00:00|1M");
+    assert_not_checked(&sorted, 1, "comes before the header");
 }
 
 #[test]
