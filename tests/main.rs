@@ -2,6 +2,7 @@
 //! are ignored by plain `cargo test`, and are run by `tests/run`.
 
 mod audit;
+mod backlog;
 mod captures;
 mod cgroups;
 mod cluster_commands;
@@ -14,6 +15,7 @@ mod doctor;
 mod effort;
 mod energy;
 mod exposition;
+mod failing_folder;
 mod faults;
 mod frequency;
 mod gpu_sharing;
@@ -33,6 +35,7 @@ mod processes;
 mod properties;
 mod push_settings;
 mod pushes;
+mod retention;
 mod runs;
 mod service;
 mod sharing;

@@ -9,8 +9,8 @@ use crate::support::mock_collector::{Answer, MockCollector, PROTOCOLS};
 use crate::support::tree::{SCOPE, Tree};
 use crate::support::wait_for;
 
-const JOB_CPU: &str = "job.cpu cpu.mode=user slurm.job.id=7";
-const STEP_CPU: &str = "step.cpu cpu.mode=user slurm.job.id=7 slurm.step.id=0";
+pub const JOB_CPU: &str = "job.cpu cpu.mode=user slurm.job.id=7";
+pub const STEP_CPU: &str = "step.cpu cpu.mode=user slurm.job.id=7 slurm.step.id=0";
 
 /// Runs job 7 for 0.5 CPU seconds, and returns once it has left the scrape.
 pub fn run_short_job(tree: &Tree, exporter: &Exporter) {

@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::command_line::{refusal, unprivileged};
+use crate::failing_folder::remove_fallback;
 use crate::support::exporter::{Exporter, PROGRAM, command_for, record_cpu_seconds, records};
 use crate::support::scrape::Scrape;
 use crate::support::tree::{INTEL_RANGE, SCOPE, Tree};
@@ -173,6 +174,7 @@ fn state_that_could_not_be_kept_up_is_never_restored() {
     drop(exporter);
 
     set_mode(0o700);
+    remove_fallback(&tree);
     let exporter = Exporter::start(&mut unprivileged(&tree));
     assert_eq!(exporter.scrape().sum(ENERGY), 0.0);
     draw(&tree, &exporter, 23, 3.0);
@@ -258,6 +260,7 @@ fn a_state_folder_that_hangs_stops_no_sample() {
             tree.remove(name);
         }
     }
+    remove_fallback(&tree);
     assert_eq!(Exporter::on(&tree, &[]).scrape().sum(ENERGY), 0.0);
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use jobwatt::internals::guard::Pulse;
 use jobwatt::internals::{
-    Books, Encoded, Ended, JobId, Ledger, Limit, Limits, Micros, NodeInfo, StepId, Store,
-    StoreConfig, record,
+    Books, Encoded, Ended, JobId, Ledger, Limits, Micros, NodeInfo, StepId, Store, StoreConfig,
+    record,
 };
 use serde_json::{Value, json};
 
@@ -39,7 +39,7 @@ fn a_folder_that_is_mounted_late_after_a_reboot_still_gives_its_records() {
     assert_eq!(ids(&found), ["42.batch", "42.0", "42.job"]);
 }
 
-fn open(tree: &Tree, boot: &str, cpu_model: &str, max_records_size: u64) -> (Store, Books) {
+pub fn open(tree: &Tree, boot: &str, cpu_model: &str, max_records_size: u64) -> (Store, Books) {
     let config = || StoreConfig {
         folder: tree.path("state"),
         max_records_size,
@@ -54,15 +54,14 @@ fn open(tree: &Tree, boot: &str, cpu_model: &str, max_records_size: u64) -> (Sto
     wait_for("the folder", || Store::open(config()).ok())
 }
 
-fn save(store: &Store, books: &Books, ended: &[Ended]) -> Limits {
+pub fn save(store: &Store, books: &Books, ended: &[Ended]) {
     let (mut encoded, mut limits) = (Encoded::default(), Limits::default());
     store.encode(books, ended, &mut encoded, &mut limits);
     store.write(&encoded, &Pulse::default());
-    limits
 }
 
 /// Idle power is learned, job 41 has ended, and job 42 is running.
-fn busy_node() -> Simulation {
+pub fn busy_node() -> Simulation {
     let mut node = Simulation::new(Default::default(), Default::default());
     node.run(8.0);
     for (job, cpus) in [(41, "0-3"), (42, "30-33")] {
@@ -178,19 +177,6 @@ fn records_stay_within_their_size_and_keep_the_newest() {
         runs.len() > 15 && runs.iter().copied().eq(250 - runs.len() as u64..250),
         "{runs:?}"
     );
-}
-
-#[test]
-fn records_that_cannot_be_written_wait_within_a_limit() {
-    let (tree, node) = (Tree::new(1, 1), busy_node());
-    tree.mkdir("state/records.jsonl");
-    let store = open(&tree, "boot", "A", 64 << 20).0;
-    let many = vec![node.ended[0].clone(); 10_000];
-    assert!(!save(&store, node.ledger.books(), &many).contains(Limit::Records));
-    assert!(save(&store, node.ledger.books(), &many).contains(Limit::Records));
-    tree.remove("state/records.jsonl");
-    save(&store, node.ledger.books(), &[]);
-    assert_eq!(records(&tree.path("state")).len(), 10_000);
 }
 
 #[test]

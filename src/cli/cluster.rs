@@ -159,6 +159,7 @@ pub fn run(flags: &ClusterFlags) -> Result<()> {
         ADDRESS,
         flags.needs(),
         |selection, privacy, pushes| {
+            pushes.keep_undelivered(super::otlp::service_state_folder());
             let latest = pushes.add(&machine::short_host_name());
             poller.spawn(latest.clone(), privacy.clone());
             let routes = ClusterRoutes {

@@ -42,6 +42,7 @@ pub fn run(flags: &Flags, machine: MachineFlags, devices: DeviceFlags) -> Result
                 max_frequency,
                 simulated: false,
             });
+            pushes.keep_undelivered(Some(folder.clone()));
             let (store, books) = Store::open(StoreConfig {
                 folder,
                 max_records_size: flags.max_records_size,

@@ -99,6 +99,12 @@ pub struct OtlpFlags {
     key_file: Option<String>,
 }
 
+/// The folder that systemd's `StateDirectory=` gives. The cluster role has no other.
+pub fn service_state_folder() -> Option<PathBuf> {
+    let folders = env::var_os("STATE_DIRECTORY")?;
+    (env::split_paths(&folders).next()).filter(|folder| folder.is_absolute())
+}
+
 /// A setting's text, and the flag or variable that it came from.
 struct Given {
     text: String,

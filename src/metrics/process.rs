@@ -25,7 +25,7 @@ pub const fn metrics<S: Subject>() -> &'static [Metric<S>] {
                 otel_name: "jobwatt.otlp.dropped",
                 unit: "{entry}",
                 kind: Counter,
-                help: "Ended jobs and steps whose final values were given up undelivered, because too many were waiting.",
+                help: "Ended jobs and steps whose final values were given up undelivered, because too many were waiting or they could not be saved at the last stop.",
                 labels: &[],
                 visit: |snapshot, points| {
                     points.put(&[], snapshot.push().map(|push| push.dropped as f64))

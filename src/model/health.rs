@@ -249,9 +249,15 @@ impl Limit {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Limits(u16);
 
+impl From<Limit> for Limits {
+    fn from(limit: Limit) -> Self {
+        Self(1 << limit as u16)
+    }
+}
+
 impl Limits {
     pub fn insert(&mut self, limit: Limit) {
-        self.0 |= 1 << limit as u16;
+        self.extend(limit.into());
     }
 
     pub fn extend(&mut self, other: Self) {

@@ -19,6 +19,10 @@ pub trait Departing: Clone + Send + Sync + 'static {
     /// The key of the job that it is, or is a step of. A job's steps come straight after it.
     fn job(key: Self::Key) -> Self::Key;
 
+    fn ids(key: Self::Key) -> (JobId, Option<StepId>);
+
+    fn has_ended(entry: &Self::Entry) -> bool;
+
     /// It has none of them. They are in rising order.
     fn put_back(&mut self, entries: Vec<(Self::Key, Self::Entry)>);
 
@@ -63,6 +67,17 @@ impl Departing for Snapshot {
         (id, None)
     }
 
+    fn ids(key: Self::Key) -> Self::Key {
+        key
+    }
+
+    fn has_ended(entry: &JobOrStep) -> bool {
+        match entry {
+            JobOrStep::Job(job) => job.end.is_some(),
+            JobOrStep::Step(step) => step.ended,
+        }
+    }
+
     fn put_back(&mut self, entries: Vec<(Self::Key, JobOrStep)>) {
         let jobs = std::mem::take(&mut self.accounts.jobs).into_iter();
         let mut jobs: BTreeMap<_, _> = jobs.map(|job| (job.id, job)).collect();
@@ -99,6 +114,14 @@ impl Departing for ClusterSnapshot {
 
     fn job(id: JobId) -> JobId {
         id
+    }
+
+    fn ids(id: JobId) -> (JobId, Option<StepId>) {
+        (id, None)
+    }
+
+    fn has_ended(job: &SlurmJob) -> bool {
+        job.end.is_some()
     }
 
     fn put_back(&mut self, entries: Vec<(JobId, SlurmJob)>) {

@@ -8,7 +8,7 @@ use super::departing::Departing;
 use crate::model::{Problem, PushStatus, Snapshot};
 
 /// Ended jobs and steps that wait for a collector. About 3 MB.
-const MAX_UNDELIVERED: usize = 10_000;
+pub const MAX_UNDELIVERED: usize = 10_000;
 
 /// The latest snapshot, once there is one.
 pub struct Latest<S: Departing = Snapshot>(Arc<Mutex<Feed<S>>>);
@@ -96,11 +96,35 @@ impl<S: Departing> Latest<S> {
         }
     }
 
-    /// Counts a push's requests. Returns how many ended jobs and steps have ever been dropped.
-    pub fn note_requests(&self, accepted: u64, failed: u64, problem: Option<Problem>) -> u64 {
+    /// The snapshot with all that waits put back, and the wanted jobs and steps in it whose values
+    /// no collector has taken.
+    pub fn undelivered(&self, is_wanted: fn(&S::Entry) -> bool) -> Option<(Arc<S>, Vec<S::Key>)> {
+        let all = self.to_push(usize::MAX)?;
+        let delivered = self.feed().outbox.as_ref()?.delivered.clone();
+        let is_new = |&key: &S::Key| {
+            let entry = all.entry(key).filter(is_wanted);
+            entry.is_some() && entry != delivered.as_ref().and_then(|pushed| pushed.entry(key))
+        };
+        let keys = all.keys().filter(is_new).collect();
+        Some((all, keys))
+    }
+
+    /// How many ended jobs and steps have been given up.
+    pub fn dropped(&self) -> u64 {
+        (self.feed().outbox.as_ref()).map_or(0, |outbox| outbox.status.dropped)
+    }
+
+    pub fn note_dropped(&self, count: u64) {
+        if let Some(outbox) = &mut self.feed().outbox {
+            outbox.status.dropped += count;
+        }
+    }
+
+    /// Counts a push's requests.
+    pub fn note_requests(&self, accepted: u64, failed: u64, problem: Option<Problem>) {
         let Feed { snapshot, outbox } = &mut *self.feed();
         let Some(Outbox { status, .. }) = outbox else {
-            return 0;
+            return;
         };
         status.accepted += accepted;
         status.failed += failed;
@@ -108,7 +132,6 @@ impl<S: Departing> Latest<S> {
         if let Some(snapshot) = snapshot {
             *Arc::make_mut(snapshot).push_status() = Some(status.clone());
         }
-        status.dropped
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod departing;
 mod latest;
+mod look_load;
 mod meter_fault;
 pub mod poller;
 pub mod privacy;
@@ -21,19 +22,17 @@ use tracing::warn;
 
 use crate::ledger::Ledger;
 use crate::model::{
-    Ended, Limits, Look, Micros, NodeInfo, ProcessStats, Snapshot, Status, UnixMicros,
+    Ended, Limit, Limits, Look, Micros, NodeInfo, ProcessStats, Snapshot, Status, UnixMicros,
 };
 use crate::probe::guard::Pulse;
 use crate::probe::{Kernel, Observation, clock, process};
 use crate::store::{Encoded, Store};
-pub use latest::Latest;
+pub use latest::{Latest, MAX_UNDELIVERED};
+use look_load::LookLoad;
 pub use meter_fault::note_meter_fault;
 use reporter::Reporter;
 use watchdog::Alarm;
 
-/// After a look, cgroup events wait this many times the CPU time that it took. However fast steps
-/// come and go, looking at them then costs at most 5% of one CPU.
-const LOOK_SPACING: u32 = 19;
 const PROCESS_STATS_INTERVAL: Micros = Micros::from_secs(5);
 const STOP_DEADLINE: Duration = Duration::from_secs(4);
 
@@ -95,6 +94,7 @@ struct Shared {
 struct Core {
     ledger: Ledger,
     reporter: Reporter,
+    look_load: LookLoad,
     process: Option<(ProcessStats, Micros)>,
 }
 
@@ -109,6 +109,7 @@ impl Sampler {
             core: Mutex::new(Core {
                 ledger: setup.ledger,
                 reporter: Reporter::default(),
+                look_load: LookLoad::default(),
                 process: None,
             }),
             latest,
@@ -131,9 +132,19 @@ impl Sampler {
 
     /// Takes and saves a last sample.
     pub fn stop(self) {
+        let served = self.shared.core().reporter.limit_hits;
         _ = rustix::io::write(&self.shared.stop, &1_u64.to_ne_bytes());
         if self.stopped.recv_timeout(STOP_DEADLINE).is_err() {
-            warn!("stopping without a last sample, because a read or write hangs");
+            warn!("stopping while a read or write hangs");
+        }
+        if let Some(store) = &self.shared.store {
+            let mut core = self.shared.core();
+            (core.reporter).store_limits(&store.take_limit_hits(), clock::since_boot());
+            core.reporter.flush();
+            let hits = core.reporter.limit_hits;
+            drop(core);
+            let unserved = |limit| (limit, hits[limit as usize] - served[limit as usize]);
+            store.report_stop(Limit::ALL.map(unserved).into());
         }
     }
 }
@@ -184,9 +195,9 @@ impl Shared {
             }
             if wake == Wake::Stop {
                 self.sample(pulse, &mut encoded);
-                // Once more without the records just written, so that their file can be moved away.
-                self.save(&[], &mut encoded, &mut Limits::default(), pulse);
+                // If it hung, the thread that took its place finds the same order to stop.
                 if !pulse.is_abandoned() {
+                    self.save_at_stop(&mut encoded);
                     _ = self.stopped.try_send(());
                 }
                 return;
@@ -208,10 +219,12 @@ impl Shared {
             let (began, _armed) = (clock::thread_cpu_time(), self.alarm.arm(pulse));
             resting_until = due;
             if let Some((look, next)) = self.node.look(pulse) {
-                self.core().ledger.observe(&look);
+                let mut core = self.core();
+                core.ledger.observe(&look);
                 follow_up = next;
                 let cost = clock::thread_cpu_time() - began;
-                resting_until = clock::since_boot() + cost.times(LOOK_SPACING);
+                let now = clock::since_boot();
+                resting_until = now + core.look_load.rest_after(cost, due - now);
             }
         }
         Wake::Time
@@ -243,6 +256,22 @@ impl Shared {
         Some(store.write(encoded, pulse))
     }
 
+    fn save_at_stop(&self, encoded: &mut Encoded) {
+        let Some(store) = &self.store else {
+            return;
+        };
+        let mut save = || {
+            let limits = &mut Limits::default();
+            store.encode(self.core().ledger.books(), &[], encoded, limits);
+            store.write_at_stop(encoded);
+        };
+        if store.has_waiting_records() {
+            save();
+        }
+        // Without the records that have been written, so that their file can be moved away.
+        save();
+    }
+
     /// Returns when to look at new cgroups again.
     fn sample(&self, pulse: &Pulse, encoded: &mut Encoded) -> Option<Micros> {
         let (began, _armed) = (clock::since_boot(), self.alarm.arm(pulse));
@@ -272,7 +301,13 @@ impl Shared {
         let accounts = core.ledger.accounts();
         note_meter_fault(&accounts, &mut sources);
         core.reporter.sources(&sources, began);
+        if core.look_load.is_at_limit(began) {
+            limits.insert(Limit::CgroupEvents);
+        }
         core.reporter.limits(limits);
+        if let Some(store) = &self.store {
+            core.reporter.store_limits(&store.take_limit_hits(), began);
+        }
         core.reporter.implausible(accounts.implausible);
         let snapshot = Snapshot {
             node: self.info.clone(),

@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use tracing::{info, warn};
 
 use crate::model::{Check, Condition, Limit, Limits, Micros, Source, Status};
+use crate::store::COUNTED;
 
 /// A source must work for this long before its next failure is news.
 const SETTLING: Micros = Micros::from_secs(60);
+/// The least time between two lines about lost records.
+const LOSS_LOG_SPACING: Micros = Micros::from_secs(60);
 
 #[derive(Default)]
 pub struct Reporter {
@@ -19,6 +22,8 @@ pub struct Reporter {
     implausible: Option<[u64; Check::ALL.len()]>,
     checks_logged: [bool; Check::ALL.len()],
     pub limit_hits: [u64; Limit::ALL.len()],
+    /// For each limit: lost records that are not in the log yet, and when its next line is due.
+    unlogged: [(u64, Micros); Limit::ALL.len()],
 }
 
 impl Reporter {
@@ -78,6 +83,35 @@ impl Reporter {
                 *hits += 1;
             }
         }
+    }
+
+    /// Takes what the store has counted. Each lost record is in exactly one line of the log.
+    pub fn store_limits(&mut self, hits: &[(Limit, u64)], now: Micros) {
+        for &(limit, count) in hits {
+            if COUNTED.contains(&limit) {
+                self.limit_hits[limit as usize] += count;
+                self.unlogged[limit as usize].0 += count;
+            } else {
+                self.limits(limit.into());
+            }
+        }
+        for limit in COUNTED {
+            let (count, due) = &mut self.unlogged[limit as usize];
+            if *count > 0 && now >= *due {
+                warn!(
+                    "reached the limit on {}, which cost {count} records. {}",
+                    limit.name(),
+                    limit.consequence()
+                );
+                (*count, *due) = (0, now + LOSS_LOG_SPACING);
+            }
+        }
+    }
+
+    /// Logs the losses that have waited for their line.
+    pub fn flush(&mut self) {
+        (self.unlogged.iter_mut()).for_each(|(_, due)| *due = Micros::ZERO);
+        self.store_limits(&[], Micros::ZERO);
     }
 
     pub fn implausible(&mut self, counts: [u64; Check::ALL.len()]) {

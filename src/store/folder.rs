@@ -14,7 +14,7 @@ use super::state::{BadState, MAX_SIZE, State};
 
 /// Written at every sample, but only to the page cache: that outlasts any crash of jobwatt, and
 /// costs the disk nothing.
-const STATE: &str = "state.json";
+pub const STATE: &str = "state.json";
 /// Written seldom, but through to the disk, for when a power cut has torn the other.
 const CHECKPOINT: &str = "checkpoint.json";
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(300);
@@ -25,6 +25,8 @@ pub struct Folder {
     /// Files that must not be overwritten, and could not be moved yet.
     in_the_way: Vec<&'static str>,
     checkpoint: Option<(Instant, JoinHandle<()>)>,
+    /// Whether a file was too large to be read.
+    pub found_too_large: bool,
 }
 
 /// The user who saved the state that is in a folder.
@@ -56,6 +58,7 @@ impl Folder {
             lock,
             in_the_way: Vec::new(),
             checkpoint: None,
+            found_too_large: false,
         };
         let loaded = match (folder.load(STATE)?, folder.load(CHECKPOINT)?) {
             (Some(state), _) => Loaded::Latest(state),
@@ -79,6 +82,7 @@ impl Folder {
             file => file?,
         };
         let state = if file.metadata()?.len() > MAX_SIZE {
+            self.found_too_large = true;
             Err(BadState::TooLarge)
         } else {
             let mut bytes = Vec::new();
@@ -122,12 +126,18 @@ impl Folder {
         Ok(())
     }
 
-    /// Makes sure that there is no `state.json` to restore.
+    /// Makes sure that there is no `state.json` to restore. It becomes the checkpoint, so that the
+    /// records that wait in it outlast a reboot.
     pub fn withdraw(&self) -> io::Result<()> {
         if self.in_the_way.contains(&STATE) {
             return Ok(());
         }
-        match fs::remove_file(self.path.join(STATE)) {
+        let state = self.path.join(STATE);
+        let is_free = !self.in_the_way.contains(&CHECKPOINT);
+        if is_free && fs::rename(&state, self.path.join(CHECKPOINT)).is_ok() {
+            return Ok(());
+        }
+        match fs::remove_file(state) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             result => result,
         }

@@ -8,11 +8,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::record::{FILES, MAX_LINE, identity};
+use super::retention::{Removed, Summary, kept_size};
+use super::rotation::Rotation;
 
 pub struct RecordFile {
     pub path: PathBuf,
     older: PathBuf,
-    /// For each of the two files.
+    /// For both files together.
     max_size: u64,
 }
 
@@ -22,22 +24,51 @@ impl RecordFile {
         Self {
             path,
             older,
-            max_size: max_size / 2,
+            max_size,
         }
     }
 
+    fn rotation(&self) -> Rotation<'_> {
+        Rotation {
+            older: &self.older,
+            newer: &self.path,
+            max_size: self.max_size,
+        }
+    }
+
+    /// Finishes a rotation that a crash or an error cut short, if there is one.
+    pub fn mend(&self) -> io::Result<Removed> {
+        match self.rotation().was_cut_short()? {
+            true => self.rotation().run(None),
+            false => Ok(Removed::default()),
+        }
+    }
+
+    fn older_size(&self) -> u64 {
+        fs::metadata(&self.older).map_or(0, |older| older.len())
+    }
+
+    /// How large the newer file may grow.
+    fn room(&self) -> u64 {
+        (self.max_size.saturating_sub(self.older_size())).min(self.max_size / 2)
+    }
+
     /// Appends lines from the front, and returns how many. After an error none has been added.
-    pub fn append(&self, lines: &[Arc<str>]) -> io::Result<usize> {
+    /// `rotated` is told what went to make room.
+    pub fn append(&self, lines: &[Arc<str>], rotated: impl FnOnce(Removed)) -> io::Result<usize> {
         let mut file = self.open()?;
         let mut size = mend_last_line(&file, lines)?;
-        let first = lines.first().map_or(0, |line| line.len() as u64 + 1);
-        if size > 0 && size + first > self.max_size {
-            fs::rename(&self.path, &self.older)?;
+        let first = lines.first().map_or("", |line| line);
+        // The older file is too large by itself if --records.max-size has been lowered.
+        let can_gain = size > 0 || self.older_size() > kept_size(self.max_size);
+        if can_gain && size + first.len() as u64 >= self.room() {
+            rotated((self.rotation()).run(Summary::of(first.as_bytes()).end_time)?);
             (file, size) = (self.open()?, 0);
         }
+        let room = self.room();
         let (mut text, mut count) = (String::new(), 0);
         for line in lines {
-            if count > 0 && size + (text.len() + line.len()) as u64 >= self.max_size {
+            if count > 0 && size + (text.len() + line.len()) as u64 >= room {
                 break;
             }
             text.extend([line, "\n"]);
@@ -77,13 +108,19 @@ impl RecordFile {
     }
 }
 
+/// Enough of a file's end to hold its last record.
+pub fn tail(file: &File) -> io::Result<Vec<u8>> {
+    let size = file.metadata()?.len();
+    let mut end = vec![0; size.min(MAX_LINE) as usize];
+    let offset = size - end.len() as u64;
+    file.read_exact_at(&mut end, offset).map(|()| end)
+}
+
 /// A crash can leave part of a line. It is cut off if it is about to be written again, and
 /// otherwise kept on a line of its own. Returns the file's size.
 fn mend_last_line(mut file: &File, coming: &[Arc<str>]) -> io::Result<u64> {
     let size = file.metadata()?.len();
-    let mut end = vec![0; size.min(MAX_LINE) as usize];
-    let offset = size - end.len() as u64;
-    file.read_exact_at(&mut end, offset)?;
+    let end = tail(file)?;
     let torn = end.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
     if torn.is_empty() {
         Ok(size)

@@ -10,8 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::process::geteuid;
 
-/// The packaged service has this folder, and cannot see `/dev/shm`.
-const SERVICE_FOLDER: &str = "/run/jobwatt";
+use super::fallback::Fallback;
 
 pub struct StaleMark {
     paths: [PathBuf; 2],
@@ -19,14 +18,8 @@ pub struct StaleMark {
 }
 
 impl StaleMark {
-    pub fn for_folder(folder: &Path) -> Self {
-        let absolute = std::path::absolute(folder).unwrap_or_else(|_| folder.into());
-        let tidy: PathBuf = absolute.components().collect();
-        let hash = crc32fast::hash(tidy.as_os_str().as_encoded_bytes());
-        let place = Some(Path::new("/dev/shm")).filter(|place| place.is_dir());
-        let place = place.map_or_else(std::env::temp_dir, PathBuf::from);
-        let name = format!("jobwatt-{}-{hash:08x}.stale", geteuid().as_raw());
-        let paths = [place, SERVICE_FOLDER.into()].map(|place| place.join(&name));
+    pub fn beside(fallback: &Fallback) -> Self {
+        let paths = (fallback.paths().each_ref()).map(|path| path.with_extension("stale"));
         let is_set = paths.iter().any(|path| is_ours(path)).into();
         Self { paths, is_set }
     }

@@ -298,29 +298,33 @@ impl Drop for Mounted<'_> {
 
 #[test]
 #[ignore = "needs root; tests/run runs it"]
-fn a_full_or_read_only_folder_shows_and_its_stale_state_is_not_restored() {
-    for full in [true, false] {
+fn a_full_or_read_only_folder_shows_and_costs_no_record_and_no_counter() {
+    for (full, crash) in [(true, false), (true, true), (false, false), (false, true)] {
         let tree = Tree::new(1, 2);
         tree.add_zone("intel-rapl:0", "package-0", INTEL_RANGE, 0);
         tree.mkdir("state");
         let folder = Mounted(&tree);
         assert!(folder.mount("size=256k"));
-        let exporter = Exporter::on(&tree, &[]);
+        let mut exporter = Exporter::on(&tree, &[]);
         tree.set_energy("intel-rapl:0", 10_000_000);
         exporter.until_value("rapl_energy_joules_total", 10.0);
 
         if full {
             assert!(fs::write(tree.path("state/filler"), vec![0; 1 << 20]).is_err());
-            // The state must grow to need more room.
-            (1..100).for_each(|job| tree.set_cpu_stat(&format!("{SCOPE}/job_{job}"), 0.0));
         } else {
             wait_for("a moment with no file open", || {
                 folder.mount("remount,ro").then_some(())
             });
         }
+        // With these the state grows, and needs more room.
+        (1..100).for_each(|job| tree.set_cpu_stat(&format!("{SCOPE}/job_{job}"), 0.0));
+        exporter.until("the jobs", |scrape| scrape.jobs().len() == 99);
         exporter.until_value("source_up source=state", 0.0);
+        (1..100).for_each(|job| tree.remove(&format!("{SCOPE}/job_{job}")));
+        exporter.until("their ends", |s| s.count("job_end_time_seconds") == 99);
         tree.set_energy("intel-rapl:0", 20_000_000);
         exporter.until_value("rapl_energy_joules_total", 20.0);
+        assert!(crash || exporter.stop().success());
         drop(exporter);
 
         assert!(folder.mount("remount,rw,size=8m"));
@@ -330,7 +334,10 @@ fn a_full_or_read_only_folder_shows_and_its_stale_state_is_not_restored() {
                 scrape.sum("rapl_energy_joules_total"),
                 scrape.sum("source_up source=state")
             ),
-            (0.0, 1.0)
+            (20.0, 1.0)
         );
+        let records = records(&tree.path("state"));
+        let jobs = BTreeSet::from_iter(records.iter().map(|record| record["job_id"].as_u64()));
+        assert_eq!((records.len(), jobs.len()), (99, 99));
     }
 }

@@ -24,6 +24,13 @@ pub struct Series {
 }
 
 impl Series {
+    pub fn new(place: usize, values: impl Iterator<Item = impl Display>) -> Self {
+        let mut labels = String::new();
+        values.for_each(|label| _ = write!(labels, "{label}{SEPARATOR}"));
+        let labels = labels.into();
+        Self { place, labels }
+    }
+
     pub fn labels(&self) -> impl Iterator<Item = &str> {
         self.labels.split(SEPARATOR)
     }
@@ -43,17 +50,17 @@ struct Seen {
 }
 
 impl Endings {
-    /// Call it before a snapshot is pushed. Returns the series to push as 0 with it, sorted.
-    pub fn owed<S>(&mut self, snapshot: &S, metrics: &[&Metric<S>]) -> &[Series] {
+    /// Call it before a snapshot is pushed, with the `restored` points that go with it. Returns
+    /// the series to push as 0 too, sorted.
+    pub fn owed<S>(
+        &mut self,
+        snapshot: &S,
+        restored: &[(Series, f64)],
+        metrics: &[&Metric<S>],
+    ) -> &[Series] {
         let (at, has_room) = (Instant::now(), self.owed.len() < MAX_OWED);
         for (place, metric) in metrics.iter().enumerate().filter(|(_, m)| m.ends_as_zero()) {
-            let mut note = |values: &[&dyn Display], value| {
-                let mut labels = String::new();
-                (values.iter()).for_each(|label| _ = write!(labels, "{label}{SEPARATOR}"));
-                let series = Series {
-                    place,
-                    labels: labels.into(),
-                };
+            let mut note = |series: Series, value| {
                 let seen = Seen {
                     at,
                     as_zero: value == 0.0,
@@ -64,7 +71,13 @@ impl Endings {
                     None => {}
                 }
             };
-            (metric.visit)(snapshot, &mut Points(&mut note));
+            for (series, value) in restored.iter().filter(|(series, _)| series.place == place) {
+                note(series.clone(), *value);
+            }
+            let mut put = |values: &[&dyn Display], value| {
+                note(Series::new(place, values.iter()), value);
+            };
+            (metric.visit)(snapshot, &mut Points(&mut put));
         }
         let is_due = |(series, seen): &(&Series, &Seen)| match metrics[series.place].otel_name {
             name if name == LATE_ENDING.0 => at - seen.at >= LATE_ENDING.1,

@@ -1,13 +1,17 @@
 //! Pushing the catalogue over OTLP, on a thread of its own so that no collector can delay a scrape.
 
+mod backlog;
+mod backlog_file;
 mod client;
 mod endings;
+mod keeper;
 mod pages;
 mod pusher;
 mod sdk;
 pub mod settings;
 mod verdict;
 
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -21,6 +25,7 @@ use crate::metrics::{Selection, Subject};
 use crate::model::Problem;
 use crate::sampler::Latest;
 use crate::sampler::departing::Departing;
+use backlog_file::BacklogFile;
 use pusher::Pusher;
 use settings::Settings;
 
@@ -45,6 +50,8 @@ pub fn knock(settings: Settings) -> Result<(), Problem> {
 pub struct Pushes {
     settings: Option<Arc<Settings>>,
     selection: Selection,
+    /// For the next exporter that is added.
+    backlog: Option<BacklogFile>,
     pushers: Vec<Pin<Box<dyn Future<Output = ()> + Send>>>,
     stop: watch::Sender<bool>,
     stopped: Option<mpsc::Receiver<()>>,
@@ -55,10 +62,23 @@ impl Pushes {
         Self {
             settings: settings.map(Arc::new),
             selection,
+            backlog: None,
             pushers: Vec::new(),
             stop: watch::Sender::new(false),
             stopped: None,
         }
+    }
+
+    /// Lets the next exporter that is added keep what is undelivered across a restart. Without a
+    /// `folder` that is kept in memory, for an exporter of the same cluster and collector.
+    pub fn keep_undelivered(&mut self, folder: Option<PathBuf>) {
+        self.backlog = self.settings.as_ref().map(|settings| match folder {
+            Some(folder) => BacklogFile::in_folder(folder),
+            None => {
+                let cluster = self.selection.cluster.as_deref().unwrap_or_default();
+                BacklogFile::in_memory(&format!("{} {cluster}", settings.endpoint))
+            }
+        });
     }
 
     /// `instance` becomes the label of that name.
@@ -72,6 +92,7 @@ impl Pushes {
             instance,
             settings.clone(),
             self.selection.clone(),
+            self.backlog.take(),
         );
         self.pushers
             .push(Box::pin(pusher.run(self.stop.subscribe())));
@@ -98,7 +119,7 @@ impl Pushes {
     pub fn stop(self) {
         self.stop.send_replace(true);
         if (self.stopped).is_some_and(|stopped| stopped.recv_timeout(STOP_DEADLINE).is_err()) {
-            warn!("stopping without a last push, because the collector does not answer");
+            warn!("stopping without a last push, because it hangs");
         }
     }
 }

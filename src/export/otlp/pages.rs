@@ -27,6 +27,8 @@ pub struct Pages<'a, S: 'static> {
     pub snapshot: &'a S,
     pub metrics: &'a [&'static Metric<S>],
     pub cluster: Option<&'a str>,
+    /// Sorted. From before a restart.
+    pub restored: &'a [(Series, f64)],
     /// Sorted. Each is pushed as 0.
     pub gone: &'a [Series],
     /// Whether the exporter is stopping, so that its power gauges go away.
@@ -58,15 +60,14 @@ impl<S> Iterator for Pages<'_, S> {
                 }
             };
             (metric.visit)(self.snapshot, &mut Points(&mut add));
-            let first = self.gone.partition_point(|series| series.place < place);
-            for series in self.gone[first..]
-                .iter()
-                .take_while(|series| series.place == place)
-            {
+            let restored = of_metric(self.restored, place, |(series, _)| series);
+            let restored = restored.iter().map(|(series, value)| (series, *value));
+            let gone = of_metric(self.gone, place, |series| series);
+            for (series, value) in restored.chain(gone.iter().map(|series| (series, 0.0))) {
                 let values: Vec<_> = series.labels().collect();
                 add(
                     &Vec::from_iter(values.iter().map(|value| value as &dyn Display)),
-                    0.0,
+                    value,
                 );
             }
             if seen > self.next.1 {
@@ -76,6 +77,11 @@ impl<S> Iterator for Pages<'_, S> {
         }
         (count > 0).then_some(page)
     }
+}
+
+fn of_metric<T>(sorted: &[T], place: usize, series: fn(&T) -> &Series) -> &[T] {
+    let start = |place| sorted.partition_point(|item| series(item).place < place);
+    &sorted[start(place)..start(place + 1)]
 }
 
 /// Adds their size to `bytes`. As in a scrape, an empty one is left out.

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout_at};
 use tracing::{info, warn};
 
+use super::backlog_file::BacklogFile;
 use super::client::{Client, Failure, Reach};
 use super::endings::Endings;
+use super::keeper::Keeper;
 use super::pages::{Page, Pages};
 use super::sdk::Instruments;
 use super::settings::Settings;
@@ -25,6 +27,8 @@ const SETTLING: Duration = Duration::from_secs(60);
 const CATCHING_UP: RangeInclusive<usize> = 16..=2_048;
 /// A collector that rejects some points for this long will always do so, and has the others.
 const PATIENCE_WITH_REJECTIONS: Duration = Duration::from_secs(300);
+/// For the last save and push. It leaves time to report how they went before the process exits.
+const LAST_PUSH_DEADLINE: Duration = Duration::from_millis(4_500);
 
 pub struct Pusher<S: Subject + Departing> {
     latest: Latest<S>,
@@ -38,7 +42,7 @@ pub struct Pusher<S: Subject + Departing> {
     last_failure: Option<Instant>,
     /// The remedy of the failure that is in the log, and when that was.
     logged: Option<(&'static str, Instant)>,
-    has_dropped: bool,
+    keeper: Keeper<S>,
 }
 
 struct Sender {
@@ -63,6 +67,7 @@ impl<S: Subject + Departing> Pusher<S> {
         instance: &str,
         settings: Arc<Settings>,
         selection: Selection,
+        backlog: Option<BacklogFile>,
     ) -> Self {
         let own = [
             ("service.name", S::SERVICE),
@@ -75,6 +80,7 @@ impl<S: Subject + Departing> Pusher<S> {
         let mut metrics: Vec<_> = selection.metrics().collect();
         metrics.sort_by_key(|metric| metric.is_by_job());
         Self {
+            keeper: Keeper::new(latest.clone(), metrics.clone(), backlog),
             latest,
             metrics,
             cluster: selection.cluster,
@@ -89,7 +95,6 @@ impl<S: Subject + Departing> Pusher<S> {
             rejecting_since: None,
             last_failure: None,
             logged: None,
-            has_dropped: false,
         }
     }
 
@@ -101,26 +106,37 @@ impl<S: Subject + Departing> Pusher<S> {
         let pushing = async {
             loop {
                 timer.tick().await;
-                self.push(false).await;
+                let was_delivered = self.push(false).await;
+                self.keeper.follow(was_delivered).await;
             }
         };
         tokio::select! {
             () = pushing => {}
             _ = stop.changed() => {}
         }
-        self.push(true).await;
+        // Saved first, since a collector that hangs takes all the time that there is.
+        let deadline = Instant::now() + LAST_PUSH_DEADLINE;
+        let saved = self.keeper.save_at_stop().await;
+        let pushed = timeout_at(deadline, self.push(true)).await;
+        if pushed.is_err() {
+            warn!("stopping without a last push, because the collector does not answer");
+        }
+        self.keeper.report_stop(saved, pushed == Ok(true)).await;
     }
 
-    async fn push(&mut self, last: bool) {
+    /// Returns whether it was delivered.
+    async fn push(&mut self, last: bool) -> bool {
         let waiting = if last { usize::MAX } else { self.catching_up };
         let Some(snapshot) = self.latest.to_push(waiting) else {
-            return;
+            return false;
         };
+        let restored = self.keeper.restored(waiting);
         let pages = Pages {
             snapshot: &*snapshot,
             metrics: &self.metrics,
             cluster: self.cluster.as_deref(),
-            gone: self.endings.owed(&*snapshot, &self.metrics),
+            restored: &restored,
+            gone: self.endings.owed(&*snapshot, &restored, &self.metrics),
             last,
             next: (0, 0),
         };
@@ -137,14 +153,17 @@ impl<S: Subject + Departing> Pusher<S> {
             _ => None,
         };
         let is_hopeless = |since: Instant| since.elapsed() >= PATIENCE_WITH_REJECTIONS;
-        if requests.failed == 0 || self.rejecting_since.is_some_and(is_hopeless) {
+        let is_delivered = requests.failed == 0 || self.rejecting_since.is_some_and(is_hopeless);
+        self.report(requests);
+        if is_delivered {
             self.endings.settle();
             self.latest.note_delivered(snapshot);
             self.catching_up = (2 * self.catching_up).min(*CATCHING_UP.end());
+            self.keeper.note_delivered(waiting);
         } else {
             self.catching_up = *CATCHING_UP.start();
         }
-        self.report(requests);
+        is_delivered
     }
 
     fn report(&mut self, requests: Requests) {
@@ -161,13 +180,8 @@ impl<S: Subject + Departing> Pusher<S> {
         } else if is_settled && self.logged.take().is_some() {
             info!("pushes are working again");
         }
-        let dropped =
-            (self.latest).note_requests(requests.accepted, requests.failed, requests.problem);
-        if dropped > 0 && !std::mem::replace(&mut self.has_dropped, true) {
-            warn!(
-                "too many ended jobs and steps wait for the collector, so the oldest are dropped. The nodes' records have them."
-            );
-        }
+        (self.latest).note_requests(requests.accepted, requests.failed, requests.problem);
+        self.keeper.report_drops();
     }
 }
 
