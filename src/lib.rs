@@ -35,7 +35,7 @@ pub mod internals {
     };
     pub use crate::query::{Series, exposition, prometheus};
     pub use crate::report::{audit, job};
-    pub use crate::sampler::Latest;
+    pub use crate::sampler::{Latest, note_meter_fault};
     pub use crate::sim::{cluster, devices::SimDevices, node::*, workload::*};
     pub use crate::slurm::{
         Answer, conf_file, history, node_names::NodeNames, parse, rest::RestUrl, token,

@@ -6,6 +6,7 @@ use crate::support::assert_near;
 use crate::support::exporter::Exporter;
 use crate::support::rig::Rig;
 use crate::support::tree::{INTEL_RANGE, SCOPE, Tree};
+use crate::support::wait_for;
 
 const SLUID: &str = "s5C5MAPFAQ3F00";
 pub const FREEZER_JOB: &str = "sys/fs/cgroup/freezer/slurm/uid_7/job_42";
@@ -291,19 +292,22 @@ fn version_1_says_on_which_cpus_a_step_ran() {
 }
 
 #[test]
-fn cgroups_that_hang_delay_no_energy_and_lose_no_cpu_time() {
+fn cgroups_that_hang_stop_no_gauge_and_lose_neither_energy_nor_cpu_time() {
     let tree = running_job();
     let exporter = Exporter::on(&tree, &[]);
     let file = format!("{SCOPE}/job_42/cpu.stat");
     tree.make_hang(&file);
     exporter.until_value("source_up source=cgroup", 0.0);
     tree.set_energy("intel-rapl:0", 2_000_000);
-    exporter.until_value("node_energy_joules_total consumer=unidentified", 2.0);
+    wait_for("the node's power", || {
+        exporter.scrape().get("node_power_watts")
+    });
     tree.end_hang(
         &file,
         "usage_usec 6000000\nuser_usec 6000000\nsystem_usec 0",
     );
     let scrape = exporter.until_value("job_cpu_seconds_total", 6.0);
+    assert_eq!(scrape.sum("job_energy_joules_total"), 2.0);
     assert_eq!(scrape.get("job_end_time_seconds"), None);
 }
 

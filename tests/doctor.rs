@@ -3,6 +3,8 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::{Duration, Instant};
 
 use crate::cgroups::FREEZER_JOB;
 use crate::command_line::unprivileged;
@@ -125,6 +127,27 @@ fn a_bare_node_is_told_what_it_lacks() {
 }
 
 #[test]
+fn a_meter_in_the_wrong_unit_is_a_failure_here_and_in_the_exporter() {
+    let tree = Tree::new(1, 2);
+    tree.add_zone("intel-rapl:0", "package-0", INTEL_RANGE, 0);
+    let (stop, stopped) = std::sync::mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        let (tree, _stop) = (&tree, stop);
+        scope.spawn(move || {
+            let began = Instant::now();
+            while stopped.recv_timeout(Duration::from_millis(5)) == Err(RecvTimeoutError::Timeout) {
+                let microjoules = began.elapsed().as_micros() as u64 * 4_500;
+                tree.set_energy("intel-rapl:0", microjoules % INTEL_RANGE);
+            }
+        });
+        let said = doctor(tree, &["--json", "--doctor.watch=1s"]);
+        assert_finding(&said, "meters", "failing", "package-0 implies ", "unit");
+        said.assert(1, &["over its ceiling of 1000 W"]);
+        Exporter::on(tree, &[]).until_value("source_up source=rapl", 0.0);
+    });
+}
+
+#[test]
 fn missing_permissions_are_named() {
     let tree = Tree::new(1, 2);
     tree.add_zone("intel-rapl:0", "package-0", INTEL_RANGE, 5);
@@ -179,6 +202,10 @@ fn unconfined_jobs_are_named_but_not_one_that_has_the_node() {
         "every CPU (7, 8)",
         "ConstrainCores=yes",
     );
+    let tree = Tree::new(1, 2);
+    add_confined_job(&tree, 7, "0-1");
+    tree.write(&format!("{SCOPE}/job_7/cpuset.cpus"), "");
+    doctor(&tree, &["--brief"]).assert(1, &["!confinement=unconfined"]);
     let tree = Tree::new(1, 2);
     tree.add_jobs(1, 1);
     assert_finding(

@@ -62,17 +62,15 @@ pub fn full_snapshot() -> Snapshot {
     node.end_step(41, Numbered(0));
     run(&mut node, 4);
     node.end_job(41);
-    // Job 43 is on its second run, and ended its first at the same moment as job 44.
-    for (job, cpus) in [(43, "6"), (44, "7")] {
-        node.start_job(job, cpus);
-        node.start_step(job, Batch, cpus, 1.0);
-    }
-    run(&mut node, 1);
-    node.node.advance(Micros::from_millis(500));
-    node.node.end_job(JobId(43));
-    node.end_job(44);
+    // Job 43 ends its first run during a stall, and is on its second.
     node.start_job(43, "6");
-    node.run(0.5);
+    node.start_step(43, Batch, "6", 1.0);
+    run(&mut node, 1);
+    node.node.advance(Micros::from_secs(3));
+    node.node.end_job(JobId(43));
+    node.node.advance(Micros::from_secs(1));
+    node.start_job(43, "6");
+    run(&mut node, 1);
 
     let sources = [Source::Rapl, Source::Cgroup].map(|s| Status::present(s, "simulated", None));
     Snapshot {

@@ -274,3 +274,30 @@ fn a_job_s_estimate_is_its_own_energy_and_its_cpus_share_of_the_rest() {
         assert_near(gain("job_energy_joules_total job=1"), 10.0, 0.01);
     }
 }
+
+#[test]
+fn an_estimate_keeps_what_rapl_and_gpus_measured_while_the_meter_is_silent() {
+    // In mid-job, and from before the meter has ever worked.
+    for silent in [4..23, 0..19] {
+        let mut node = Simulation::plain();
+        node.node.devices = SimDevices::with_gpus(1);
+        let second = |node: &mut Simulation, works: bool| {
+            let power = works.then_some(Metered::Power(Microwatts::from_watts(600)));
+            node.spoilt_second(|sample| sample.devices[1].value = power)
+        };
+        let before = second(&mut node, silent.start > 0);
+        node.start_job(1, "0-3");
+        compute(&mut node, 1, Batch, 0, 100);
+        let seconds = (0..28).map(|at| second(&mut node, !silent.contains(&at)));
+        let after = seconds.reduce(|_, last| last).unwrap();
+        // RAPL and the GPU have 440 W. The meter's first reading after the silence is only a baseline.
+        let (estimate, right) = ("platform_estimate_joules_total", 20.0 * 440.0 + 8.0 * 600.0);
+        assert_near(after.sum(&format!("job_{estimate}")), right, 0.1);
+        assert_near(after.sum(&format!("node_{estimate}")), right, 0.1);
+        assert_eq!(before.get(&format!("node_{estimate}")), None);
+        assert_eq!(
+            after.sum("job_unmeasured_seconds_total meter=platform"),
+            20.0
+        );
+    }
+}

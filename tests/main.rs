@@ -46,5 +46,7 @@ mod store;
 mod support;
 mod system;
 mod undelivered;
+mod unusable;
+mod unwatched;
 mod web_config;
 mod year;

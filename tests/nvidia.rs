@@ -276,7 +276,11 @@ fn a_refused_counter_falls_back_on_power_and_without_either_the_job_is_told() {
     let scrape = node.rig.after(2.0);
     assert_eq!(scrape.sum("job_gpu_energy_joules_total job=1"), 300.0);
     assert_eq!(scrape.get("job_gpu_energy_joules_total job=2"), None);
-    assert_near(scrape.sum("job_unmeasured_seconds_total job=2"), 2.0, 0.01);
+    assert_near(
+        scrape.sum("job_unmeasured_seconds_total meter=gpu job=2"),
+        2.0,
+        0.01,
+    );
     assert!(node.failure().contains("cannot read GPU-1"));
 }
 
@@ -291,7 +295,10 @@ fn processes_outside_slurm_and_hidden_ones_are_told_apart() {
         tree.set_nvml(0, "compute", 1);
         tree.set_nvml(1, "compute", 2);
     });
-    assert_eq!(node.after(1).get("job_unmeasured_seconds_total"), None);
+    assert_eq!(
+        node.after(1).get("job_unmeasured_seconds_total meter=gpu"),
+        None
+    );
     assert_eq!(node.failure(), "");
     let scrape = node.after(5);
     // The hidden process may be this job's.

@@ -303,16 +303,17 @@ fn a_job_on_an_unmeasured_socket_has_no_energy_and_no_coverage() {
 }
 
 #[test]
-fn while_cgroups_cannot_be_read_energy_is_unidentified_and_no_cpu_time_is_lost() {
+fn a_sample_without_cgroups_costs_a_job_neither_energy_nor_cpu_time() {
     let mut node = Simulation::plain();
     node.start_job(1, "0");
     node.start_step(1, Batch, "0", 1.0);
     node.run(3.0);
     let scrape = node.spoilt_second(|sample| sample.roots = None);
-    assert_joules(&scrape, &[("node consumer=unidentified", 50.0)]);
+    assert_joules(&scrape, &[("node consumer=unidentified", 0.0)]);
     let scrape = node.after(1.0);
+    assert_joules(&scrape, &[("job job=1", 100.0)]);
     assert_eq!(scrape.sum("job_cpu_seconds_total"), 5.0);
-    assert_eq!(scrape.sum("job_measured_seconds_total"), 4.0);
+    assert_eq!(scrape.sum("job_measured_seconds_total"), 5.0);
 }
 
 #[test]

@@ -30,12 +30,16 @@ fn live(boots: u64, days_each: u64) -> Outcome {
         between_jobs: 5_000..55_000,
         step_length: 100..40_000,
     };
+    let config = Config {
+        interval: INTERVAL,
+        ..Config::default()
+    };
     let mut books = Books::default();
     let (mut jobs, mut state_sizes, mut resident_pages) = (0, Vec::new(), Vec::new());
     for boot in 0..boots {
         let mut node = SimNode::boot(hardware.clone(), BOOT_TIME);
         let mut workload = Workload::new(mix.clone(), boot, jobs);
-        let mut ledger = Ledger::new(Config::default(), books);
+        let mut ledger = Ledger::new(config.clone(), books);
         ledger.account(&node.sample());
         let (mut truth, mut recorded, mut state_size) = (HashMap::new(), Microjoules::ZERO, 0);
 
@@ -65,7 +69,9 @@ fn live(boots: u64, days_each: u64) -> Outcome {
                     assert_books_balance(&ledger.accounts());
                     let saved = serde_json::to_string(ledger.books()).unwrap();
                     state_size = state_size.max(saved.len());
-                    ledger = Ledger::new(Config::default(), serde_json::from_str(&saved).unwrap());
+                    ledger = Ledger::new(config.clone(), serde_json::from_str(&saved).unwrap());
+                    // The program samples as soon as it starts.
+                    assert_eq!(ledger.account(&node.sample()).ended, []);
                 }
                 _ => {}
             }

@@ -117,6 +117,7 @@ impl Flags {
             info!("no --power.idle fits the CPU model {cpu_model:?}, so idle power is learned");
         }
         Config {
+            interval: self.interval,
             window: self.window.max(self.interval),
             idle_power,
             linger: self.common.linger,

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::counter::{Advance, CpuCounter, Pool};
-use super::split::Split;
-use super::{BOOKING_LAG, Context, Tick};
+use super::counter::{Advance, CpuCounter};
+use super::estate::{Absence, Claim, WHOLE_GUESS};
+use super::{BOOKING_LAG, Context, LATENESS, Tick};
 use crate::model::{
     CgroupKey, CgroupReading, CpuSet, CpuTime, Micros, Moment, Occupancy, Usage, scale,
 };
@@ -15,8 +15,8 @@ const EMPTY_GRACE: Micros = Micros::from_secs(3);
 const BIRTH_MARGIN: Micros = Micros::from_millis(100);
 /// A rate over less time than this is mostly rounding to scheduler ticks.
 const PACE_SPAN: Micros = Micros::from_millis(50);
-/// An end that is noticed later than this, or at a restart, was not watched: its time is estimated.
-const UNWATCHED: Micros = Micros::from_secs(35);
+/// In less time than this, hardly a job comes and goes.
+const TIME_FOR_A_JOB: Micros = Micros::from_secs(3);
 /// One busy CPU, as a pace.
 pub const FULL_PACE: u64 = 1_000;
 
@@ -39,17 +39,35 @@ pub struct Account {
     /// Set until the end of the interval, when the account is closed.
     #[serde(skip)]
     pub end: Option<Moment>,
-    /// Usage in this interval, not yet in `usage`.
-    #[serde(skip)]
+    /// Usage in this interval, not yet in `usage`. Books that wait for cgroups are saved with some.
+    #[serde(default, with = "cpu_time_only")]
     pub fresh: Usage,
     /// The part of the fresh CPU time that was really used in this interval.
-    #[serde(skip)]
+    #[serde(default)]
     pub worked: Micros,
     /// When jobwatt began to account for its energy.
     #[serde(skip)]
     since: Micros,
     #[serde(skip)]
     pub frozen: bool,
+}
+
+/// Between two samples, fresh usage has nothing else.
+mod cpu_time_only {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::model::Usage;
+
+    pub fn serialize<S: Serializer>(usage: &Usage, serializer: S) -> Result<S::Ok, S::Error> {
+        usage.cpu.serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Usage, D::Error> {
+        Ok(Usage {
+            cpu: Deserialize::deserialize(deserializer)?,
+            ..Usage::default()
+        })
+    }
 }
 
 impl Account {
@@ -132,6 +150,9 @@ pub struct Cgroup {
     /// When its parent was last read without it.
     #[serde(skip)]
     absent_at: Option<Micros>,
+    /// When it was last seen, or before that its parent. `None` after a restart.
+    #[serde(skip)]
+    seen_at: Option<Micros>,
     #[serde(skip)]
     pub seen: Seen,
 }
@@ -156,19 +177,32 @@ pub struct Observed {
 
 impl Cgroup {
     /// `parent_read_at` is when its parent was last read without it, if ever.
-    pub fn new(reading: &CgroupReading, parent_read_at: Option<Micros>, now: Moment) -> Self {
-        let start = now.back_to(reading.born);
+    pub fn new(reading: &CgroupReading, parent_read_at: Option<Micros>, cx: &Context) -> Self {
+        let now = cx.now;
+        let mut start = now.back_to(reading.born);
         let absent_at = parent_read_at.filter(|&read| is_born_since(start.boot, read));
+        let unwatched_since = absent_at.filter(|&at| now.boot - at > cx.longest_interval);
+        if let Some((since, cpu)) = unwatched_since.zip(reading.cpu) {
+            // A directory can look younger than it is, but not than its CPU time.
+            let cpus = reading.cpus.as_ref().map_or(cx.most_cpus, CpuSet::count);
+            let least_age = Micros(cpu.total.0 / u64::from(cpus.max(1)));
+            start = now.back_to(start.boot.min((now.boot - least_age).max(since)));
+        }
         let leaked = reading.state == Occupancy::Empty && absent_at.is_none();
         let since = absent_at.map_or(now.boot, |_| start.boot);
+        let mut account = Account::open(start, since);
+        if unwatched_since.is_some() && now.boot - since > LATENESS {
+            (account.estimated, account.unwatched) = (true, now.boot - since);
+        }
         Self {
             key: reading.key,
             cpus: None,
             counter: CpuCounter::default(),
             pace: None,
-            account: (!leaked).then(|| Account::open(start, since)),
+            account: (!leaked).then_some(account),
             pace_from: Some((since, Micros::ZERO)),
             absent_at,
+            seen_at: absent_at.or(Some(now.boot)),
             seen: Seen::Read,
         }
     }
@@ -208,6 +242,7 @@ impl Cgroup {
             Advance::Unknown => Seen::Unreadable,
             _ => Seen::Read,
         };
+        self.seen_at = Some(now.boot);
         self.follow_pace(worked, now.boot);
 
         let empty = state == Occupancy::Empty;
@@ -238,84 +273,70 @@ impl Cgroup {
         }
     }
 
+    /// Whether jobwatt was down, stalled or blind since it last saw this cgroup.
+    fn is_unwatched(&self, cx: &Context) -> bool {
+        (self.seen_at).is_none_or(|at| cx.now.boot - at > cx.longest_interval)
+    }
+
+    fn most_cpus(&self, cx: &Context) -> u32 {
+        self.cpus
+            .as_ref()
+            .map_or(cx.most_cpus, CpuSet::count)
+            .max(1)
+    }
+
     /// Its claim on what its parent holds. `likely_pace` stands in for a pace never seen.
     pub fn claim(&self, likely_pace: u64, cx: &Context) -> Option<Claim> {
         if self.account.is_none() || !matches!(self.seen, Seen::Ending | Seen::Unreadable) {
             return None;
         }
-        let unseen = self.read_at().map_or(Micros::ZERO, |at| cx.now.boot - at);
-        let cpus = self.cpus.as_ref().map_or(cx.most_cpus, CpuSet::count);
-        let pace = self.pace.unwrap_or(likely_pace);
+        let length = self.read_at().map_or(Micros::ZERO, |at| cx.now.boot - at);
+        let cpus = self.most_cpus(cx);
+        let may_have_successor = self.is_unwatched(cx) && length > TIME_FOR_A_JOB;
+        let pace = self.pace.filter(|_| may_have_successor);
         Some(Claim {
-            // Never zero: whoever ends alone gets it all, however it last behaved.
-            weight: scale(pace + 1, unseen.0 + 1_000, 1_000),
-            most: (unseen + BOOKING_LAG).times(cpus),
+            // Never zero: whoever is seen to end alone gets it all, however it last behaved.
+            weight: scale(
+                self.pace.unwrap_or(likely_pace) + 1,
+                length.0 + 1_000,
+                1_000,
+            ),
+            most: (length + BOOKING_LAG).times(cpus),
+            is_waiting: self.seen == Seen::Unreadable,
+            absence: pace.map(|pace| Absence { length, pace, cpus }),
         })
     }
 
-    /// Ends the account of a cgroup that has gone, given the time that it used unseen.
-    pub fn settle(&mut self, tail: Micros, estimated: bool, now: Moment) {
+    /// Ends the account of a cgroup that has gone, given the time that it used unseen, and the
+    /// thousandths of that which are a guess.
+    pub fn settle(&mut self, tail: Micros, guess: Option<u64>, cx: &Context) {
         self.seen = Seen::Settled;
+        let (now, unwatched) = (cx.now, self.is_unwatched(cx));
         let read_at = self.read_at().unwrap_or(now.boot);
+        let pace = (self.pace).unwrap_or(u64::from(self.most_cpus(cx)) * FULL_PACE);
         let Some(account) = &mut self.account else {
             return;
         };
-        let restored = self.pace_from.is_none();
-        let unwatched = restored || now.boot - read_at > UNWATCHED;
-        account.estimated |= estimated || unwatched;
+        account.estimated |= guess.is_some() || unwatched;
         if !tail.is_zero() {
             account.empty_since = None;
         }
-        let end = match self.pace {
-            Some(pace) if unwatched => read_at + Micros(scale(tail.0, FULL_PACE, pace.max(1))),
-            _ => now.boot,
-        };
+        let unseen = account.alive_until(now.boot) - read_at;
+        if !unwatched {
+            // Up to one ordinary interval, a guess is no coarser than a measurement.
+            let guessed = scale(unseen.0, guess.unwrap_or(0), WHOLE_GUESS);
+            account.unwatched += Micros(guessed) - LATENESS;
+            return account.end_at(now.boot, now);
+        }
+        // It may have ended at any moment since, so all that time is a guess.
+        account.unwatched += unseen;
+        let lived = Micros(scale(tail.0, FULL_PACE, pace.max(1)));
+        if self.counter.read_at().is_none() && self.seen_at == self.absent_at {
+            // It came and went unseen. Only its CPU time tells how long it lived at least.
+            account.start = now.back_to((now.boot - lived).max(read_at));
+            return account.end_at(now.boot, now);
+        }
+        let end = (read_at + lived).max(self.seen_at.unwrap_or_default());
         account.end_at(end.min(now.boot), now);
-        if estimated || unwatched {
-            account.unwatched += account.presence_between(read_at, now.boot);
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Claim {
-    weight: u64,
-    most: Micros,
-}
-
-/// Shares what a parent holds among the children that have just gone, by their last rates.
-/// The share of a child that is there but cannot be read stays in the pool for it.
-pub struct Estate {
-    split: Split,
-    heaviest: u64,
-    total: u64,
-    surplus: Micros,
-    pub has_claims: bool,
-}
-
-impl Estate {
-    pub fn new(pool: Pool, claims: impl Iterator<Item = Claim>) -> Self {
-        let (total, heaviest) = claims.fold((0_u64, 0), |(total, heaviest), claim| {
-            (
-                total.saturating_add(claim.weight),
-                claim.weight.max(heaviest),
-            )
-        });
-        Self {
-            split: Split::new(pool.surplus().0, total),
-            heaviest,
-            total,
-            surplus: pool.surplus(),
-            has_claims: total > 0,
-        }
-    }
-
-    pub fn pay(&mut self, claim: Claim, pool: &mut Pool) -> CpuTime {
-        pool.take(Micros(self.split.take(claim.weight)).min(claim.most))
-    }
-
-    /// Whether enough was shared by guesswork for it to matter.
-    pub fn is_guess(&self) -> bool {
-        self.heaviest < self.total && self.surplus > Micros::from_millis(10)
     }
 }

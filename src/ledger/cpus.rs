@@ -7,7 +7,7 @@ use super::weights::{NOMINAL_CLOCK, ONE, Price, rate_at, thread_part, work};
 use super::window::Window;
 use super::{BOOKING_LAG, Rejections, Tick};
 use crate::model::{
-    Check, CpuReading, CpuSet, Flow, Kilohertz, MAX_CPUS, Micros, Microwatts, scale,
+    Check, CpuReading, CpuSet, Flow, Kilohertz, MAX_CPUS, Micros, Microwatts, Source, Streak, scale,
 };
 
 /// Several times what any one core can draw.
@@ -91,6 +91,24 @@ pub struct Cpus {
     last_clock: Option<Kilohertz>,
     #[serde(skip)]
     window: Window,
+    /// Of readings that were left out: busy time, clock rates, and cores' power.
+    #[serde(skip)]
+    streaks: [Streak; 3],
+}
+
+/// How many of one sample's readings of one kind were of use, and how many were not.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    kept: u32,
+    left_out: u32,
+}
+
+impl Tally {
+    fn count(&mut self, possible: bool) -> bool {
+        self.kept += u32::from(possible);
+        self.left_out += u32::from(!possible);
+        possible
+    }
 }
 
 impl Cpus {
@@ -108,15 +126,16 @@ impl Cpus {
         self.cores.resize(self.by_id.len(), Core::default());
 
         let mut node_flow = Flow::default();
+        let [mut times, mut clocks, mut powers] = [Tally::default(); 3];
         for reading in readings() {
             let last = std::mem::replace(&mut self.last_busy[reading.id as usize], reading.busy);
             let gain = last.zip(reading.busy).and_then(|(last, now)| {
                 let possible = now >= last && now - last <= tick.length() + BOOKING_LAG;
-                rejections.keep_if(possible, Check::CpuTime, now - last)
+                rejections.keep_if(times.count(possible), Check::CpuTime, now - last)
             });
-            let clock = reading
-                .clock
-                .and_then(|clock| rejections.keep_if(clock.is_possible(), Check::Frequency, clock));
+            let clock = reading.clock.and_then(|clock| {
+                rejections.keep_if(clocks.count(clock.is_possible()), Check::Frequency, clock)
+            });
             let busy = gain.unwrap_or_default();
             if reading.busy.is_some() {
                 *self.total_busy.get_or_insert_default() += busy;
@@ -137,7 +156,7 @@ impl Cpus {
             self.cores[core].busy += busy;
             if core == reading.id as usize {
                 self.cores[core].power = reading.core_power.and_then(|power| {
-                    rejections.keep_if(power <= MOST_FOR_A_CORE, Check::Power, power)
+                    rejections.keep_if(powers.count(power <= MOST_FOR_A_CORE), Check::Power, power)
                 });
             }
             self.by_id[reading.id as usize] = Some(Cpu {
@@ -153,10 +172,27 @@ impl Cpus {
         for (last, cpu) in self.last_busy.iter_mut().zip(&self.by_id) {
             *last = cpu.and(*last);
         }
+        // Other CPUs stand in for a clock or a core's meter, but not for busy time.
+        if times.left_out > 0 {
+            times.kept = 0;
+        }
+        for (streak, tally) in self.streaks.iter_mut().zip([times, clocks, powers]) {
+            match (tally.kept, tally.left_out) {
+                (0, 0) => {}
+                (0, _) => streak.reject(tick.end.boot),
+                _ => streak.accept(),
+            }
+        }
         self.window.push(tick.end.boot, node_flow, tick.window);
         self.last_clock = node_flow.cycles.per(node_flow.clocked).or(self.last_clock);
         self.weigh(tick.length());
         self.price(tick.length());
+    }
+
+    pub fn unusable_sources(&self) -> impl Iterator<Item = Source> {
+        let sources = [Source::Cpu, Source::Frequency, Source::CoreEnergy];
+        let all = sources.into_iter().zip(self.streaks);
+        all.filter_map(|(source, streak)| streak.is_lasting().then_some(source))
     }
 
     fn weigh(&mut self, length: Micros) {

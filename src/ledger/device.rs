@@ -10,14 +10,17 @@ use crate::model::{
     Check, DeviceReading, DeviceView, Flow, Metered, Microjoules, Micros, Microwatts,
 };
 
-/// Counters are updated in steps, so a reading may hold a little more than its own interval.
-const UPDATE_LAG: Micros = Micros::from_millis(200);
 /// Past this an interval says too little about who used the energy.
 const LONGEST_COUNTED: Micros = Micros::from_secs(3_600);
 /// Two readings of power say nothing of a time that is longer than any between two samples.
 const LONGEST_INTEGRATED: Micros = Micros::from_secs(45);
 /// A device that is slow, or is not asked at every sample, may say nothing for this long.
 const LONGEST_SILENCE: Micros = Micros::from_secs(10);
+
+/// The longest time between two samples that every kind of device can bridge.
+pub fn longest_gap() -> Micros {
+    LONGEST_INTEGRATED - LONGEST_SILENCE
+}
 
 /// The time between two readings, which need not be that between two samples.
 #[derive(Clone, Copy, Debug)]
@@ -125,7 +128,7 @@ impl Device {
             from,
             to,
             energy,
-            is_watched: was_present && to - from <= LONGEST_INTEGRATED,
+            is_watched: was_present && !tick.is_late && to - from <= LONGEST_INTEGRATED,
         })
     }
 
@@ -153,7 +156,7 @@ impl Device {
         };
         if slept || time > longest {
             Err(Check::Gap)
-        } else if energy > reading.ceiling().during(time + UPDATE_LAG) {
+        } else if !reading.can_gain(energy, time) {
             Err(Check::Power)
         } else {
             Ok(Some(energy))

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cgroup::{Account, Cgroup, Estate, FULL_PACE, Observed, Seen};
+use super::cgroup::{Account, Cgroup, FULL_PACE, Observed, Seen};
 use super::counter::{Advance, Pool};
+use super::estate::{Estate, WHOLE_GUESS};
 use super::runs::Counted;
 use super::{Context, find_or_insert};
 use crate::model::{
@@ -85,12 +86,12 @@ impl Step {
 }
 
 impl Job {
-    pub fn new(reading: &JobReading, parent_read_at: Option<Micros>, now: Moment) -> Self {
+    pub fn new(reading: &JobReading, parent_read_at: Option<Micros>, cx: &Context) -> Self {
         Self {
             id: None,
             sluid: reading.sluid,
             run: None,
-            cgroup: Cgroup::new(&reading.cgroup, parent_read_at, now),
+            cgroup: Cgroup::new(&reading.cgroup, parent_read_at, cx),
             steps: Vec::new(),
             pool: Pool::default(),
             other: Usage::default(),
@@ -116,7 +117,7 @@ impl Job {
                 |step| step.cgroup.key,
                 || Step {
                     id: *id,
-                    cgroup: Cgroup::new(cgroup, listed_at, now),
+                    cgroup: Cgroup::new(cgroup, listed_at, cx),
                     series: Decision::Pending,
                     owed: CpuTime::default(),
                     ran_on: Vec::new(),
@@ -172,7 +173,7 @@ impl Job {
         if new_sum.is_some() {
             self.cover_steps();
         }
-        self.pay_ended_steps(false, !capped, cx);
+        self.pay_ended_steps(None, !capped, cx);
         observed
     }
 
@@ -219,29 +220,31 @@ impl Job {
         }
     }
 
-    /// Ends a job that has gone, given the time that its parent held for it, if that is known.
-    pub fn settle(&mut self, tail: Option<CpuTime>, estimated: bool, cx: &mut Context) {
+    /// Ends a job that has gone, given the time that its parent held for it, if that is known,
+    /// and the thousandths of it that are a guess.
+    pub fn settle(&mut self, tail: Option<CpuTime>, guess: Option<u64>, cx: &mut Context) {
         if let Some(tail) = tail {
             self.pool.add(tail);
             self.credit(tail, false);
         }
         self.cover_steps();
         self.steps.iter_mut().for_each(|step| step.cgroup.miss());
-        self.pay_ended_steps(estimated, tail.is_none(), cx);
+        self.pay_ended_steps(guess, tail.is_none(), cx);
         let tail_time = tail.unwrap_or_default().total;
-        (self.cgroup).settle(tail_time, estimated || tail.is_none(), cx.now);
+        let guess = guess.max(tail.is_none().then_some(WHOLE_GUESS));
+        self.cgroup.settle(tail_time, guess, cx);
     }
 
     /// What the job holds beyond its steps belongs to those that just ended, else to `other`.
-    fn pay_ended_steps(&mut self, guessed: bool, unknown: bool, cx: &Context) {
+    fn pay_ended_steps(&mut self, guess: Option<u64>, unknown: bool, cx: &Context) {
         for step in &mut self.steps {
             if step.cgroup.seen == Seen::Ending && !step.owed.total.is_zero() {
                 step.collect(&mut self.pool, true, false);
             }
         }
         let claim = |step: &Step| step.cgroup.claim(step.likely_pace(), cx);
-        let mut estate = Estate::new(self.pool, self.steps.iter().filter_map(claim));
-        let estimated = guessed || unknown || estate.is_guess();
+        let mut estate = Estate::new(self.pool, self.steps.iter().filter_map(claim), None);
+        let guess = (guess.max(estate.guess())).max(unknown.then_some(WHOLE_GUESS));
         for step in &mut self.steps {
             if step.cgroup.seen != Seen::Ending {
                 continue;
@@ -250,9 +253,9 @@ impl Job {
             if let (Some(tail), Some(account), false) = (tail, &mut step.cgroup.account, unknown) {
                 account.credit(tail, false);
             }
-            (step.cgroup).settle(tail.unwrap_or_default().total, estimated, cx.now);
+            (step.cgroup).settle(tail.unwrap_or_default().total, guess, cx);
         }
-        if !estate.has_claims || self.cgroup.is_gone() {
+        if estate.rest_is_unclaimed || self.cgroup.is_gone() {
             let rest = self.pool.take(self.pool.surplus());
             if !rest.total.is_zero() && self.cgroup.account.is_some() {
                 self.other.add_cpu(rest);

@@ -204,6 +204,7 @@ impl Meter {
             fault: match (self.stuck, self.zones.is_empty()) {
                 (true, _) => Some(MeterFault::Stuck),
                 (_, true) => Some(MeterFault::NoZone),
+                _ if self.is_shared() => self.zones.iter().find_map(Zone::fault),
                 _ => None,
             },
         }

@@ -8,7 +8,9 @@ mod cells;
 mod cgroup;
 mod counter;
 mod cpus;
+mod deferral;
 mod device;
+mod estate;
 mod gpus;
 mod idle;
 mod job;
@@ -34,9 +36,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     Accounts, CgroupKey, Check, Consumer, ConsumerView, Domain, Ended, Flow, Limit, Limits, Look,
-    MeterId, Microjoules, Micros, Microwatts, Moment, RootReading, Sample, UnixMicros,
+    MeterId, Microjoules, Micros, Microwatts, Moment, RootReading, Sample, Source, Streak,
+    UnixMicros,
 };
 use cpus::Cpus;
+use deferral::Deferral;
 use gpus::Gpus;
 use idle::IdleLearner;
 use job::Job;
@@ -52,9 +56,13 @@ use window::Window;
 const BOOKING_LAG: Micros = Micros::from_secs(1);
 /// More than reading two clocks one after the other can explain.
 const SHORTEST_SUSPEND: Micros = Micros::from_millis(500);
+/// A sample that comes later than this past its time was held up, and nothing was watched meanwhile.
+const LATENESS: Micros = Micros::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// Between two samples.
+    pub interval: Micros,
     pub window: Micros,
     /// For each package, in the order of `Domain::SHARED`. Learned where it is not given.
     pub idle_power: [Option<Microwatts>; 2],
@@ -64,9 +72,16 @@ pub struct Config {
     pub max_steps_per_job: usize,
 }
 
+impl Config {
+    fn longest_interval(&self) -> Micros {
+        self.interval + LATENESS
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
+            interval: Micros::from_secs(1),
             window: Micros::from_secs(10),
             idle_power: [None; 2],
             linger: Micros::from_secs(300),
@@ -83,6 +98,8 @@ struct Tick {
     start: Micros,
     end: Moment,
     slept: bool,
+    /// Whether jobwatt was down, stalled or waiting for cgroups during it.
+    is_late: bool,
     window: Micros,
 }
 
@@ -100,6 +117,10 @@ impl Rejections {
         self.0[check as usize] = self.0[check as usize].saturating_add(1);
     }
 
+    fn of(self, check: Check) -> u64 {
+        self.0[check as usize]
+    }
+
     fn keep_if<T>(&mut self, possible: bool, check: Check, value: T) -> Option<T> {
         if !possible {
             self.count(check);
@@ -112,6 +133,8 @@ impl Rejections {
 struct Context<'a> {
     now: Moment,
     most_cpus: u32,
+    /// A cgroup that was not seen for longer was not being watched.
+    longest_interval: Micros,
     rejections: &'a mut Rejections,
 }
 
@@ -131,7 +154,7 @@ fn find_or_insert<T, K: Ord>(
     &mut list[index]
 }
 
-/// All that a ledger knows, which is what is saved. Save it only straight after a sample.
+/// All that a ledger knows, which is what is saved. Save it straight after a sample.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Books {
     sampled_at: Option<Moment>,
@@ -157,6 +180,9 @@ pub struct Books {
     /// When its counters started from 0.
     #[serde(default)]
     started: Option<UnixMicros>,
+    /// Of samples at which a cgroup's CPU time was left out.
+    #[serde(skip)]
+    cgroup_streak: Streak,
 }
 
 impl Books {
@@ -218,10 +244,11 @@ impl Books {
     /// After RAPL's energy has been shared, which the estimate builds on.
     fn share_devices(&mut self, sample: &Sample, tick: Tick) {
         let (readings, rejections) = (&sample.devices, &mut self.rejections);
+        let knows_jobs = sample.roots.is_some();
         let inside = Inside {
             meters: &self.meters,
-            gpus: self.gpus.share(readings, &mut self.roots, tick, rejections),
-            knows_jobs: sample.roots.is_some(),
+            gpus: (self.gpus).share(readings, &mut self.roots, knows_jobs, tick, rejections),
+            knows_jobs,
         };
         self.platform.measure(readings, tick, rejections);
         self.platform
@@ -229,10 +256,12 @@ impl Books {
     }
 
     /// With `all`, a root that is not listed has gone.
-    fn observe(&mut self, readings: &[RootReading], all: bool, now: Moment) {
+    fn observe(&mut self, readings: &[RootReading], all: bool, now: Moment, config: &Config) {
+        let rejected = self.rejections.of(Check::CpuTime);
         let cx = &mut Context {
             now,
             most_cpus: self.cpus.most(),
+            longest_interval: config.longest_interval(),
             rejections: &mut self.rejections,
         };
         let read_at = self.cgroups_read_at;
@@ -249,6 +278,10 @@ impl Books {
                 root.jobs.iter_mut().for_each(|job| job.end_abandoned(now));
             }
             self.cgroups_read_at = Some(now.boot);
+            match self.rejections.of(Check::CpuTime) > rejected {
+                true => self.cgroup_streak.reject(now.boot),
+                false => self.cgroup_streak.accept(),
+            }
         }
     }
 }
@@ -265,6 +298,8 @@ pub struct Ledger {
     config: Config,
     books: Books,
     consumer_windows: [Window; Consumer::ALL.len()],
+    /// Set while the books wait for cgroups that cannot be read.
+    deferral: Option<Box<Deferral>>,
 }
 
 impl Ledger {
@@ -273,6 +308,7 @@ impl Ledger {
             config,
             books,
             consumer_windows: Default::default(),
+            deferral: None,
         }
     }
 
@@ -282,10 +318,14 @@ impl Ledger {
 
     /// Takes CPU times that were read between two samples. Their energy follows with the next.
     pub fn observe(&mut self, look: &Look) {
-        self.books.observe(&look.roots, false, look.at);
+        (self.books).observe(&look.roots, false, look.at, &self.config);
+        if let Some(deferral) = &mut self.deferral {
+            deferral.copy.observe(look);
+        }
     }
 
-    pub fn account(&mut self, sample: &Sample) -> Outcome {
+    /// Enters a sample in the books, whether or not it has cgroups.
+    fn enter(&mut self, sample: &Sample) -> Outcome {
         let (books, config) = (&mut self.books, &self.config);
         let start = books.sampled_at.replace(sample.at).unwrap_or(sample.at);
         // Books of state versions 1 and 2 do not say, but their meters know their own age.
@@ -298,12 +338,13 @@ impl Ledger {
             start: start.boot,
             end: sample.at,
             slept: slept >= SHORTEST_SUSPEND,
+            is_late: sample.at.boot - start.boot > config.longest_interval(),
             window: config.window,
         };
         (books.cpus).advance(&sample.cpus, tick, &mut books.rejections);
         books.measure(sample, tick);
         if let Some(roots) = &sample.roots {
-            books.observe(roots, true, sample.at);
+            books.observe(roots, true, sample.at, config);
         }
 
         let jobs = books.roots.iter().flat_map(|root| &root.jobs);
@@ -370,7 +411,8 @@ impl Ledger {
             gpu_energy: books.gpus.consumed_by(index),
             estimate: books.platform.consumed_by(index),
         };
-        Accounts {
+        let cgroups = books.cgroup_streak.is_lasting().then_some(Source::Cgroup);
+        let accounts = Accounts {
             at: books.sampled_at.unwrap_or_default().wall,
             started: books.started,
             window: config.window,
@@ -388,6 +430,11 @@ impl Ledger {
             busy: books.cpus.total_busy,
             jobs: books.published.views(config),
             implausible: books.rejections.0,
+            unusable: books.cpus.unusable_sources().chain(cgroups).collect(),
+        };
+        match &self.deferral {
+            Some(deferral) => deferral.accounts(accounts),
+            None => accounts,
         }
     }
 }

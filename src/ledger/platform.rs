@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::cgroup::Account;
 use super::cpus::Cpus;
 use super::device::Device;
 use super::job::Job;
@@ -13,7 +14,7 @@ use super::root::Root;
 use super::split::Split;
 use super::{Rejections, Tick, find_or_insert};
 use crate::model::{
-    Consumer, DeviceReading, DeviceView, Domain, Microjoules, Micros, Microwatts, platform,
+    Consumer, DeviceReading, DeviceView, Domain, Microjoules, Micros, Microwatts, Usage, platform,
 };
 
 /// Those that see the most of a node, and see it most exactly, come first. RAPL's `psys` is last.
@@ -46,6 +47,33 @@ pub struct Inside<'a> {
     pub meters: &'a [Meter],
     pub gpus: Microjoules,
     pub knows_jobs: bool,
+}
+
+impl Inside<'_> {
+    fn energy(&self) -> Microjoules {
+        let rapl = self.meters.iter().filter(|meter| meter.is_shared());
+        let rapl = rapl.filter_map(|meter| Some(meter.latest?.0));
+        rapl.sum::<Microjoules>() + self.gpus
+    }
+}
+
+/// By RAPL and GPUs.
+fn measured_energy(usage: &Usage) -> Microjoules {
+    usage.total_energy().unwrap_or_default() + usage.gpu().unwrap_or_default().energy
+}
+
+/// An estimate contains its job's measured energy, even that from before a meter first worked.
+/// Returns what it had to be given for that.
+fn catch_up(account: &mut Account) -> Microjoules {
+    let (past, so_far) = (&account.usage, account.usage.estimate());
+    let energy = measured_energy(past) - so_far.energy;
+    let estimate = &mut account.fresh.devices().estimate;
+    estimate.energy += energy;
+    if so_far == Default::default() {
+        let of_gpus = past.gpu().unwrap_or_default().measured;
+        estimate.unmeasured += past.flow.measured.max(of_gpus);
+    }
+    energy
 }
 
 fn psys(meters: &[Meter]) -> Option<&Meter> {
@@ -95,7 +123,7 @@ impl Platform {
             self.in_use = best.map(|(name, _)| name.into());
         }
         let Some((name, power)) = best else {
-            return self.note_gap(inside, roots, tick);
+            return self.bridge_gap(inside, roots, tick);
         };
         // Grace's own sensor, unlike its module's, sees no GPU.
         let beside = if name == platform::GRACE {
@@ -104,11 +132,7 @@ impl Platform {
             Microjoules::ZERO
         };
         let whole = power.during(tick.length()) + beside;
-        let rapl = inside.meters.iter().filter(|meter| meter.is_shared());
-        let parts = rapl
-            .filter_map(|meter| Some(meter.latest?.0))
-            .sum::<Microjoules>()
-            + inside.gpus;
+        let parts = inside.energy();
 
         // A late answer from the GPUs brings energy that the meter has already shown.
         let most_ahead = power.during(LONGEST_LAG).max(inside.gpus).max(self.ahead);
@@ -128,45 +152,63 @@ impl Platform {
             .sum();
         let capacity = tick.length().times(cpus.online.count()).max(held);
         let mut rest = Split::new(beyond.0, capacity.0);
-        let mut paid = Microjoules::ZERO;
+        let (mut paid, mut caught_up) = (Microjoules::ZERO, Microjoules::ZERO);
         for job in roots.iter_mut().flat_map(|root| &mut root.jobs) {
             let of_the_rest = rest.take(possession(job).0);
-            if let Some(fresh) = job
-                .cgroup
-                .account
-                .as_mut()
-                .map(|account| &mut account.fresh)
-            {
-                let own = fresh.total_energy().unwrap_or_default()
-                    + fresh.gpu().unwrap_or_default().energy;
-                let estimate = own + Microjoules(of_the_rest);
-                fresh.devices().estimate.energy = estimate;
+            if let Some(account) = &mut job.cgroup.account {
+                caught_up += catch_up(account);
+                let estimate = measured_energy(&account.fresh) + Microjoules(of_the_rest);
+                account.fresh.devices().estimate.energy += estimate;
                 paid += estimate;
             }
         }
+        self.book(paid + caught_up, parts + beyond - paid, inside);
+    }
+
+    /// Without a meter, estimates still get what RAPL and GPUs measured.
+    fn bridge_gap(&mut self, inside: &Inside, roots: &mut [Root], tick: Tick) {
+        if self.consumers.is_none() {
+            return;
+        }
+        let has_a_meter =
+            psys(inside.meters).is_some() || self.meters.iter().any(|meter| meter.is_present);
+        let (mut paid, mut caught_up) = (Microjoules::ZERO, Microjoules::ZERO);
+        let jobs = roots.iter_mut().flat_map(|root| &mut root.jobs);
+        for account in jobs.flat_map(|job| &mut job.cgroup.account) {
+            // The meter may have gone during a restart.
+            if has_a_meter || account.usage.estimate().known_energy().is_some() {
+                caught_up += catch_up(account);
+                let (time, energy) = (account.presence(tick), measured_energy(&account.fresh));
+                let estimate = &mut account.fresh.devices().estimate;
+                estimate.unmeasured += time;
+                estimate.energy += energy;
+                paid += energy;
+            }
+        }
+        if has_a_meter || !paid.is_zero() {
+            self.book(paid + caught_up, inside.energy() - paid, inside);
+        }
+    }
+
+    fn book(&mut self, to_jobs: Microjoules, rest: Microjoules, inside: &Inside) {
         let outside = if inside.knows_jobs {
             Consumer::Unallocated
         } else {
             Consumer::Unidentified
         };
         let consumers = self.consumers.get_or_insert_default();
-        consumers[Consumer::Jobs as usize] += paid;
-        consumers[outside as usize] += parts + beyond - paid;
+        consumers[Consumer::Jobs as usize] += to_jobs;
+        consumers[outside as usize] += rest;
     }
 
-    fn note_gap(&self, inside: &Inside, roots: &mut [Root], tick: Tick) {
-        if self.consumers.is_none() {
-            return;
-        }
-        let has_a_meter =
-            psys(inside.meters).is_some() || self.meters.iter().any(|meter| meter.is_present);
-        let jobs = roots.iter_mut().flat_map(|root| &mut root.jobs);
-        for account in jobs.flat_map(|job| &mut job.cgroup.account) {
-            // The meter may have gone during a restart.
-            if has_a_meter || account.usage.estimate().known_energy().is_some() {
-                let time = account.presence(tick);
-                account.fresh.devices().estimate.unmeasured += time;
-            }
+    pub fn is_empty(&self) -> bool {
+        self.meters.is_empty()
+    }
+
+    pub fn expect_those_of(&mut self, other: &Self) {
+        for meter in &mut self.meters {
+            let is_it = |other: &Device| other.is_present && other.name == meter.name;
+            meter.is_present |= other.meters.iter().any(is_it);
         }
     }
 

@@ -148,6 +148,15 @@ impl Possession {
     }
 }
 
+/// Work that came and went unseen held at least the CPUs that it kept busy.
+pub fn take_over(free: &mut [Stake], unseen: &mut [Stake], tick: Tick) {
+    for (free, unseen) in free.iter_mut().zip(unseen) {
+        let held = scale(unseen.time.0, WHOLE * WHOLE, tick.length().0.max(1)).min(free.held);
+        free.held -= held;
+        unseen.held += held;
+    }
+}
+
 pub fn held_cpus(job: &Job, cpus: &Cpus) -> u32 {
     let cells = cpus.cells.of(cpus_of(job, cpus));
     let held = cells.map(|(_, cell)| cell.cpus).sum();

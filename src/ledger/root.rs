@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cgroup::{Estate, FULL_PACE, Seen, is_born_since};
+use super::cgroup::{FULL_PACE, Seen, is_born_since};
 use super::counter::{Advance, CpuCounter, Pool};
+use super::estate::Estate;
 use super::job::Job;
 use super::{Context, find_or_insert};
 use crate::model::{CgroupKey, CpuTime, Micros, Occupancy, RootReading};
@@ -53,7 +54,7 @@ impl Root {
                 &mut self.jobs,
                 job_reading.cgroup.key,
                 |job| job.cgroup.key,
-                || Job::new(job_reading, sampled_at, cx.now),
+                || Job::new(job_reading, sampled_at, cx),
             );
             job.list(job_reading, cx);
             if job_reading.cgroup.state == Occupancy::Gone {
@@ -70,13 +71,15 @@ impl Root {
             }
         }
         if reading.whole {
-            let known = self.read_own_counters(reading, cx);
-            self.pay_ended_jobs(known, cx);
+            let idle = self.read_own_counters(reading, cx);
+            self.pay_ended_jobs(idle, cx);
         }
     }
 
-    /// Returns whether the pool now shows what the root holds beyond its children.
-    fn read_own_counters(&mut self, reading: &RootReading, cx: &mut Context) -> bool {
+    /// If the pool now shows what the root holds beyond its children, returns how much of the
+    /// CPUs' time since the last reading the root did not use.
+    fn read_own_counters(&mut self, reading: &RootReading, cx: &mut Context) -> Option<Micros> {
+        let time = cx.now.boot - self.counter.read_at().unwrap_or(reading.born);
         let own = self.counter.advance(reading.cpu, cx);
         let helpers = self.helpers.advance(reading.helpers, cx);
         match (own, helpers, &mut self.pool) {
@@ -84,29 +87,31 @@ impl Root {
             | (Advance::First(own), Advance::First(helpers), Some(pool)) => {
                 pool.add(own);
                 pool.remove(helpers);
-                true
+                Some(time.times(cx.most_cpus) - own.total)
             }
             _ => {
                 self.pool = own.time().and(helpers.time()).map(|_| Pool::default());
-                false
+                None
             }
         }
     }
 
     /// What the root holds beyond its children belongs to the jobs that just ended.
-    fn pay_ended_jobs(&mut self, known: bool, cx: &mut Context) {
+    fn pay_ended_jobs(&mut self, idle: Option<Micros>, cx: &mut Context) {
+        let known = idle.is_some();
+        let idle = idle.filter(|_| !self.jobs.iter().any(|job| job.unconfined));
         let mut unknown = Pool::default();
         let pool = self.pool.as_mut().filter(|_| known).unwrap_or(&mut unknown);
         let claims = self.jobs.iter().map(|job| job.cgroup.claim(FULL_PACE, cx));
-        let mut estate = Estate::new(*pool, claims.flatten());
+        let mut estate = Estate::new(*pool, claims.flatten(), idle);
         for job in &mut self.jobs {
             if job.cgroup.seen == Seen::Ending {
                 let claim = job.cgroup.claim(FULL_PACE, cx);
                 let tail = claim.map_or(CpuTime::default(), |claim| estate.pay(claim, pool));
-                job.settle(known.then_some(tail), estate.is_guess(), cx);
+                job.settle(known.then_some(tail), estate.guess(), cx);
             }
         }
-        if !estate.has_claims {
+        if estate.rest_is_unclaimed {
             self.unidentified += pool.take(pool.surplus()).total;
         }
     }
@@ -119,7 +124,7 @@ impl Root {
         }
         (self.missing_since, self.pool) = (Some(cx.now.boot), None);
         self.jobs.iter_mut().for_each(|job| job.cgroup.miss());
-        self.pay_ended_jobs(false, cx);
+        self.pay_ended_jobs(None, cx);
         for job in &mut self.jobs {
             let steps = job.steps.iter_mut().map(|step| &mut step.cgroup);
             steps

@@ -12,7 +12,7 @@ use super::cpus::Cpus;
 use super::job::Job;
 use super::meter::Meter;
 use super::placement::Placement;
-use super::possession::{Possession, cpus_of};
+use super::possession::{Possession, cpus_of, take_over};
 use super::pot::{Pot, Stake};
 use super::root::Root;
 use super::{BOOKING_LAG, Config, Tick};
@@ -87,6 +87,12 @@ impl Sharer {
         let unidentified = &mut self.stakes[row(Consumer::Unidentified)];
         self.placement
             .by_load(stray.sum(), &cpus.online, cpus, unidentified);
+        if tick.is_late && jobs_known {
+            let rows = [row(free), row(Consumer::Unidentified)];
+            if let Ok([free, unidentified]) = self.stakes.get_disjoint_mut(rows) {
+                take_over(free, unidentified, tick);
+            }
+        }
         self.add_up_stakes(cpus, width, row(outside).start);
         self.fill_pots(interval.meters, cpus, tick, interval.config);
 

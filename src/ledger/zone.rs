@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Check, Domain, EnergyCounter, Microjoules, Micros, Microwatts, ZoneReading, scale,
+    Check, Domain, EnergyCounter, MeterFault, Microjoules, Micros, Microwatts, Streak, ZoneReading,
+    scale,
 };
 
 /// Counters are updated in steps, so a reading may hold a little more than its own interval.
@@ -12,6 +13,8 @@ const UPDATE_LAG: Micros = Micros::from_millis(50);
 const LONGEST_INTERVAL: Micros = Micros::from_secs(3_600);
 /// Packages and memory always draw power, so a counter that stands still this long is broken.
 const STUCK_AFTER: Micros = Micros::from_secs(5);
+/// A gap that is left out although it is longer than this was a stall, and not the zone's fault.
+const LONGEST_SAMPLE_INTERVAL: Micros = Micros::from_secs(31);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Advance {
@@ -28,6 +31,14 @@ pub struct Zone {
     last: Option<Last>,
     /// Until it has, it may be a counter that is not wired to anything.
     pub has_moved: bool,
+    /// Since jobwatt started.
+    #[serde(skip)]
+    was_read: bool,
+    #[serde(skip)]
+    streak: Streak,
+    /// Why the latest reading of the streak was left out.
+    #[serde(skip)]
+    reason: Option<MeterFault>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -45,11 +56,24 @@ impl Zone {
             die,
             last: None,
             has_moved: false,
+            was_read: false,
+            streak: Streak::default(),
+            reason: None,
         }
     }
 
     pub fn has_baseline(&self) -> bool {
         self.last.is_some()
+    }
+
+    /// Why its readings keep being left out, if they do.
+    pub fn fault(&self) -> Option<MeterFault> {
+        self.reason.filter(|_| self.streak.is_lasting_or_all())
+    }
+
+    fn reject(&mut self, at: Micros, reason: MeterFault) {
+        self.streak.reject(at);
+        self.reason = Some(reason);
     }
 
     /// `slept` says that the machine was suspended since the last reading, which resets counters.
@@ -58,7 +82,10 @@ impl Zone {
         let Some((reading, counter)) = reading.and_then(|r| Some((r, r.counter?))) else {
             return Advance::Unknown;
         };
+        // What happened while jobwatt was down says nothing against the zone.
+        let was_read = std::mem::replace(&mut self.was_read, true);
         if counter.value > counter.range {
+            self.reject(reading.at, MeterFault::BeyondRange);
             return Advance::Rejected(Check::Power);
         }
         let last = last.filter(|last| last.origin == counter.origin);
@@ -81,17 +108,42 @@ impl Zone {
         let ceiling = ceiling(reading, counter);
         let energy = unwrap(last.value, counter);
         if slept || time > LONGEST_INTERVAL || ceiling.during(time) >= counter.range {
+            let after = time_to_wrap(reading, counter);
+            if was_read && !slept && after <= LONGEST_SAMPLE_INTERVAL {
+                self.reject(reading.at, MeterFault::MayWrap { after });
+            }
             Advance::Rejected(Check::Gap)
         } else if energy > ceiling.during(time + UPDATE_LAG) + hardware_step(counter) {
+            if was_read {
+                let power = energy.per(time).unwrap_or(Microwatts(u64::MAX));
+                self.reject(reading.at, MeterFault::OverCeiling { power, ceiling });
+            }
             Advance::Rejected(Check::Power)
         } else if must_move && reading.at - moved_at >= STUCK_AFTER {
             Advance::Stuck
         } else if !self.has_moved {
             Advance::Unknown
         } else {
+            // A counter that leaps in steps stands still in between, which does not clear it.
+            if !energy.is_zero() {
+                self.streak.accept();
+            }
             Advance::Measured(energy, time)
         }
     }
+}
+
+/// The longest time between two readings that is still measured.
+pub fn longest_gap(reading: &ZoneReading) -> Option<Micros> {
+    Some(time_to_wrap(reading, reading.counter?))
+}
+
+fn time_to_wrap(reading: &ZoneReading, counter: EnergyCounter) -> Micros {
+    Micros(scale(
+        counter.range.0,
+        1_000_000,
+        ceiling(reading, counter).0,
+    ))
 }
 
 /// The range is the value of a 32-bit register that holds all ones.

@@ -52,6 +52,12 @@ impl DeviceReading {
         }
     }
 
+    /// Whether a counter can have gained this much in this time. Counters are updated in steps,
+    /// so a reading may hold a little more than its own interval.
+    pub fn can_gain(&self, energy: Microjoules, time: Micros) -> bool {
+        energy <= self.ceiling().during(time + Micros::from_millis(200))
+    }
+
     /// The most that it can credibly draw.
     pub fn ceiling(&self) -> Microwatts {
         Microwatts::from_watts(if self.gpu.is_some() { 5_000 } else { 50_000 })

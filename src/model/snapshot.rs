@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Check, Consumer, DeviceView, JobId, Kilohertz, Limit, MeterId, Microjoules, Micros, Microwatts,
-    PushStatus, Rating, Status, StepId, UnixMicros, Usage,
+    PushStatus, Rating, Source, Status, StepId, UnixMicros, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -56,6 +56,8 @@ pub struct Accounts {
     pub jobs: Vec<JobView>,
     /// In the order of [`Check::ALL`].
     pub implausible: [u64; Check::ALL.len()],
+    /// The sources of CPU time, clock rates and cores' energy whose readings keep being left out.
+    pub unusable: Vec<Source>,
 }
 
 impl Accounts {
@@ -83,6 +85,14 @@ pub struct MeterView {
 pub enum MeterFault {
     Stuck,
     NoZone,
+    OverCeiling {
+        power: Microwatts,
+        ceiling: Microwatts,
+    },
+    BeyondRange,
+    MayWrap {
+        after: Micros,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -33,6 +33,9 @@ use guard::{Guarded, Pulse, hang};
 use machine::Processor;
 use perf::{KernelPerf, Perf};
 
+/// A sample that takes longer was stalled midway, so its cgroups are not as they were at its time.
+const LONGEST_SAMPLE: Micros = Micros::from_secs(5);
+
 #[derive(Clone, Debug)]
 pub struct Paths {
     pub sysfs: PathBuf,
@@ -128,7 +131,7 @@ impl Kernel {
     pub fn sample(&self, at: Moment, pulse: &Pulse) -> Observation {
         let hung = |source, what| Status::present(source, "none", Some(hang(what)));
         let mut limits = Limits::default();
-        let suspended = clock::suspended();
+        let (began, suspended) = (clock::since_boot(), clock::suspended());
         self.devices.ask(at.boot, pulse);
         let (zones, rapl) = self.energy.read(at.boot, pulse, &mut limits);
 
@@ -159,6 +162,7 @@ impl Kernel {
                 (sample, probe.step_clocks(), probe.follow_up())
             })
             .unwrap_or_else(|| ((None, hung(Source::Cgroup, "reading cgroups")), None, None));
+        let roots = roots.filter(|_| clock::since_boot() - began <= LONGEST_SAMPLE);
         let frequency =
             fallback::topped(frequency, FrequencyMethod::AperfCgroup.name(), step_clocks);
 

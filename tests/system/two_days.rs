@@ -93,6 +93,7 @@ fn hardware() -> Hardware {
 
 fn ledger() -> Ledger {
     let config = Config {
+        interval: Micros::from_secs(TICK),
         window: Micros::from_secs(TICK),
         idle_power: [42, 6].map(|watts| Some(Microwatts::from_watts(watts))),
         ..Config::default()

@@ -67,6 +67,7 @@ pub fn follow(
     users: Option<&[GpuUser]>,
     stretch: Stretch,
     jobs: &[&mut Job],
+    knows_jobs: bool,
 ) -> Consumer {
     let mut current = Vec::<Hold>::new();
     let mut outside = users.map_or(Consumer::Unidentified, |_| Consumer::Unallocated);
@@ -81,8 +82,11 @@ pub fn follow(
             None => {}
         }
     }
+    // While cgroups cannot be read, a job that is new shows only here.
+    let is_a_job = |user: &GpuUser| matches!(user.owner, Owner::Job(..));
+    let has_a_job = !knows_jobs && users.unwrap_or_default().iter().any(is_a_job);
     // If nobody saw when it changed hands, the last holders pay beside the new ones.
-    let is_taken_over = stretch.is_watched && !current.is_empty();
+    let is_taken_over = stretch.is_watched && (has_a_job || !current.is_empty());
     // What has just ended was on the device until then, though it is not listed any more.
     holds.retain_mut(|hold| {
         let is_listed = current.iter().any(|new| new.has_the_holder_of(hold));

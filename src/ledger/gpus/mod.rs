@@ -49,6 +49,7 @@ impl Gpus {
         &mut self,
         readings: &[DeviceReading],
         roots: &mut [Root],
+        knows_jobs: bool,
         tick: Tick,
         rejections: &mut Rejections,
     ) -> Microjoules {
@@ -79,7 +80,7 @@ impl Gpus {
             match gpu.device.advance(reading, tick, rejections) {
                 Some(stretch) => {
                     let users = state.and_then(|state| state.users.as_deref());
-                    let outside = holds::follow(&mut gpu.holds, users, stretch, &jobs);
+                    let outside = holds::follow(&mut gpu.holds, users, stretch, &jobs, knows_jobs);
                     let busy_percent = state.and_then(|state| state.busy_percent);
                     let paid = shares::pay(&gpu.holds, stretch, busy_percent, &mut jobs);
                     let energy = stretch.energy.unwrap_or_default();
@@ -100,6 +101,17 @@ impl Gpus {
             holds::release_ended(&mut gpu.holds, &jobs);
         }
         drawn
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn expect_those_of(&mut self, other: &Self) {
+        for gpu in &mut self.all {
+            let name = &gpu.device.name;
+            gpu.device.is_present |= other.expected().any(|device| device.name == *name);
+        }
     }
 
     fn expected(&self) -> impl Iterator<Item = &Device> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::Path;
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::watch::Changes;
 use crate::model::{CgroupKey, Micros, Moment, UnixMicros};
@@ -41,11 +41,12 @@ impl Identity {
         let modified = metadata
             .modified()
             .ok()
-            .and_then(|t| t.duration_since(UNIX_EPOCH).ok());
-        let age = modified.map(|at| now.wall - UnixMicros(Micros::from(at).0));
+            .and_then(|t| t.min(SystemTime::now()).duration_since(UNIX_EPOCH).ok());
+        // A pass that hung finds directories that were made long after its `now`.
+        let made = modified.map_or(now.wall, |at| UnixMicros(Micros::from(at).0));
         Ok(Self {
             key: key(path, &metadata),
-            born: now.boot - Micros(age.unwrap_or_default().0),
+            born: now.boot + made.since(now.wall) - now.wall.since(made),
         })
     }
 

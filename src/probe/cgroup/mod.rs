@@ -43,6 +43,8 @@ const SEARCH_INTERVAL_WHILE_BLIND: Micros = Micros::from_secs(5);
 /// What reading cgroups needs, and what it finds wrong.
 struct Pass {
     now: Moment,
+    /// When the pass before this one began.
+    previous: Micros,
     /// Whether this is for a sample, or a look between two.
     is_sample: bool,
     is_first: bool,
@@ -103,6 +105,7 @@ impl CgroupProbe {
             mount: access.paths.cgroupfs.clone(),
             pass: Pass {
                 now: Moment::default(),
+                previous: Micros::ZERO,
                 is_sample: true,
                 is_first: true,
                 has_new_cpus: false,
@@ -190,6 +193,7 @@ impl CgroupProbe {
     }
 
     fn begin(&mut self, now: Moment, is_sample: bool) {
+        self.pass.previous = self.pass.now.boot;
         (self.pass.now, self.pass.is_sample) = (now, is_sample);
         let watcher = &mut self.pass.watcher;
         watcher.listen();

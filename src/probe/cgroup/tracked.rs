@@ -13,6 +13,8 @@ use crate::probe::file::{KeptFile, Permit, ReadError};
 const FIRST_INSPECTION: Micros = Micros::from_millis(20);
 /// Until it is this old, an inspection does not wait for the next sample.
 const YOUTH: Micros = Micros::from_millis(500);
+/// After this long without a pass, jobwatt may have been stalled, and an event may be old.
+const SILENCE: Micros = Micros::from_secs(2);
 const JOB_INSPECTION: Micros = Micros::from_secs(5);
 /// Only a safety net: a step's changes show in its counter, or in its job's cpuset.
 const STEP_INSPECTION: Micros = Micros::from_secs(300);
@@ -59,12 +61,17 @@ impl Tracked {
             .filter(|_| sighting != Sighting::Passed);
         let is_gone = identity.is_none();
         let mut identity = identity.unwrap_or_else(|| Identity::imagined(&path, pass.now));
+        let may_be_old = pass.is_first || pass.now.boot - pass.previous > SILENCE;
+        if may_be_old && let Some(oldest) = layout.oldest_process(&relative, pass) {
+            identity.born = identity.born.min(oldest.max(pass.previous));
+        }
         if sighting == Sighting::Made {
             // Directory times go by the wall clock, which may have jumped.
-            identity.born = identity.born.max(pass.now.boot - YOUTH);
-        } else if pass.is_first {
-            let oldest = layout.oldest_process(&relative, pass);
-            identity.born = identity.born.min(oldest.unwrap_or(identity.born));
+            let earliest = match may_be_old {
+                true => pass.previous,
+                false => pass.now.boot - YOUTH,
+            };
+            identity.born = identity.born.max(earliest);
         }
         Self {
             counter: layout.counter(&relative),

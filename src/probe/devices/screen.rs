@@ -1,10 +1,11 @@
-//! What goes wrong alike with every kind of device: sentinels, counters that stand still, and vanishing.
+//! What goes wrong alike with every kind of device: sentinels, counters that stand still or
+//! leap, and vanishing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Answer;
-use crate::model::{DeviceReading, GpuState, Metered, Micros, Problem};
+use crate::model::{DeviceReading, GpuState, Metered, Micros, Problem, Streak};
 
 /// They all draw power, so a counter that stands still this long is stale.
 const STALE_AFTER: Micros = Micros::from_secs(5);
@@ -16,6 +17,8 @@ const BETWEEN_STEPS: Micros = Micros::from_millis(250);
 pub struct Screen {
     /// Each device's last reading that had something new.
     known: BTreeMap<Arc<str>, DeviceReading>,
+    /// Of each counter's readings that the ledger will leave out.
+    streaks: BTreeMap<Arc<str>, Streak>,
     has_counted: bool,
     has_integrated: bool,
 }
@@ -86,7 +89,43 @@ impl Screen {
             }
             None => {}
         }
+        self.check_gain(reading, answer);
         self.known.insert(name, reading.clone());
         true
+    }
+
+    fn check_gain(&mut self, reading: &DeviceReading, answer: &mut Answer) {
+        let Some(last) = self.known.get(&reading.name) else {
+            return;
+        };
+        let count = |reading: &DeviceReading| match reading.value? {
+            Metered::Count { energy, origin } => Some((energy, origin)),
+            Metered::Power(_) => None,
+        };
+        let Some(((earlier, began), (energy, origin))) = count(last).zip(count(reading)) else {
+            return;
+        };
+        let streak = self.streaks.entry(reading.name.clone()).or_default();
+        let (gain, time) = (energy - earlier, reading.at - last.at);
+        let what = if began != origin || energy < earlier {
+            streak.reject(reading.at);
+            (streak.is_lasting()).then(|| "keeps falling or starting again".to_owned())
+        } else if reading.can_gain(gain, time) {
+            streak.accept();
+            None
+        } else {
+            streak.reject(reading.at);
+            streak.is_lasting_or_all().then(|| {
+                let watts = gain.per(time).unwrap_or_default().watts();
+                let ceiling = reading.ceiling().watts();
+                format!("implies {watts:.0} W, over its ceiling of {ceiling:.0} W")
+            })
+        };
+        if let Some(what) = what {
+            answer.report(Problem::new(
+                format_args!("the counter of {} {what}", reading.name),
+                "Its energy is unknown. Update its driver and firmware, or reset the device.",
+            ));
+        }
     }
 }

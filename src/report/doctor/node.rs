@@ -214,7 +214,7 @@ impl Watched {
         };
         let free = Vec::from_iter(self.jobs().filter(is_running).filter(holds_all));
         // One job may have been given the whole node.
-        if free.len() > 1 || free.iter().any(|job| job.cgroup.cpus.is_none()) {
+        if free.len() > 1 || free.iter().any(|job| job.unconfined) {
             let ids = BTreeSet::from_iter(free.iter().filter_map(|job| job.id));
             let detail = format!(
                 "{} may run on every CPU ({}), so idle energy is shared equally and CPU efficiency is that of the whole node",
