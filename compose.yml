@@ -15,11 +15,16 @@ services:
 
   prometheus:
     image: prom/prometheus:v3.5.0
-    command: ["--config.file=/etc/jobwatt/deploy/prometheus.yml", "--storage.tsdb.path=/prometheus"]
+    command:
+      - --config.file=/etc/jobwatt/deploy/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      # The default of 15 days is too few for last month's bill.
+      - --storage.tsdb.retention.time=100d
     network_mode: service:demo
     volumes:
       - ./deploy:/etc/jobwatt/deploy:ro,z
       - ./alerts:/etc/jobwatt/alerts:ro,z
+      - prometheus:/prometheus
 
   grafana:
     image: grafana/grafana:12.1.0
@@ -31,3 +36,7 @@ services:
       - ./deploy/grafana/datasources:/etc/grafana/provisioning/datasources:ro,z
       - ./deploy/grafana/dashboards:/etc/grafana/provisioning/dashboards:ro,z
       - ./dashboards:/usr/share/jobwatt/dashboards:ro,z
+
+volumes:
+  # Without a name, the data would be left behind by `docker compose down`.
+  prometheus:

@@ -39,6 +39,24 @@ groups:
             }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
           runbook_url: docs/alerts.md#jobwattnodedrained
 
+      # Its last job may run for days, perhaps on the part that it was drained for.
+      - alert: JobwattNodeDraining
+        expr: |
+          group by (cluster, slurm_node) (slurm_node:jobwatt_flag:info{flag=~"drain|fail"})
+            unless on (cluster, slurm_node) slurm_node:jobwatt_drained:info
+            unless on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
+            unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"power_down|reboot_requested"}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node is draining
+          description: >-
+            {{ $labels.slurm_node }} is draining, and still has jobs. Reason:
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
+            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+          runbook_url: docs/alerts.md#jobwattnodedraining
+
       - alert: JobwattNodeDrainedWithoutReason
         expr: |
           group by (cluster, slurm_node) (slurm_node:jobwatt_flag:info{flag="drain"})
@@ -102,7 +120,8 @@ groups:
           runbook_url: docs/alerts.md#jobwattnodepowereddown
 
       # Of the node's and the controller's start, the earlier counts: a job may reach a node long after
-      # it was given it, and a requeued one starts again elsewhere.
+      # it was given it, and a requeued one starts again elsewhere. So the node's does not count by itself
+      # while the controller's is withheld.
       - alert: JobwattDrainedNodeAllocated
         expr: |
           (
@@ -123,6 +142,9 @@ groups:
               < on (cluster, slurm_job_id) group_left () (
                 min by (cluster, slurm_job_id) (jobwatt_slurm_job_start_time_seconds)
                 or max by (cluster, slurm_job_id) (jobwatt_job_start_time_seconds)
+                  unless on (cluster) (
+                    jobwatt_withheld_info{data="jobs"} and on (cluster, job, instance) jobwatt_slurm_up
+                  )
               )
             ) and on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag="drain"}
           )
@@ -304,6 +326,7 @@ groups:
           instance:jobwatt_node_sampling:info
             and on (cluster, slurm_node) slurm_node:jobwatt_state:info{state=~"allocated|mixed"}
             unless on (cluster, job, instance) jobwatt_job_cpus
+            unless on (cluster, job, instance) jobwatt_withheld_info{data="jobs"}
             unless on (cluster) cluster:jobwatt_slurm_outdated:info
         for: 15m
         labels:
@@ -329,6 +352,21 @@ groups:
             Polls of Slurm{{ with $labels.cluster }} on {{ . }}{{ end }} are failing, so node states are out of date.
             The cluster role's status page says why.
           runbook_url: docs/alerts.md#jobwattslurmunreachable
+
+      # Only the role knows whether it asked for jobs, and whether it has any that this scrape lacks.
+      - alert: JobwattSlurmJobsHidden
+        expr: |
+          max by (cluster, job, instance) (jobwatt_slurm_sees_no_jobs == 1 and jobwatt_slurm_up == 1)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The cluster role sees allocated nodes and no jobs
+          description: >-
+            Slurm shows the cluster role at {{ $labels.instance }} allocated nodes and no jobs, so jobs' owners are being lost.
+            Under PrivateData=jobs, its user must be an operator:
+            sacctmgr add user jobwatt-cluster account=ACCOUNT adminlevel=operator
+          runbook_url: docs/alerts.md#jobwattslurmjobshidden
 
       - alert: JobwattClusterExporterMissing
         expr: |

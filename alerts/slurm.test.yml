@@ -19,7 +19,6 @@ tests:
       - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="asleep", flag="drain"}', values: 1x40}
       - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="asleep", flag="powered_down"}', values: 1x40}
       - {series: 'jobwatt_slurm_node_reason_info{instance="ctl", slurm_node="asleep", reason="fan"}', values: 1x40}
-      # None of these.
       - {series: 'jobwatt_slurm_node_state{instance="ctl", slurm_node="draining", state="mixed"}', values: 1x40}
       - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="draining", flag="drain"}', values: 1x40}
       - {series: 'jobwatt_slurm_node_reason_info{instance="ctl", slurm_node="draining", reason="fan"}', values: 1x40}
@@ -27,6 +26,10 @@ tests:
       - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="completing", flag="drain"}', values: 1x40}
       - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="completing", flag="completing"}', values: 1x40}
       - {series: 'jobwatt_slurm_node_reason_info{instance="ctl", slurm_node="completing", reason="fan"}', values: 1x40}
+      # None of these.
+      - {series: 'jobwatt_slurm_node_state{instance="ctl", slurm_node="busy-reboot", state="mixed"}', values: 1x40}
+      - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="busy-reboot", flag="drain"}', values: 1x40}
+      - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="busy-reboot", flag="reboot_requested"}', values: 1x40}
       - {series: 'jobwatt_slurm_node_state{instance="ctl", slurm_node="reboot", state="idle"}', values: 1x40}
       - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="reboot", flag="drain"}', values: 1x40}
       - {series: 'jobwatt_slurm_node_flag{instance="ctl", slurm_node="reboot", flag="reboot_requested"}', values: 1x40}
@@ -47,6 +50,22 @@ tests:
               summary: A drained node is asleep
               description: "asleep is drained and asleep. Reason: fan"
               runbook_url: docs/alerts.md#jobwattnodedrained
+      - {alertname: JobwattNodeDraining, eval_time: 4m, exp_alerts: []}
+      - alertname: JobwattNodeDraining
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: warning, slurm_node: draining}
+            exp_annotations:
+              summary: A node is draining
+              description: >-
+                draining is draining, and still has jobs. Reason: fan
+              runbook_url: docs/alerts.md#jobwattnodedraining
+          - exp_labels: {severity: warning, slurm_node: completing}
+            exp_annotations:
+              summary: A node is draining
+              description: >-
+                completing is draining, and still has jobs. Reason: fan
+              runbook_url: docs/alerts.md#jobwattnodedraining
       - {alertname: JobwattNodeDrainedWithoutReason, eval_time: 30m, exp_alerts: []}
       - {alertname: JobwattDrainedNodeAllocated, eval_time: 30m, exp_alerts: []}
       - {alertname: JobwattDrainedNodePoweredUp, eval_time: 30m, exp_alerts: []}

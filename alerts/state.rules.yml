@@ -4,13 +4,16 @@ groups:
   - name: jobwatt-state
     interval: 30s
     rules:
-      # Of two cluster roles, only the one that polled last is believed.
+      # Of two cluster roles, only the one that polled last is believed, unless it withholds the nodes.
       - record: instance:jobwatt_outdated_replica:info
         expr: |
           group by (cluster, job, instance) (
             jobwatt_slurm_last_poll_time_seconds
               < on (cluster) group_left ()
-            max by (cluster) (jobwatt_slurm_last_poll_time_seconds)
+            max by (cluster) (
+              jobwatt_slurm_last_poll_time_seconds
+                unless on (cluster, job, instance) jobwatt_withheld_info{data="nodes"}
+            )
           )
 
       # While no cluster role has an answer to serve, the last one is carried forward below. Otherwise

@@ -30,7 +30,7 @@ inhibit_rules:
     target_matchers: ['alertname = "JobwattDrainedNodePoweredUp"']
     equal: [cluster, slurm_node]
   - source_matchers: ['alertname =~ "JobwattNodeDown|JobwattNodeDrainedWithoutReason"']
-    target_matchers: ['alertname = "JobwattNodeDrained"']
+    target_matchers: ['alertname =~ "JobwattNodeDrained|JobwattNodeDraining"']
     equal: [cluster, slurm_node]
   - source_matchers: ['alertname = "JobwattNodeResumeFailed"']
     target_matchers: ['alertname = "JobwattNodeDown"']

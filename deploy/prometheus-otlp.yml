@@ -1,5 +1,8 @@
 # Prometheus for a cluster that pushes to the Collector of otel-collector.yml. For an Alertmanager,
 # add the section "alerting" of prometheus.yml.
+#
+# Start Prometheus with --storage.tsdb.retention.time=100d, as in prometheus.env. Otherwise it keeps
+# 15 days, which is too few for last month's bill.
 global:
   scrape_interval: 15s
 
@@ -12,3 +15,13 @@ scrape_configs:
     honor_labels: true
     static_configs:
       - targets: ["localhost:8889"]
+
+  # Only for JobwattRetentionTooShort. Leave it out if bills are made from another store.
+  - job_name: prometheus
+    scrape_interval: 1m
+    static_configs:
+      - targets: ["localhost:9090"]
+    metric_relabel_configs:
+      - action: keep
+        source_labels: [__name__]
+        regex: prometheus_tsdb_(retention_limit_seconds|lowest_timestamp_seconds|(time|size)_retentions_total)

@@ -1,5 +1,8 @@
 # Prometheus for a cluster with jobwatt. Put the host of `jobwatt cluster` in the place of each
 # localhost:10307. As it stands, it scrapes `jobwatt demo --nodes 16`.
+#
+# Start Prometheus with --storage.tsdb.retention.time=100d, as in prometheus.env. Otherwise it keeps
+# 15 days, which is too few for last month's bill.
 global:
   # Well under --ended.linger (5m), so that every job's final values are seen. The rules need 1m or less.
   scrape_interval: 15s
@@ -47,3 +50,13 @@ scrape_configs:
         regex: jobwatt_(node_info|last_sample_time_seconds)
       - action: labeldrop
         regex: exported_(slurm_node|cluster)
+
+  # Only for JobwattRetentionTooShort. Leave it out if bills are made from another store.
+  - job_name: prometheus
+    scrape_interval: 1m
+    static_configs:
+      - targets: ["localhost:9090"]
+    metric_relabel_configs:
+      - action: keep
+        source_labels: [__name__]
+        regex: prometheus_tsdb_(retention_limit_seconds|lowest_timestamp_seconds|(time|size)_retentions_total)

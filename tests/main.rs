@@ -19,6 +19,7 @@ mod failing_folder;
 mod faults;
 mod frequency;
 mod gpu_sharing;
+mod hidden_jobs;
 mod hierarchies;
 mod history;
 mod hwmon_gpus;

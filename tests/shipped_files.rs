@@ -1,14 +1,16 @@
 //! What can be checked of the rules and dashboards without running them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use jobwatt::internals::{ClusterSnapshot, Snapshot, Subject, catalogue};
+use jobwatt::internals::{ClusterSnapshot, Limit, Snapshot, Subject, catalogue};
 use regex_lite::Regex;
 use serde_json::Value;
 
 use crate::support::project_file;
-use crate::support::shipped::{dashboards, each, files, panels, rules, text, yaml};
+use crate::support::shipped::{
+    dashboards, each, files, panels, prometheus_flags, rules, text, yaml,
+};
 
 /// Of Grafana's units, those that the dashboards have use for.
 const UNITS: [&str; 12] = [
@@ -92,6 +94,67 @@ fn every_alert_is_explained_and_tested_both_ways() {
             2,
             "{name} needs a test that fires and one that stays quiet"
         );
+    }
+}
+
+fn alert(name: &str) -> Value {
+    let mut rules = rules().into_iter();
+    rules.find(|rule| rule["alert"] == name).expect(name)
+}
+
+#[test]
+fn every_limit_has_its_remedy_in_the_alert() {
+    let alert = alert("JobwattLimitReached");
+    let branch = Regex::new(r#"eq \$labels.limit "(\w+)" \}\}([^{]+)"#).unwrap();
+    let branches = branch.captures_iter(text(&alert["annotations"]["description"]));
+    let texts =
+        BTreeMap::from_iter(branches.map(|found| (found[1].to_owned(), found[2].to_owned())));
+    assert_eq!(texts.len(), Limit::ALL.len());
+    let setting = Regex::new(r"--[\w.-]*\w|\w+=[\w/]+|LimitNOFILE|fs\.inotify").unwrap();
+    for limit in Limit::ALL {
+        let name = limit.name();
+        let remedy = texts.get(name).expect(name);
+        for setting in setting.find_iter(limit.consequence()) {
+            assert!(
+                remedy.contains(setting.as_str()),
+                "{}: {remedy}",
+                limit.name()
+            );
+        }
+    }
+}
+
+#[test]
+fn prometheus_is_told_everywhere_to_keep_last_month_and_more() {
+    const TWO_MONTHS: u32 = 62;
+    let [flag] = &prometheus_flags()[..] else {
+        panic!("there is more than the retention");
+    };
+    let days = flag.strip_prefix("--storage.tsdb.retention.time=").unwrap();
+    assert!(days.strip_suffix('d').unwrap().parse::<u32>().unwrap() >= TWO_MONTHS + 31);
+
+    let compose = yaml(&project_file("compose.yml"));
+    assert!(each(&compose["services"]["prometheus"]["command"]).any(|word| word == flag));
+    let alert = alert("JobwattRetentionTooShort");
+    assert!(text(&alert["annotations"]["description"]).contains(flag));
+    let manual = fs::read_to_string(project_file("docs/retention.md")).unwrap();
+    assert!(manual.contains(flag));
+
+    // The samples keep only some of Prometheus's own series.
+    let asked = Regex::new(r"prometheus_\w+").unwrap();
+    for sample in ["deploy/prometheus.yml", "deploy/prometheus-otlp.yml"] {
+        assert!(
+            fs::read_to_string(project_file(sample))
+                .unwrap()
+                .contains(flag)
+        );
+        let sample = yaml(&project_file(sample));
+        let own = each(&sample["scrape_configs"]).find(|job| job["job_name"] == "prometheus");
+        let kept = text(&own.unwrap()["metric_relabel_configs"][0]["regex"]);
+        let kept = Regex::new(&format!("^({kept})$")).unwrap();
+        for name in asked.find_iter(text(&alert["expr"])) {
+            assert!(kept.is_match(name.as_str()), "{}", name.as_str());
+        }
     }
 }
 

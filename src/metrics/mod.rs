@@ -9,6 +9,7 @@ mod process;
 #[cfg(feature = "internals")]
 pub mod reference;
 mod slurm_job;
+mod visibility;
 mod withheld;
 
 use std::fmt::Display;
@@ -63,6 +64,7 @@ impl Subject for ClusterSnapshot {
     const SECTIONS: &[&[Metric<Self>]] = &[
         cluster::METRICS,
         slurm_job::METRICS,
+        visibility::METRICS,
         withheld::metrics(),
         process::metrics(),
     ];

@@ -1,6 +1,8 @@
 //! The text of `docs/metrics.md`. A test keeps the file equal to it.
 
-use super::{Kind, Metric, cluster, device, exporter, job, node, process, slurm_job, withheld};
+use super::{
+    Kind, Metric, cluster, device, exporter, job, node, process, slurm_job, visibility, withheld,
+};
 use crate::model::Snapshot;
 
 const INTRODUCTION: &str = "\
@@ -43,7 +45,10 @@ pub fn markdown() -> String {
         section("GPUs and whole-node meters", device::METRICS),
         section("The node's exporter", exporter::METRICS),
         section(CLUSTER, cluster::METRICS),
-        section("The cluster role's jobs", slurm_job::METRICS),
+        section(
+            "The cluster role's jobs",
+            slurm_job::METRICS.iter().chain(visibility::METRICS),
+        ),
         section(
             "Both roles",
             [withheld::metrics::<Snapshot>(), process::metrics()]

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::exporter::{Exporter, Process, http};
-use super::shipped::{each, files, text};
+use super::shipped::{each, files, prometheus_flags, text};
 use super::{free_address, project_file, wait_for};
 
 /// How many times faster than shipped the rules and the sample configurations run.
@@ -87,12 +87,15 @@ impl Prometheus {
         for name in ["deploy", "alerts"] {
             fs::create_dir(folder.path().join(name)).unwrap();
         }
+        // The samples have Prometheus scrape itself.
+        let configuration = configuration.replace("localhost:9090", &address);
         fs::write(folder.path().join("deploy/prometheus.yml"), configuration).unwrap();
         let mut server = Command::new("prometheus");
         server
             .current_dir(&folder)
             .arg("--config.file=deploy/prometheus.yml");
         server.arg("--storage.tsdb.path").arg(data);
+        server.args(prometheus_flags());
         server.args(["--log.level=error", "--web.listen-address", &address]);
         server.stderr(fs::File::create(folder.path().join("log")).unwrap());
         server.arg(format!("--query.lookback-delta={seconds}s"));

@@ -50,3 +50,11 @@ pub fn dashboards() -> Vec<Value> {
 pub fn panels(dashboard: &Value) -> impl Iterator<Item = &Value> {
     each(&dashboard["panels"]).filter(|panel| panel["type"] != "row")
 }
+
+/// Those of `deploy/prometheus.env`.
+pub fn prometheus_flags() -> Vec<String> {
+    let file = fs::read_to_string(project_file("deploy/prometheus.env")).unwrap();
+    let flags = file.lines().find_map(|line| line.strip_prefix("ARGS="));
+    let flags = flags.unwrap().trim_matches('"').split(' ');
+    flags.map(String::from).collect()
+}

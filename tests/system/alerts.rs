@@ -66,6 +66,13 @@ fn the_demo_s_faults_raise_their_alerts_and_its_death_one_more() {
         FAULT_ALERTS.map(String::from).into()
     );
 
+    // It runs with the shipped flags, and scrapes what the alert on its retention needs.
+    let running = prometheus.api("status/runtimeinfo", &[]).unwrap();
+    assert_eq!(running["storageRetention"], "100d");
+    prometheus.until(
+        "prometheus_tsdb_lowest_timestamp_seconds and prometheus_tsdb_time_retentions_total == 0",
+    );
+
     demo.stop();
     prometheus.until_firing(&["ClusterExporterMissing"]);
     // Longer than any alert on a node that does not report would take.

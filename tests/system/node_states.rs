@@ -101,6 +101,7 @@ fn the_right_alerts_and_no_others_through_commands_and_slurmrestd() {
     set("sleepy2", "drain", &["reason=fan"]);
     set("sleepy3", "down", &["reason=down while asleep"]);
     expect(&[
+        "NodeDraining lab1",
         "NodeDrained ghost1",
         "NodeDown ghost2",
         "NodeDrained sleepy2 (info)",
@@ -113,6 +114,10 @@ fn the_right_alerts_and_no_others_through_commands_and_slurmrestd() {
         let alerts = prometheus.api("alerts", &[]).unwrap().to_string();
         let text = serde_json::to_string(&format!("ghost1 is drained. Reason: {REASON}")).unwrap();
         assert!(alerts.contains(&text), "{alerts}");
+        assert!(
+            alerts.contains("still has jobs. Reason: patching"),
+            "{alerts}"
+        );
     }
     let of_slurm = |role: &Exporter| {
         let mut series = role.scrape().series;

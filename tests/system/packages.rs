@@ -77,7 +77,7 @@ fn both_packages_hold_the_same_files() {
             .args(["check", "config"])
             .arg(rpm.path().join("usr/share/jobwatt/deploy/prometheus.yml")),
     );
-    assert!(checked.contains("5 rule files found"), "{checked}");
+    assert!(checked.contains("6 rule files found"), "{checked}");
 
     let ask = |format| {
         succeed(
