@@ -3,6 +3,7 @@
 mod alerts;
 mod bill;
 mod bill_histories;
+mod billing_on_slurm;
 mod browser;
 mod cargo_install;
 mod collector;
