@@ -123,6 +123,85 @@ fn runs_and_nodes_are_added_up_and_priced() {
 }
 
 #[test]
+fn an_id_that_comes_back_much_later_is_another_job() {
+    let later = json!({"job_id": 9, "cpus": 2});
+    let lines = [
+        record("a", 0.0, 30.0, json!({"job_id": 9})),
+        record("a", 40.0 * 86_400.0, 10.0, later),
+    ];
+    let listed = from_records(&lines, &["--json"]).json(0);
+    let joules = [0, 1].map(|place| number(&listed[place]["total"]["energy_joules"]));
+    assert_eq!(joules, [3_000.0, 1_000.0]);
+    from_records(&lines, &["9"]).assert(1, &["(1,000 J)", "100.0% of 2 CPUs", "1 earlier job"]);
+}
+
+#[test]
+fn efficiency_is_over_each_runs_own_cpus_and_a_list_of_ids_is_added_up() {
+    let smaller = json!({"run": 2, "cpus": 1, "cpu_seconds": {"user": 5.0, "system": 0.0}});
+    let lines = [
+        record("a", 0.0, 10.0, json!({})),
+        record("a", 60.0, 10.0, smaller),
+        record("a", 0.0, 10.0, json!({"job_id": 8})),
+    ];
+    from_records(&lines, &["7"]).assert(0, &["50.0% of 1 CPU"]);
+    from_records(&lines, &["7,8"]).assert(0, &["7,8: 2 jobs, added up", "(3,000 J)", "\n8  "]);
+    from_records(&lines, &["7,9"]).assert(2, &["no ended job 9"]);
+}
+
+#[test]
+fn what_a_record_doubts_reaches_the_reader() {
+    for (changes, code, phrase) in [
+        (
+            json!({"estimated": true, "estimated_seconds": 12.0}),
+            1,
+            "are estimates for up to 00:00:12 on a",
+        ),
+        (
+            json!({"estimated": true, "estimated_seconds": 0.2}),
+            0,
+            "100.0% of the time",
+        ),
+        (json!({"estimated": true}), 1, "was not watched"),
+        (json!({"unconfined": true}), 1, "CPU efficiency   unknown"),
+    ] {
+        let lines = [record("a", 0.0, 60.0, changes)];
+        from_records(&lines, &["7"]).assert(code, &[phrase]);
+        from_records(&lines, &[]).assert(code, &[["\n7  ", "\n7* "][code as usize]]);
+    }
+}
+
+/// The job ran for 24 s, in which the wall clock stepped.
+#[test]
+fn a_step_of_the_wall_clock_changes_neither_time_nor_power() {
+    for step in [-18, 600] {
+        let end = 1_800_000_024 + step;
+        let of_job = [
+            ("start_time_seconds", 1_800_000_000),
+            ("end_time_seconds", end),
+            ("elapsed_seconds_total", 24),
+            ("measured_seconds_total", 24),
+            ("allocated_cpu_seconds_total", 8 * 24),
+            ("cpu_seconds_total", 4 * 24),
+            ("energy_joules_total", 91 * 24),
+        ];
+        let line = |(name, value)| format!("jobwatt_job_{name}{{slurm_job_id=\"7\"}} {value}\n");
+        let scrape = String::from_iter(of_job.map(line));
+        let url = mock_server::http(move |_| (200, scrape.clone().into()));
+        jobwatt(&["job", "7", "--exporter", &url])
+            .assert(0, &["00:00:24", "91.0 W average", "50.0% of 8 CPUs"]);
+    }
+}
+
+#[test]
+fn an_exporter_that_withholds_jobs_is_not_taken_to_have_none() {
+    let scrape = "jobwatt_node_cpus 4\njobwatt_withheld_info{data=\"jobs\"} 1\n";
+    let url = mock_server::http(move |_| (200, scrape.into()));
+    for id in [&["7"][..], &[]] {
+        jobwatt(&[&["job", "--exporter", &url], id].concat()).assert(2, &["PrivateData=jobs"]);
+    }
+}
+
+#[test]
 fn released_records_are_read() {
     let sample = project_file("tests/fixtures/formats/records-v1.jsonl");
     let job = jobwatt(&["job", "41", "--json", "--records", sample.to_str().unwrap()]).json(0);
@@ -189,7 +268,8 @@ fn the_exporter_lists_its_jobs_and_a_job_finds_itself() {
         .env("JOBWATT_RECORDS", tree.path("state"));
         Said::by(&mut command)
     };
-    run(&[], &[]).assert(0, &["1    running", "2    running"]);
+    // The tree's meter stands still, so their energy is unknown.
+    run(&[], &[]).assert(1, &["1*   running", "2*   running", "2 jobs marked *"]);
     let own = run(
         &[("SLURM_JOB_ID", "2"), ("SLURM_JOB_NUM_NODES", "3")],
         &["--json"],
@@ -248,7 +328,7 @@ fn wrong_values_are_refused_before_anything_is_asked() {
             ],
             "not encrypted",
         ),
-        (&["report", "--from=2000-01"], "five years"),
+        (&["report", "--from=2000"], "five years"),
         (&["report", "--from=2999-01"], "in the future"),
     ] {
         jobwatt(&[arguments, &[&url]].concat()).assert(2, &[why]);

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use anyhow::{Context, Result};
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 /// What a command that could run has to say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,9 +34,22 @@ impl JsonFlag {
     pub fn print<T: Serialize>(&self, answer: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
         match self.json {
             true => print_exactly(&(serde_json::to_string_pretty(answer)? + "\n")),
-            false => unless_unwanted(anstream::stdout().write_all(text(answer).as_bytes())),
+            false => print_text(&text(answer)),
         }
     }
+}
+
+/// Colour is taken out on the way to a pipe.
+pub fn print_text(text: &str) -> Result<()> {
+    unless_unwanted(anstream::stdout().write_all(text.as_bytes()))
+}
+
+/// Without holding all items at once.
+pub fn print_json_list(items: impl Iterator<Item = impl Serialize>) -> Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    let listed = serde_json::Serializer::pretty(&mut out).collect_seq(items);
+    let ended = listed.map_err(io::Error::from).and_then(|()| writeln!(out));
+    unless_unwanted(ended.and_then(|()| out.flush()))
 }
 
 /// Nothing is taken for colour.

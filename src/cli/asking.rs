@@ -93,10 +93,9 @@ fn timeout(text: &str) -> Result<Micros, String> {
 
 impl ClientFlags {
     pub fn prometheus(&self, url: &str, cluster: Option<&String>) -> Result<Prometheus> {
-        let cluster = cluster.filter(|name| !name.is_empty()).cloned();
         Ok(Prometheus::new(
             self.client("Prometheus", "--prometheus", url)?,
-            cluster,
+            cluster.cloned(),
         ))
     }
 
@@ -148,8 +147,8 @@ pub struct CostFlags {
     #[arg(long, env = "JOBWATT_CARBON_INTENSITY", value_name = "GRAMS", value_parser = grams)]
     carbon_intensity: Option<f64>,
 
-    /// The price of a kWh, with its currency or not: 0.25 or '0.25 EUR'
-    #[arg(long, env = "JOBWATT_PRICE", value_name = "PRICE", value_parser = price)]
+    /// The price of a kWh, with its currency or not: 0.25, '0.25 EUR' or -0.02
+    #[arg(long, env = "JOBWATT_PRICE", value_name = "PRICE", value_parser = price, allow_hyphen_values = true)]
     price: Option<(f64, Option<String>)>,
 }
 
@@ -182,7 +181,7 @@ fn price(text: &str) -> Result<(f64, Option<String>), String> {
         return Err("give a short name for the currency, as in '0.25 EUR'".into());
     }
     Ok((
-        number(amount, 0.0, 1e6)?,
+        number(amount, -1e6, 1e6)?,
         Some(currency).filter(|name| !name.is_empty()),
     ))
 }

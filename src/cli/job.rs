@@ -1,5 +1,6 @@
-//! `jobwatt job`: what one job used, or which jobs this node has.
+//! `jobwatt job`: what jobs used, or which jobs this node has.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::env;
 use std::path::PathBuf;
@@ -8,21 +9,25 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
 
-use super::answer::{JsonFlag, Outcome};
+use super::answer::{JsonFlag, Outcome, print_json_list, print_text};
 use super::asking::{self, ClientFlags, CostFlags};
 use super::node::default_state_folder;
 use super::values;
 use crate::model::Micros;
 use crate::probe::clock;
+use crate::query;
 use crate::query::exposition::Scrape;
 use crate::query::prometheus::Span;
 use crate::report::job::{
     Facts, Summary, Wanted, from_exporter, from_prometheus, from_records, text,
 };
 
+/// A longer list is printed as several.
+const ROWS_IN_A_TABLE: usize = 1_000;
+
 #[derive(Debug, Args)]
 pub struct JobFlags {
-    /// A job's id, such as 4242 or 123_4 [default: $SLURM_JOB_ID, else this node's jobs are listed]
+    /// A job's id, such as 4242, 123_4, 123_[0-3] or 123+1, or a list of them [default: $SLURM_JOB_ID, else this node's jobs are listed]
     #[arg(value_parser = Wanted::parse)]
     id: Option<Wanted>,
 
@@ -52,7 +57,7 @@ pub struct JobFlags {
     #[arg(long, env = "JOBWATT_SINCE", value_name = "TIME", default_value = "90d", value_parser = since)]
     since: Micros,
 
-    /// The value of the label "cluster", where Prometheus has several
+    /// The value of the label "cluster", where Prometheus has several; '' for the one without
     #[arg(long = "cluster.name", env = "JOBWATT_CLUSTER_NAME", value_name = "NAME", value_parser = values::name)]
     cluster: Option<String>,
 
@@ -76,38 +81,35 @@ fn since(text: &str) -> Result<Micros, String> {
 pub fn run(mut flags: JobFlags, matches: &ArgMatches) -> Result<Outcome> {
     let own_job = env::var("SLURM_JOB_ID")
         .ok()
-        .and_then(|id| Wanted::parse(&id).ok());
-    let wanted = flags.id.or(own_job);
+        .and_then(|id| id.trim().parse().ok());
+    let wanted = flags.id.take().or(own_job.map(Wanted::raw));
     flags.choose_sources(matches, wanted.is_some())?;
-    let assumptions = flags.cost.assumptions();
     let Some(wanted) = wanted else {
-        let jobs = flags.list()?.into_values();
-        let jobs = Vec::from_iter(jobs.map(|facts| Summary::new(facts, &assumptions)));
-        return flags
-            .format
-            .print(&jobs, |jobs| text::list(jobs))
-            .map(|()| Outcome::AllWell);
+        return match flags.asks_an_exporter() {
+            true => flags.list(flags.scraped()?.into_values().map(Ok)),
+            false => flags.list(from_records::all_jobs(&flags.records)?),
+        };
     };
-    let mut facts = match &flags.prometheus {
+    let (mut jobs, warnings) = match &flags.prometheus {
         Some(url) => {
             let span = Span::before(
                 clock::now().wall.seconds().ceil() as i64,
                 flags.since.seconds() as i64,
             );
-            from_prometheus::job(
-                &flags.client.prometheus(url, flags.cluster.as_ref())?,
-                wanted,
-                span,
-            )?
+            let prometheus = flags.client.prometheus(url, flags.cluster.as_ref())?;
+            from_prometheus::jobs(&prometheus, &wanted, span)?
         }
-        None => flags.find_on_a_node(wanted)?,
+        None => (flags.find_on_a_node(&wanted)?, Vec::new()),
     };
-    if Some(wanted) == own_job && facts.allocated_nodes.is_none() {
-        facts.allocated_nodes = env::var("SLURM_JOB_NUM_NODES")
-            .ok()
-            .and_then(|count| count.parse().ok());
+    for job in jobs.iter_mut().filter(|job| Some(job.id) == own_job) {
+        let count = env::var("SLURM_JOB_NUM_NODES").ok();
+        job.allocated_nodes = (job.allocated_nodes).or(count.and_then(|count| count.parse().ok()));
     }
-    let summary = Summary::new(facts, &assumptions);
+    let mut summary = Summary::of_all(jobs, &flags.cost.assumptions());
+    if !summary.parts.is_empty() {
+        (summary.job_id, summary.selection) = (wanted.0[0].0.id(), Some(wanted.to_string()));
+    }
+    summary.warnings.extend(warnings);
     flags.format.print(&summary, text::job)?;
     Ok(Outcome::well_if(summary.warnings.is_empty()))
 }
@@ -136,11 +138,30 @@ impl JobFlags {
         Ok(())
     }
 
-    fn list(&self) -> Result<BTreeMap<u32, Facts>> {
-        match self.asks_an_exporter() {
-            true => self.scraped(),
-            false => Ok(from_records::jobs(&self.records, None)?),
+    /// Prints them as they come, so that a year of records takes no more memory than a day.
+    fn list(&self, jobs: impl Iterator<Item = query::Result<Facts>>) -> Result<Outcome> {
+        let (assumptions, mut failure) = (self.cost.assumptions(), None);
+        let (mut all, mut doubtful) = (0, 0);
+        let jobs = jobs.map_while(|job| job.map_err(|error| failure = Some(error)).ok());
+        let mut jobs = jobs
+            .map(|job| Summary::new(job, &assumptions))
+            .inspect(|job| {
+                all += 1;
+                doubtful += usize::from(!job.warnings.is_empty());
+            });
+        if self.format.json {
+            print_json_list(jobs)?;
+        } else {
+            let pages =
+                std::iter::repeat_with(|| Vec::from_iter(jobs.by_ref().take(ROWS_IN_A_TABLE)));
+            for page in pages.take_while(|page| !page.is_empty()) {
+                print_text(&text::list(&page))?;
+            }
+            print_text(&text::end_of_list(all, doubtful))?;
         }
+        failure.map_or(Ok(Outcome::well_if(doubtful == 0)), |error| {
+            Err(error.into())
+        })
     }
 
     fn asks_an_exporter(&self) -> bool {
@@ -156,6 +177,10 @@ impl JobFlags {
             Some(_) => anyhow!(failure),
             None => anyhow!("{}. Give --exporter if it listens elsewhere or is protected. Away from a compute node, give an id and --prometheus", failure.0.cause),
         })?;
+        ensure!(
+            scrape.find("withheld_info", "data", "jobs").is_none(),
+            "the exporter shows no jobs to a client that has not authenticated, because Slurm has PrivateData=jobs. Give --prometheus, or as root --records"
+        );
         Ok(from_exporter::jobs(
             &scrape,
             &client.url.to_string(),
@@ -164,33 +189,41 @@ impl JobFlags {
     }
 
     /// The records know more of an ended job than the exporter does, but few users may read them.
-    fn find_on_a_node(&self, wanted: Wanted) -> Result<Facts> {
-        ensure!(
-            wanted.index.is_none(),
-            "a node knows only raw ids. Give --prometheus, or the id from `sacct -X -j {wanted} -o JobIDRaw`"
-        );
-        let scraped = self.asks_an_exporter().then(|| {
-            let found = self.scraped()?.remove(&wanted.id);
-            found.with_context(|| format!("the exporter has no job {wanted}: it keeps only its own node's, for --ended.linger after they end"))
-        });
-        let has_ended = |facts: &Facts| facts.nodes.values().all(|node| !node.is_running);
+    fn find_on_a_node(&self, wanted: &Wanted) -> Result<Vec<Facts>> {
+        let ids = wanted.raw_ids().with_context(|| {
+            format!("a node knows only raw ids. Give --prometheus, or the ids from `sacct -X -j {wanted} -o JobIDRaw`")
+        })?;
         let places = match (&self.records[..], &self.exporter) {
             ([], None) => vec![default_state_folder_of_the_service()],
             (given, _) => given.into(),
         };
-        let recorded = || {
-            let found = from_records::jobs(&places, Some(wanted.id))?.remove(&wanted.id);
-            found.with_context(|| format!("the records have no ended job {wanted}. For another node's job or an older one, give --prometheus"))
-        };
-        match scraped {
-            Some(Ok(facts)) if has_ended(&facts) && !places.is_empty() => {
-                Ok(recorded().unwrap_or(facts))
+        let mut scraped = self.asks_an_exporter().then(|| self.scraped());
+        let records = LazyCell::new(|| from_records::latest_jobs(&places, &ids));
+        let find = |&id: &u32| {
+            let recorded = || {
+                let found = records
+                    .as_ref()
+                    .map_err(|error| anyhow!("{error}"))?
+                    .get(&id)
+                    .cloned();
+                found.with_context(|| format!("the records have no ended job {id}. For another node's job or an older one, give --prometheus"))
+            };
+            let served = scraped.as_mut().map(|jobs| {
+                let found = jobs.as_mut().map_err(|error| anyhow!("{error}"))?.remove(&id);
+                found.with_context(|| format!("the exporter has no job {id}: it keeps only its own node's, for --ended.linger after they end"))
+            });
+            let has_ended = |job: &Facts| job.nodes.values().all(|node| !node.is_running);
+            match served {
+                Some(Ok(job)) if has_ended(&job) && !places.is_empty() => {
+                    Ok(recorded().unwrap_or(job))
+                }
+                Some(Ok(job)) => Ok(job),
+                Some(Err(error)) if places.is_empty() => Err(error),
+                Some(Err(first)) => recorded().or_else(|second| bail!("{first}\nand {second}")),
+                None => recorded(),
             }
-            Some(Ok(facts)) => Ok(facts),
-            Some(Err(error)) if places.is_empty() => Err(error),
-            Some(Err(first)) => recorded().or_else(|second| bail!("{first}\nand {second}")),
-            None => recorded(),
-        }
+        };
+        ids.iter().map(find).collect()
     }
 }
 

@@ -39,7 +39,7 @@ pub struct ReportFlags {
     )]
     by: Grouping,
 
-    /// The start, in local time: 2026-11, 2026-11-30 or 2026-11-30T18:00 [default: the start of last month]
+    /// The start, in local time: 2026, 2026-11, 2026-11-30 or 2026-11-30T18:00 [default: the start of last month]
     #[arg(long, env = "JOBWATT_FROM", value_name = "TIME", value_parser = period::moment)]
     from: Option<i64>,
 
@@ -56,7 +56,7 @@ pub struct ReportFlags {
     #[arg(default_value = "3h", value_parser = slice)]
     slice: Micros,
 
-    /// The value of the label "cluster", where Prometheus has several
+    /// The value of the label "cluster", where Prometheus has several; '' for the one without
     #[arg(long = "cluster.name", env = "JOBWATT_CLUSTER_NAME", value_name = "NAME", value_parser = values::name)]
     cluster: Option<String>,
 
@@ -101,6 +101,7 @@ pub fn run(flags: &ReportFlags) -> Result<Outcome> {
             to: asked.to.min(now),
             ..asked
         },
+        now,
         slice_seconds: flags.slice.seconds() as i64,
         whole_node: flags.whole_node,
         assumptions: flags.cost.assumptions(),

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::prometheus::{Prometheus, Span, ensure_one_cluster};
+use super::prometheus::{Prometheus, Span};
 use super::{Result, Series};
 
 #[derive(Debug, Default)]
 pub struct Nodes {
     by_instance: HashMap<String, String>,
-    clusters: BTreeSet<String>,
+    pub clusters: BTreeSet<String>,
 }
 
 impl Nodes {
@@ -24,10 +24,6 @@ impl Nodes {
             self.clusters.insert(info.label("cluster").into());
         }
         Ok(!all.is_empty())
-    }
-
-    pub fn ensure_one_cluster(&self) -> Result<()> {
-        ensure_one_cluster(&self.clusters)
     }
 
     pub fn name<'a>(&'a self, series: &'a Series) -> &'a str {

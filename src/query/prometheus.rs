@@ -28,10 +28,19 @@ impl Span {
         }
     }
 
+    pub fn widened(self, seconds: i64) -> Self {
+        Self::before(self.to + seconds, self.to - self.from + 2 * seconds)
+    }
+
     /// For brackets. Prometheus 2 would take a sample at `from` too, and count it in two spans.
     pub fn range(self) -> String {
         format!("{}ms", ((self.to - self.from) * 1_000 - 1).max(1))
     }
+}
+
+/// A sample's time as it is stored, by which the series of one scrape are joined.
+pub fn millis(seconds: f64) -> i64 {
+    (seconds * 1e3).round() as i64
 }
 
 /// A matcher for a label to be exactly this text.
@@ -71,7 +80,7 @@ impl Prometheus {
         }
     }
 
-    /// `metric` is without its `jobwatt_`.
+    /// `metric` is without its `jobwatt_`, which the standard `process_*` do not have.
     pub fn select(&self, metric: &str, matchers: &[&str]) -> String {
         let cluster = self.cluster.as_ref().map(|name| is("cluster", name));
         let all = matchers.iter().copied().chain(cluster.as_deref());
@@ -81,7 +90,12 @@ impl Prometheus {
                     _ = write!(list, "{}{matcher}", if list.is_empty() { "" } else { "," });
                     list
                 });
-        format!("jobwatt_{metric}{{{list}}}")
+        let prefix = if metric.starts_with("process_") {
+            ""
+        } else {
+            "jobwatt_"
+        };
+        format!("{prefix}{metric}{{{list}}}")
     }
 
     pub fn at(&self, query: &str, time: i64) -> Result<Vec<Series>> {
@@ -97,6 +111,30 @@ impl Prometheus {
             &format!("{function}({selection}[{}])", span.range()),
             span.to,
         )
+    }
+
+    /// The same for a metric's series that fit any of the matchers.
+    pub fn over_each(
+        &self,
+        function: &str,
+        metric: &str,
+        matchers: &[String],
+        span: Span,
+    ) -> Result<Vec<Series>> {
+        let mut all = Vec::new();
+        for matcher in matchers {
+            all.extend(self.over(function, &self.select(metric, &[matcher]), span)?);
+        }
+        Ok(all)
+    }
+
+    /// Why jobs are missing, if a role hid them from Prometheus in that span.
+    pub fn withheld(&self, span: Span) -> Result<Option<String>> {
+        let selection = self.select("withheld_info", &[r#"data="jobs""#]);
+        let query = format!("count(max_over_time({selection}[{}]) > 0)", span.range());
+        Ok((!self.at(&query, span.to)?.is_empty()).then(|| {
+            "Because of Slurm's PrivateData, jobwatt has withheld jobs or their owners from Prometheus, which does not authenticate. Give both roles a --web.config.file and Prometheus its password, or give them --web.allow-anonymous.".into()
+        }))
     }
 
     /// The samples as they were stored.
@@ -142,15 +180,31 @@ impl Prometheus {
     }
 }
 
-/// Jobs and nodes of different clusters have the same names.
-pub fn ensure_one_cluster(clusters: &BTreeSet<String>) -> Result<()> {
-    let named = Vec::from_iter(clusters.iter().filter(|name| !name.is_empty()).take(10));
-    match named.len() {
-        0 | 1 => Ok(()),
-        _ => Err(Failure::new(
-            format_args!("Prometheus has answers from several clusters, {named:?}"),
-            "Choose one with --cluster.name.",
-        )),
+/// The values of the label `cluster` that were met, since jobs and nodes of different clusters have
+/// the same names. One of the two roles may have a name while the other has none.
+#[derive(Debug, Default)]
+pub struct Clusters {
+    pub of_nodes: BTreeSet<String>,
+    pub of_controllers: BTreeSet<String>,
+}
+
+impl Clusters {
+    /// Its name, if it has one.
+    pub fn only_one(&self) -> Result<Option<String>> {
+        let all = Vec::from_iter(self.of_nodes.union(&self.of_controllers).take(10));
+        let named = Vec::from_iter(all.iter().filter(|name| !name.is_empty()));
+        match self
+            .of_nodes
+            .len()
+            .max(self.of_controllers.len())
+            .max(named.len())
+        {
+            0 | 1 => Ok(named.first().map(|name| name.to_string())),
+            _ => Err(Failure::new(
+                format_args!("Prometheus has answers from several clusters, {all:?}"),
+                "Choose one with --cluster.name. For the one without a name, give --cluster.name=''.",
+            )),
+        }
     }
 }
 

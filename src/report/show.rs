@@ -35,9 +35,17 @@ pub fn or_unknown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String
     value.map_or_else(|| UNKNOWN.into(), show)
 }
 
+pub fn rounded(value: f64, places: usize) -> f64 {
+    let scale = 10_f64.powi(places as i32);
+    Some((value * scale).round() / scale)
+        .filter(|it| it.is_finite())
+        .unwrap_or(value)
+}
+
 /// With its thousands marked.
 pub fn decimal(value: f64, places: usize) -> String {
-    let mut text = format!("{value:.places$}");
+    // Adding 0 takes the sign off what a negative price rounds to nothing.
+    let mut text = format!("{:.places$}", rounded(value, places) + 0.0);
     let mut at = text.find('.').unwrap_or(text.len());
     while at > 3 + usize::from(text.starts_with('-')) {
         at -= 3;

@@ -130,7 +130,7 @@ impl Site {
         );
         assert!(csv.err.contains(&worst));
         self.report(-(DAY as i64), 3_600, &[])
-            .assert(1, &["no data for 23:59:00", "retention"]);
+            .assert(1, &["no data for 1-00:00:00", "retention"]);
         self.report(-9 * DAY as i64, -8 * DAY as i64, &[])
             .assert(2, &["retention"]);
         self.report(0, 3_600, &["--cluster.name=\"} or x{"])

@@ -1,34 +1,24 @@
 //! `report` and `job` on awkward histories in a real Prometheus. Each is a cluster of one node.
 
-use std::collections::BTreeMap;
-use std::fs;
 use std::ops::Range;
-use std::process::Command;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tempfile::TempDir;
-
-use super::succeed;
+use super::backfill::{Backfill, HOUR};
 use crate::support::assert_near;
-use crate::support::exporter::{PROGRAM, command};
-use crate::support::prometheus::Prometheus;
-use crate::support::said::{Said, number};
+use crate::support::said::number;
 
-const HOUR: i64 = 3_600;
 const WATTS: i64 = 200;
 /// When the nodes booted, so that billing a whole counter would show.
 const LONG_AGO: i64 = -2_000 * HOUR;
 
-/// Times are in seconds after `origin`.
 struct History {
     origin: i64,
-    lines: BTreeMap<(String, i64), i64>,
+    backfill: Backfill,
 }
 
 impl History {
     fn put(&mut self, metric: &str, labels: &str, at: i64, value: i64) {
         let series = format!("jobwatt_{metric}{{slurm_node=\"n\",{labels}}}");
-        self.lines.insert((series, self.origin + at), value);
+        self.backfill.put(series, at, value as f64);
     }
 
     fn node(
@@ -43,7 +33,7 @@ impl History {
             self.put("last_sample_time_seconds", labels, at, self.origin + at);
             for name in ["jobs", "system"] {
                 let labels = format!("{labels},consumer=\"{name}\",domain=\"{domain}\"");
-                let joules = i64::from(name == consumer) * WATTS * (at - boot);
+                let joules = i64::from(name == consumer) * WATTS * (at - boot).max(0);
                 self.put("node_energy_joules_total", &labels, at, joules);
             }
         }
@@ -108,21 +98,6 @@ impl History {
             );
         }
     }
-
-    fn load(&self, folder: &TempDir) -> Prometheus {
-        let (text, data) = (folder.path().join("text"), folder.path().join("data"));
-        let lines = self
-            .lines
-            .iter()
-            .map(|((series, at), value)| format!("{series} {value} {at}\n"));
-        fs::write(&text, String::from_iter(lines) + "# EOF\n").unwrap();
-        succeed(
-            Command::new("promtool")
-                .args(["tsdb", "create-blocks-from", "openmetrics"])
-                .args([&text, &data]),
-        );
-        Prometheus::on_data(&data, 90)
-    }
 }
 
 fn write_histories(history: &mut History) {
@@ -144,7 +119,7 @@ fn write_histories(history: &mut History) {
     for scraped in [-6 * HOUR..-5 * HOUR + 1, 60..end] {
         history.node(&on("gap", "a"), system, LONG_AGO, scraped);
     }
-    history.node(&on("fresh", "a"), ("jobs", "package"), 60, 60..end);
+    history.node(&on("fresh", "a"), ("jobs", "package"), 120, 60..end);
     history.job(&on("fresh", "a"), "first", 120..9 * HOUR);
 
     history.node(&on("gpus", "a"), ("jobs", "package"), LONG_AGO, -HOUR..end);
@@ -158,32 +133,15 @@ fn write_histories(history: &mut History) {
 #[test]
 #[ignore = "needs Prometheus and promtool; tests/run runs it"]
 fn new_labels_reboots_and_gaps_bill_nothing_twice() {
-    let hours = SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap()
-        .as_secs() as i64
-        / HOUR;
+    let backfill = Backfill::new();
     let mut history = History {
-        origin: (hours / 24 - 2) * 24 * HOUR,
-        lines: BTreeMap::new(),
+        origin: backfill.origin,
+        backfill,
     };
     write_histories(&mut history);
-    let folder = TempDir::new().unwrap();
-    let prometheus = history.load(&folder);
-    let ask = |cluster: &str, arguments: &[&str]| {
-        let source = [
-            "--json",
-            "--prometheus",
-            &prometheus.address,
-            "--cluster.name",
-            cluster,
-        ];
-        Said::by(command(PROGRAM).args(arguments).args(source))
-    };
-    let [from, to] = [0, 9 * HOUR].map(|offset| {
-        let time = UNIX_EPOCH + Duration::from_secs((history.origin + offset) as u64);
-        humantime::format_rfc3339(time).to_string()
-    });
+    let stored = history.backfill.load(90);
+    let ask = |cluster, arguments: &[&str]| stored.ask(cluster, &[arguments, &["--json"]].concat());
+    let [from, to] = [0, 9 * HOUR].map(|at| stored.time(at));
     let bill = |cluster| {
         ask(
             cluster,
@@ -233,10 +191,10 @@ fn new_labels_reboots_and_gaps_bill_nothing_twice() {
     ask("fresh", &period).assert(2, &["No node has a whole-node meter"]);
 
     let reused = ask("reused", &["job", "7"]);
-    reused.assert(1, &["jobs of first, second"]);
+    reused.assert(1, &["latest job with this id"]);
     assert_near(
         number(&reused.json(1)["total"]["energy_joules"]),
-        3.0 * an_hour,
+        2.0 * an_hour,
         1.0,
     );
 }

@@ -1,8 +1,11 @@
 //! Tests against the real thing. `tests/run` installs what they need and runs them one at a time.
 
 mod alerts;
+mod backfill;
 mod bill;
+mod bill_faults;
 mod bill_histories;
+mod bill_properties;
 mod billing_on_slurm;
 mod browser;
 mod cargo_install;
@@ -19,6 +22,7 @@ mod perf;
 mod private_data;
 mod privileges;
 mod protected;
+mod random_history;
 mod slurm;
 mod two_days;
 

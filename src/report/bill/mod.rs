@@ -1,25 +1,28 @@
 //! `jobwatt report`: a period's energy, by who used it.
 
 mod basis;
-mod gains;
-mod owners;
+mod coverage;
+mod doubts;
 pub mod period;
+mod readers;
 mod rows;
 pub mod text;
+mod totals;
+mod warnings;
 mod watch;
-
-use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
 use super::cost::Assumptions;
 use super::show;
-use crate::query::counters::Counter;
 use crate::query::nodes::Nodes;
-use crate::query::prometheus::{Prometheus, Span};
+use crate::query::prometheus::{Clusters, Prometheus, Span};
+use crate::query::slurm_runs::Owner;
 use crate::query::{Failure, Result};
-use gains::{JobCounter, NodeCounter};
+use readers::Readers;
 pub use rows::Bill;
+use rows::Source;
+use totals::Totals;
 use watch::Watch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -34,44 +37,20 @@ impl Grouping {
     fn name(self) -> &'static str {
         ["account", "user", "partition"][self as usize]
     }
+
+    fn of(self, owner: &Owner) -> &str {
+        [&owner.account, &owner.user, &owner.partition][self as usize]
+    }
 }
 
 pub struct Request {
     pub by: Grouping,
     pub period: Span,
+    /// Unix seconds.
+    pub now: i64,
     pub slice_seconds: i64,
     pub whole_node: bool,
     pub assumptions: Assumptions,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Energy {
-    joules: f64,
-    /// A part of it.
-    gpu: f64,
-}
-
-impl Energy {
-    fn add(&mut self, joules: f64, is_gpu: bool) {
-        self.joules += joules;
-        self.gpu += if is_gpu { joules } else { 0.0 };
-    }
-}
-
-#[derive(Default)]
-struct Usage {
-    energy: Energy,
-    jobs: HashSet<u32>,
-}
-
-#[derive(Default)]
-struct Totals {
-    /// `None` for the jobs whose owner is not known.
-    owners: BTreeMap<Option<String>, Usage>,
-    consumers: BTreeMap<String, Energy>,
-    has_gpus: bool,
-    carried_in: f64,
-    watch: Watch,
 }
 
 /// `progress` is told how many slices are done, and of how many.
@@ -80,71 +59,27 @@ pub fn gather(
     request: Request,
     mut progress: impl FnMut(usize, usize),
 ) -> Result<Bill> {
-    let of_nodes = |(metric, kept)| {
-        NodeCounter::new(Counter {
-            prometheus,
-            metric,
-            matcher: "",
-            kept,
-            summed: &[],
-        })
-    };
-    let families = if request.whole_node {
-        basis::WHOLE_NODE
-    } else {
-        basis::MEASURED
-    };
-    let mut counters = Vec::from_iter(families.iter().map(|family| {
-        let jobs = JobCounter::new(prometheus, family.of_jobs, family.parts);
-        (
-            family.is_gpu,
-            of_nodes(family.of_consumers),
-            jobs,
-            family.unmeasured.map(of_nodes),
-        )
-    }));
-    let (mut nodes, mut totals) = (Nodes::default(), Totals::default());
+    let (mut readers, mut nodes) = (Readers::new(&request), Nodes::default());
+    let (mut totals, mut watch) = (Totals::default(), Watch::default());
+    let (mut clusters, mut withheld) = (Clusters::default(), None);
 
-    let slices = period::slices(request.period, request.slice_seconds);
-    for (done, &slice) in slices.iter().enumerate() {
-        progress(done, slices.len());
-        if !(nodes.learn(prometheus, "", slice)? | totals.watch.look_at(prometheus, slice)?) {
+    let spans = period::slices(request.period, request.slice_seconds);
+    for (done, &span) in spans.iter().enumerate() {
+        progress(done, spans.len());
+        if !(nodes.learn(prometheus, "", span)? | watch.look_at(prometheus, span)?) {
             continue;
         }
-        nodes.ensure_one_cluster()?;
-        let (mut gains, mut failing) = (Vec::new(), Vec::new());
-        for (is_gpu, consumers, jobs, unmeasured) in &mut counters {
-            for (key, joules) in consumers.gains(&nodes, slice)? {
-                totals
-                    .consumers
-                    .entry(key.labels[0].clone())
-                    .or_default()
-                    .add(joules, *is_gpu);
-                totals.has_gpus |= *is_gpu;
-            }
-            let of_jobs = jobs.gains(&nodes, &consumers.new_nodes, slice)?.into_iter();
-            gains.extend(
-                of_jobs
-                    .filter(|gain| gain.1 > 0.0)
-                    .map(|(key, joules)| (key, joules, *is_gpu)),
-            );
-            if let Some(unmeasured) = unmeasured {
-                failing.extend(unmeasured.gains(&nodes, slice)?);
-            }
-        }
-        let ids = Vec::from_iter(gains.iter().map(|gain| gain.0.labels[0].as_str()));
-        let owners = owners::of_jobs(prometheus, request.by, &ids, slice)?;
-        for (id, &(_, joules, is_gpu)) in ids.iter().zip(&gains) {
-            let usage = totals.owners.entry(owners.get(*id).cloned()).or_default();
-            usage.energy.add(joules, is_gpu);
-            usage.jobs.extend(id.parse::<u32>());
-        }
-        (totals.watch).count_nodes(prometheus, &nodes, &failing, request.whole_node, slice)?;
+        clusters.of_nodes.clone_from(&nodes.clusters);
+        clusters.only_one()?;
+        let slice = readers.read(prometheus, &nodes, span)?;
+        (clusters.of_controllers).extend(slice.runs.of_slurm.clusters.iter().cloned());
+        totals.add(&slice, &request);
+        watch.count_nodes(prometheus, &nodes, &slice)?;
+        withheld = prometheus.withheld(span)?.or(withheld);
     }
-    progress(slices.len(), slices.len());
-    totals.carried_in = counters.iter().map(|counter| counter.1.carried_in).sum();
+    progress(spans.len(), spans.len());
 
-    if totals.consumers.is_empty() {
+    if totals.consumers.is_empty() || request.whole_node && !totals.has_estimates {
         let [from, to] =
             [request.period.from, request.period.to].map(|time| show::date(time as f64));
         let partial = prometheus
@@ -155,18 +90,23 @@ pub fn gather(
                 "Prometheus at {} has no node's energy from {from} to {to}{partial}",
                 prometheus.client.url
             ),
-            match totals.watch.first_data {
-                None => {
+            match watch.has_data() {
+                false => {
                     "The period may be beyond its retention, which is 15 days by default. Also check --cluster.name."
                 }
-                Some(_) if request.whole_node => {
+                true if request.whole_node => {
                     "No node has a whole-node meter. Run `jobwatt doctor` on one, or leave out --whole-node."
                 }
-                Some(_) => {
+                true => {
                     "Run `jobwatt doctor` on a node, and check that jobwatt_node_energy_joules_total is not excluded."
                 }
             },
         ));
     }
-    Ok(Bill::new(totals, request, prometheus.warning()))
+    let source = Source {
+        cluster: clusters.only_one()?,
+        location: prometheus.client.url.to_string(),
+        warnings: prometheus.warning().into_iter().chain(withheld).collect(),
+    };
+    Ok(Bill::new(totals, &watch, request, source))
 }

@@ -14,6 +14,7 @@ pub fn moment(text: &str) -> Result<i64, String> {
     let local = |time: DateTime| Some(time.to_zoned_datetime(TimeZone::system()).ok()?.timestamp());
     let parsed = match text.len() {
         _ if text.eq_ignore_ascii_case("now") => Some(Timestamp::now()),
+        4 => format!("{text}-01-01").parse().ok().and_then(local),
         7 => format!("{text}-01").parse().ok().and_then(local),
         _ => text.parse().ok().or_else(|| local(text.parse().ok()?)),
     };
@@ -21,7 +22,7 @@ pub fn moment(text: &str) -> Result<i64, String> {
         .map(Timestamp::as_second)
         .filter(|&second| second >= 0))
     .ok_or_else(|| {
-        "give a month, a day or a time, as 2026-11, 2026-11-30, 2026-11-30T18:00 or now".into()
+        "give a year, a month, a day or a time, as 2026, 2026-11, 2026-11-30, 2026-11-30T18:00 or now".into()
     })
 }
 

@@ -3,14 +3,12 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Energy, Grouping, Request, Totals};
+use super::doubts::Doubt;
+use super::totals::{Energy, Totals};
+use super::watch::Watch;
+use super::{Grouping, Request, warnings};
 use crate::report::cost::{Assumptions, Cost, GPU};
 use crate::report::show::{self, JOULES_IN_A_KWH};
-
-/// Every large cluster has a few nodes that are down, and a few jobs that were never listed.
-const TOLERATED_SHARE: f64 = 0.01;
-/// As when Prometheus restarts.
-const TOLERATED_BLINDNESS: f64 = 300.0;
 
 #[derive(Debug, Serialize)]
 pub struct Bill {
@@ -19,6 +17,11 @@ pub struct Bill {
     pub to: String,
     #[serde(skip)]
     pub period: [f64; 2],
+    pub cluster: Option<String>,
+    pub source: &'static str,
+    pub location: String,
+    pub jobwatt_version: &'static str,
+    pub created: String,
     pub rows: Vec<Row>,
     pub meter: Row,
     /// Whether the figures are estimated shares of whole-node meters.
@@ -26,6 +29,8 @@ pub struct Bill {
     pub domains: Vec<String>,
     pub node_hours: f64,
     pub unmeasured_node_hours: f64,
+    /// They are not among the node-hours.
+    pub down_node_hours: f64,
     pub hours_without_data: f64,
     pub assumptions: Assumptions,
     pub warnings: Vec<String>,
@@ -37,124 +42,95 @@ pub struct Row {
     pub kind: &'static str,
     pub name: Option<String>,
     pub jobs: Option<usize>,
-    pub energy_joules: f64,
-    pub energy_kwh: f64,
+    /// `None` for an owner whose nodes reported nothing.
+    pub energy_joules: Option<f64>,
+    pub energy_kwh: Option<f64>,
     /// A part of it, where any node has GPUs.
     pub gpu_kwh: Option<f64>,
     #[serde(flatten)]
     pub cost: Cost,
+    pub doubts: Vec<Doubt>,
+}
+
+/// Where the figures are from, and what it says of them.
+pub struct Source {
+    pub cluster: Option<String>,
+    pub location: String,
+    pub warnings: Vec<String>,
+}
+
+fn sum(energies: impl IntoIterator<Item = Energy>) -> Energy {
+    let add = |a: Energy, b: Energy| Energy {
+        joules: a.joules + b.joules,
+        gpu: a.gpu + b.gpu,
+    };
+    energies.into_iter().fold(Energy::default(), add)
 }
 
 impl Bill {
-    pub(super) fn new(totals: Totals, request: Request, partial: Option<String>) -> Self {
-        let row = |kind, name, jobs, Energy { joules, gpu }| Row {
+    pub(super) fn new(totals: Totals, watch: &Watch, request: Request, source: Source) -> Self {
+        let row = |kind, energy: Option<Energy>| Row {
             kind,
-            name,
-            jobs,
-            energy_joules: joules,
-            energy_kwh: joules / JOULES_IN_A_KWH,
-            gpu_kwh: totals.has_gpus.then_some(gpu / JOULES_IN_A_KWH),
-            cost: request.assumptions.cost_of(joules),
+            name: None,
+            jobs: None,
+            energy_joules: energy.map(|it| it.joules),
+            energy_kwh: energy.map(|it| it.joules / JOULES_IN_A_KWH),
+            gpu_kwh: (energy.filter(|_| totals.has_gpus)).map(|it| it.gpu / JOULES_IN_A_KWH),
+            cost: (energy.map(|it| request.assumptions.cost_of(it.joules))).unwrap_or_default(),
+            doubts: Vec::new(),
         };
-        let consumer = |name: &str| totals.consumers.get(name).copied().unwrap_or_default();
-        let owned = totals.owners.iter().filter(|(name, _)| name.is_some());
-        let owned = owned.map(|(name, usage)| {
-            row(
-                request.by.name(),
-                name.clone(),
-                Some(usage.jobs.len()),
-                usage.energy,
-            )
-        });
-        let mut rows = Vec::from_iter(owned);
-        rows.sort_by(|a, b| b.energy_joules.total_cmp(&a.energy_joules));
+        let owned = || totals.owners.iter().filter(|(name, _)| name.is_some());
+        let mut rows = Vec::from_iter(owned().filter_map(|(name, usage)| {
+            let joules = usage.energy.map_or(0.0, |energy| energy.joules);
+            let doubts = usage.doubts.that_matter(joules, usage.node_seconds);
+            // Without energy or doubts, its jobs began so late that they are in the next period.
+            (usage.energy.is_some() || !doubts.is_empty()).then(|| Row {
+                name: name.clone(),
+                jobs: Some(usage.jobs.len()),
+                doubts,
+                ..row(request.by.name(), usage.energy)
+            })
+        }));
+        let rank = |row: &Row| row.energy_joules.unwrap_or(f64::MIN);
+        rows.sort_by(|a, b| rank(b).total_cmp(&rank(a)));
 
         // Besides jobs that were never listed, it has those whose series were never scraped.
+        let consumer = |name: &str| totals.consumers.get(name).copied().unwrap_or_default();
         let unlisted = totals.owners.get(&None);
-        let billed = rows.iter().fold(0.0, |sum, row| sum + row.energy_joules);
-        let rest = consumer("jobs").joules - billed;
-        let seen = unlisted.map_or(0.0, |usage| usage.energy.joules);
+        let seen = unlisted.and_then(|usage| usage.energy).unwrap_or_default();
+        let billed = sum(owned().filter_map(|(_, usage)| usage.energy));
+        let rest = consumer("jobs").joules - billed.joules;
         // What is left over from adding up floating-point numbers is no job's.
-        let unknown = if rest > seen + billed * 1e-9 {
-            rest
-        } else {
-            seen
+        let joules = match rest > seen.joules + billed.joules * 1e-9 {
+            true => rest,
+            false => seen.joules,
         };
-        let on_gpus = |rows: &[Row]| {
-            rows.iter()
-                .filter_map(|row| row.gpu_kwh)
-                .fold(0.0, |sum, kwh| sum + kwh * JOULES_IN_A_KWH)
-        };
-        let unknown_on_gpus = (consumer("jobs").gpu - on_gpus(&rows))
-            .max(unlisted.map_or(0.0, |usage| usage.energy.gpu));
-        rows.push(row(
-            "unknown",
-            None,
-            Some(unlisted.map_or(0, |usage| usage.jobs.len())),
-            Energy {
-                joules: unknown,
-                gpu: unknown_on_gpus.min(unknown),
-            },
-        ));
-        rows.extend(
-            ["system", "unallocated", "unidentified"]
-                .map(|name| row(name, None, None, consumer(name))),
-        );
-        let meter = rows.iter().map(|row| row.energy_joules).sum();
-
-        let watch = &totals.watch;
-        let unmeasured = watch
-            .unmeasured_seconds
-            .values()
-            .fold(0.0, |sum, seconds| sum + seconds);
-        let mut worst = Vec::from_iter(&watch.unmeasured_seconds);
-        worst.sort_by(|a, b| b.1.total_cmp(a.1));
-        let begins_late = watch
-            .first_data
-            .filter(|&first| (first - request.period.from) as f64 > TOLERATED_BLINDNESS);
-        let warnings = [
-            partial,
-            (watch.blind_seconds > TOLERATED_BLINDNESS).then(|| {
-                let why = match begins_late {
-                    Some(first) => format!("Its data begin about {}: the rest is beyond its retention, or from before jobwatt ran.", show::date(first as f64)),
-                    None => "Jobs that ran only then are under unknown, and nodes that rebooted then have lost energy.".into(),
-                };
-                format!("Prometheus has no data for {} of the period. {why}", show::duration(watch.blind_seconds))
-            }),
-            (unmeasured > watch.node_seconds * TOLERATED_SHARE).then(|| {
-                let (share, nodes) = (show::percent(unmeasured / watch.node_seconds), show::some_of(worst.iter().map(|node| node.0)));
-                let why = if request.whole_node { " A node without a whole-node meter is not billed." } else { "" };
-                format!("{share} of the node-hours are unmeasured, most of all on {nodes}.{why}")
-            }),
-            (unknown > (billed + unknown) * TOLERATED_SHARE).then(|| {
-                let (share, by) = (show::percent(unknown / (billed + unknown)), request.by.name());
-                format!("{share} of the jobs' energy has no known {by}. Check that `jobwatt cluster` ran and was scraped, with {by} in --slurm.job-labels, and that --ended.linger is several scrape intervals.")
-            }),
-            (totals.carried_in > meter * TOLERATED_SHARE).then(|| {
-                format!("{} kWh is from gaps in scraping that began before the period, so part of it was used earlier.", show::kilowatt_hours(totals.carried_in))
-            }),
-            (seen - rest > meter * TOLERATED_SHARE / 10.0).then(|| {
-                format!("Jobs used {} kWh before their nodes were first scraped. It is added to the meter.", show::kilowatt_hours(seen - rest))
-            }),
-        ];
-        let period = [request.period.from, request.period.to];
-        let [from, to] = period.map(|time| {
-            show::or_unknown(Timestamp::from_second(time).ok(), |time| time.to_string())
+        let gpu = (consumer("jobs").gpu - billed.gpu)
+            .max(seen.gpu)
+            .min(joules);
+        let unknown = Energy { joules, gpu };
+        rows.push(Row {
+            jobs: Some(unlisted.map_or(0, |usage| usage.jobs.len())),
+            ..row("unknown", Some(unknown))
         });
-        Self {
+        let overhead = ["system", "unallocated", "unidentified"];
+        rows.extend(overhead.map(|name| row(name, Some(consumer(name)))));
+        let meter = sum([billed, unknown].into_iter().chain(overhead.map(consumer)));
+
+        let [from, to, created] = [request.period.from, request.period.to, request.now]
+            .map(|time| show::or_unknown(Timestamp::from_second(time).ok(), |it| it.to_string()));
+        let unmeasured = watch.unmeasured_seconds.values();
+        let mut bill = Self {
             by: request.by,
             from,
             to,
-            period: period.map(|time| time as f64),
-            meter: row(
-                "meter",
-                None,
-                None,
-                Energy {
-                    joules: meter,
-                    gpu: on_gpus(&rows),
-                },
-            ),
+            period: [request.period.from as f64, request.period.to as f64],
+            cluster: source.cluster,
+            source: "prometheus",
+            location: source.location,
+            jobwatt_version: env!("CARGO_PKG_VERSION"),
+            created,
+            meter: row("meter", Some(meter)),
             rows,
             estimate: request.whole_node,
             domains: (watch.domains.iter().rev().cloned())
@@ -162,10 +138,14 @@ impl Bill {
                 .chain(request.whole_node.then(|| "whole_node_estimate".into()))
                 .collect(),
             node_hours: watch.node_seconds / 3_600.0,
-            unmeasured_node_hours: unmeasured / 3_600.0,
-            hours_without_data: watch.blind_seconds / 3_600.0,
-            warnings: warnings.into_iter().flatten().collect(),
-            assumptions: request.assumptions,
-        }
+            unmeasured_node_hours: unmeasured.fold(0.0, |sum, seconds| sum + seconds) / 3_600.0,
+            down_node_hours: watch.down_seconds / 3_600.0,
+            hours_without_data: watch.blind_seconds() / 3_600.0,
+            warnings: source.warnings,
+            assumptions: request.assumptions.clone(),
+        };
+        let warnings = warnings::of(&bill, &totals, watch, seen.joules - rest);
+        bill.warnings.extend(warnings);
+        bill
     }
 }

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::facts::{Facts, OnNode, sum};
+use super::facts::{COUNTERS, Facts, OnNode};
 use crate::query::exposition::Scrape;
 use crate::query::{JOB, STEP, Series};
-use crate::report::cost::GPU;
 
 pub fn jobs(scrape: &Scrape, place: &str, now: f64) -> BTreeMap<u32, Facts> {
     let mut jobs = BTreeMap::<u32, OnNode>::new();
@@ -16,25 +15,13 @@ pub fn jobs(scrape: &Scrape, place: &str, now: f64) -> BTreeMap<u32, Facts> {
             }
         }
     };
+    for (counter, quantity) in COUNTERS {
+        each(counter.metric, &|job, series| {
+            let part = counter.parts.first().map_or("", |name| series.label(name));
+            job.add(quantity, series.label(STEP), part, series.value());
+        });
+    }
     for level in ["job", "step"] {
-        each(&format!("{level}_energy_joules_total"), &|job, series| {
-            *job.part(series.label(STEP))
-                .joules
-                .entry(series.label("domain").into())
-                .or_default() += series.value();
-        });
-        each(
-            &format!("{level}_gpu_energy_joules_total"),
-            &|job, series| {
-                job.part(series.label(STEP))
-                    .joules
-                    .insert(GPU.into(), series.value());
-            },
-        );
-        each(&format!("{level}_cpu_seconds_total"), &|job, series| {
-            let used = job.part(series.label(STEP));
-            used.cpu_seconds = sum(used.cpu_seconds, Some(series.value()));
-        });
         each(
             &format!("{level}_cpu_frequency_average_hertz"),
             &|job, series| {
@@ -53,16 +40,13 @@ pub fn jobs(scrape: &Scrape, place: &str, now: f64) -> BTreeMap<u32, Facts> {
         job.used.runs.iter_mut().for_each(|run| run.1 = end.value());
         job.is_running = false;
     });
-    each("job_measured_seconds_total", &|job, measured| {
-        job.used.measured_seconds = Some(measured.value())
-    });
-    each("job_platform_estimate_joules_total", &|job, estimate| {
-        job.used.estimate = Some(estimate.value())
-    });
-    each("job_unmeasured_seconds_total", &|job, time| {
-        job.used
-            .unmeasured
-            .insert(time.label("meter").into(), time.value());
+    // Earlier runs are taken for one, which lasted for the rest of the elapsed time.
+    each("job_run_start_time_seconds", &|job, latest| {
+        if let (&[(first, end)], Some((elapsed, _))) = (&job.used.runs[..], job.used.steady_elapsed)
+        {
+            let earlier = (first + elapsed - (end - latest.value())).min(latest.value() - 0.001);
+            job.used.runs = vec![(first, earlier), (latest.value(), end)];
+        }
     });
     each("job_cpus", &|job, cpus| {
         job.cpus = Some(cpus.value()).filter(|&cpus| cpus > 0.0)

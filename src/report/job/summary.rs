@@ -1,20 +1,22 @@
-//! A job's figures in total, by step and by node. This is also its JSON.
+//! The figures of a job, or of several taken as one, in total, by step and by node. This is also its JSON.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::facts::{Facts, OnNode, Owner, Used, add_up};
-use crate::report::cost::{Assumptions, Cost, GPU};
+use super::figures::{Figures, measured_share, total};
+use super::warnings;
+use crate::report::cost::{Assumptions, Cost};
 use crate::report::show::{self, JOULES_IN_A_KWH};
-
-/// A job loses a sample or two at its start. Only more than both of these is worth a warning.
-const TOLERATED_SECONDS: f64 = 5.0;
-const TOLERATED_SHARE: f64 = 0.01;
 
 #[derive(Debug, Serialize)]
 pub struct Summary {
+    /// For several, the first id that was asked for.
     pub job_id: u32,
+    /// What was asked for, where that is several jobs.
+    pub selection: Option<String>,
+    /// That of the latest run. For several jobs, what they all have in common.
     #[serde(flatten)]
     pub owner: Owner,
     pub source: &'static str,
@@ -30,6 +32,10 @@ pub struct Summary {
     pub whole_node_estimate: Option<WholeNode>,
     pub assumptions: Assumptions,
     pub coverage: Coverage,
+    /// Empty unless there are several.
+    pub owners: Vec<OwnersShare>,
+    /// The elements of an array, the components of a heterogeneous job, or the jobs of a list.
+    pub parts: Vec<JobPart>,
     pub steps: Vec<Part>,
     pub nodes: Vec<Part>,
     pub power_watts: Vec<(f64, f64)>,
@@ -47,6 +53,7 @@ pub struct WholeNode {
     pub cost: Cost,
 }
 
+/// With several jobs, a node counts once for each.
 #[derive(Debug, Serialize)]
 pub struct Coverage {
     /// Those with energy, in the run that has the fewest.
@@ -54,6 +61,10 @@ pub struct Coverage {
     pub allocated_nodes: Option<usize>,
     /// The share of their time that was measured.
     pub time: Option<f64>,
+    /// The time for which usage is an estimate, added up over the nodes.
+    pub estimated_seconds: f64,
+    /// Whether idle energy was shared without knowing the job's CPUs.
+    pub unconfined: bool,
     /// On how many nodes each was measured.
     pub domains: BTreeMap<String, usize>,
 }
@@ -66,228 +77,229 @@ pub struct Part {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Figures {
-    pub energy_joules: Option<f64>,
-    pub energy_kwh: Option<f64>,
-    pub joules_by_domain: BTreeMap<String, f64>,
-    /// Of those nodes that have such a meter. Steps have none.
-    pub whole_node_estimate_joules: Option<f64>,
-    pub elapsed_seconds: Option<f64>,
-    pub average_watts: Option<f64>,
-    pub peak_watts: Option<f64>,
-    pub cpu_seconds: Option<f64>,
-    pub cpu_efficiency: Option<f64>,
-    pub frequency_hertz: Option<f64>,
-    /// Whether elapsed time, average power and efficiency come from samples of power.
-    pub approximate: bool,
+pub struct JobPart {
+    pub job_id: u32,
+    #[serde(flatten)]
+    pub part: Part,
 }
 
-fn ratio(above: Option<f64>, below: Option<f64>) -> Option<f64> {
-    Some(above? / below.filter(|&below| below > 0.0)?)
+#[derive(Debug, Serialize)]
+pub struct OwnersShare {
+    pub user: Option<String>,
+    pub account: Option<String>,
+    pub partition: Option<String>,
+    pub energy_joules: f64,
 }
 
-/// Unknown if any term is.
-fn total<'a, T: 'a>(
-    terms: impl IntoIterator<Item = T>,
-    term: impl Fn(T) -> Option<f64>,
-) -> Option<f64> {
-    terms.into_iter().map(term).sum()
+type Pieces<'a> = Vec<(&'a OnNode, &'a Used)>;
+
+fn pieces(jobs: &[Facts]) -> Pieces<'_> {
+    let nodes = jobs.iter().flat_map(|job| job.nodes.values());
+    nodes.map(|node| (node, &node.used)).collect()
 }
 
-/// The share of their time that the parts which have energy were measured for.
-fn measured_share(parts: &[(&OnNode, &Used)]) -> Option<f64> {
-    let metered = || parts.iter().filter(|(_, used)| used.has_rapl());
-    let share = ratio(
-        total(metered(), |(_, used)| used.measured_seconds),
-        total(metered(), |(_, used)| used.elapsed()),
-    );
-    share.map(|share| share.min(1.0))
+fn merged_runs(jobs: &[Facts]) -> Vec<(f64, f64)> {
+    add_up(pieces(jobs).into_iter().map(|(_, used)| used)).merged_runs()
 }
 
-impl Figures {
-    /// Of a job or one of its steps, on some nodes. `sampled` is its mean and peak watts.
-    fn of(parts: &[(&OnNode, &Used)], sampled: (Option<f64>, Option<f64>)) -> Self {
-        let used = add_up(parts.iter().map(|&(_, used)| used));
-        let joules = used.total_joules();
-        let approximate = used.runs.is_empty() && sampled.0.is_some();
-        let elapsed = used.elapsed().or(ratio(joules, sampled.0));
-        // Only RAPL's energy is short by that share.
-        let gpu = used.joules.get(GPU).copied().unwrap_or(0.0);
-        let rapl = ratio(
-            joules.map(|all| all - gpu),
-            measured_share(parts).or(Some(1.0)),
-        );
-        let average_watts = ratio(rapl.map(|rapl| rapl + gpu), elapsed);
-        let timed = || parts.iter().filter(|(_, used)| used.cpu_seconds.is_some());
-        let available = total(timed(), |(node, used)| {
-            Some(node.cpus? * used.elapsed().or(elapsed)?)
-        });
-        Self {
-            energy_joules: joules,
-            energy_kwh: joules.map(|joules| joules / JOULES_IN_A_KWH),
-            elapsed_seconds: elapsed,
-            average_watts,
-            // One below the mean shows that the samples missed the peak.
-            peak_watts: (sampled.1)
-                .filter(|&peak| peak > 0.0 && average_watts.is_none_or(|mean| peak >= mean * 0.99)),
-            cpu_seconds: used.cpu_seconds,
-            cpu_efficiency: ratio(used.cpu_seconds, available)
-                .map(|share| if approximate { share.min(1.0) } else { share }),
-            frequency_hertz: used.hertz,
-            joules_by_domain: used.joules,
-            whole_node_estimate_joules: used.estimate,
-            approximate,
-        }
+/// For each run of a job, the nodes that took part in it.
+fn nodes_of_runs(job: &Facts) -> Vec<Vec<&OnNode>> {
+    let runs = merged_runs(std::slice::from_ref(job));
+    let mut nodes = vec![Vec::new(); runs.len()];
+    for node in job.nodes.values() {
+        let places = (node.used.merged_runs().into_iter())
+            .map(|own| runs.partition_point(|run| run.0 <= own.0).saturating_sub(1));
+        let mut places = Vec::from_iter(places);
+        places.dedup();
+        places.into_iter().for_each(|place| nodes[place].push(node));
+    }
+    nodes
+}
+
+fn power(jobs: &[Facts]) -> Vec<(f64, f64)> {
+    let mut watts = BTreeMap::<i64, f64>::new();
+    for &(at, value) in jobs.iter().flat_map(|job| &job.power) {
+        *watts.entry(at as i64).or_default() += value;
+    }
+    watts.into_iter().map(|(at, it)| (at as f64, it)).collect()
+}
+
+fn totals(jobs: &[Facts]) -> Figures {
+    let (pieces, curve) = (pieces(jobs), power(jobs).into_iter());
+    let peaks = pieces.iter().filter_map(|(node, _)| node.peak_watts);
+    let peak = peaks.chain(curve.map(|(_, watts)| watts)).reduce(f64::max);
+    Figures::of(&pieces, (None, peak))
+}
+
+/// The nodes with energy, in the run that has the fewest.
+fn metered_nodes(job: &Facts) -> usize {
+    let metered =
+        |nodes: &Vec<&OnNode>| nodes.iter().filter(|it| !it.used.joules.is_empty()).count();
+    nodes_of_runs(job).iter().map(metered).min().unwrap_or(0)
+}
+
+fn coverage(jobs: &[Facts]) -> Coverage {
+    let (pieces, mut domains) = (pieces(jobs), BTreeMap::new());
+    for domain in pieces.iter().flat_map(|(_, used)| used.joules.keys()) {
+        *domains.entry(domain.clone()).or_default() += 1;
+    }
+    Coverage {
+        nodes: jobs.iter().map(metered_nodes).sum(),
+        allocated_nodes: jobs.iter().map(|job| job.allocated_nodes).sum(),
+        time: measured_share(&pieces),
+        estimated_seconds: (pieces.iter()).fold(0.0, |sum, it| sum + it.0.estimated_seconds),
+        unconfined: pieces.iter().any(|(node, _)| node.has_unknown_cpus()),
+        domains,
     }
 }
 
-impl Summary {
-    pub fn new(mut facts: Facts, assumptions: &Assumptions) -> Self {
-        facts
-            .nodes
-            .values_mut()
-            .for_each(OnNode::time_lasting_steps);
-        let all = Vec::from_iter(facts.nodes.values().map(|node| (node, &node.used)));
-        let runs = add_up(all.iter().map(|&(_, used)| used)).merged_runs();
-        let running = facts.nodes.values().any(|node| node.is_running);
-        let peaks = facts.power.iter().map(|&(_, watts)| watts);
-        let peak = peaks
-            .chain(facts.nodes.values().filter_map(|node| node.peak_watts))
-            .reduce(f64::max);
-        let total_figures = Figures::of(&all, (None, peak));
+/// As sacct names it.
+fn name(job: &Facts) -> String {
+    let place = job.owner.array_id.as_ref().or(job.owner.het_id.as_ref());
+    place.cloned().unwrap_or(job.id.to_string())
+}
 
-        let takes_part = |node: &OnNode, (from, to): (f64, f64)| {
-            node.used
-                .runs
-                .iter()
-                .any(|run| run.0 <= to && run.1 >= from)
-        };
-        let nodes_of = |run| {
-            facts
-                .nodes
-                .values()
-                .filter(move |node| takes_part(node, run))
-        };
-        let metered = |&run| {
-            nodes_of(run)
-                .filter(|node| !node.used.joules.is_empty())
-                .count()
-        };
-        let mut domains = BTreeMap::new();
-        for domain in all.iter().flat_map(|(_, used)| used.joules.keys()) {
-            *domains.entry(domain.clone()).or_default() += 1;
+impl Summary {
+    pub fn new(job: Facts, assumptions: &Assumptions) -> Self {
+        Self::of_all(vec![job], assumptions)
+    }
+
+    /// `jobs` is not empty.
+    pub fn of_all(mut jobs: Vec<Facts>, assumptions: &Assumptions) -> Self {
+        for node in jobs.iter_mut().flat_map(|job| job.nodes.values_mut()) {
+            node.allow_for_clock_steps();
+            node.time_lasting_steps();
         }
-        let coverage = Coverage {
-            nodes: runs.iter().map(metered).min().unwrap_or(0),
-            allocated_nodes: facts.allocated_nodes,
-            time: measured_share(&all),
-            domains,
-        };
-        let estimates = || all.iter().filter_map(|(_, used)| used.estimate);
+        // Shorter names first puts 7_2 before 7_10.
+        jobs.sort_by_cached_key(|job| (name(job).len(), name(job)));
+        let (pieces, runs, figures) = (pieces(&jobs), merged_runs(&jobs), totals(&jobs));
+        let running = pieces.iter().any(|(node, _)| node.is_running);
+        let estimates = || pieces.iter().filter_map(|(_, used)| used.estimate);
         let whole_node_estimate = estimates().reduce(|a, b| a + b).map(|joules| WholeNode {
             energy_joules: joules,
             energy_kwh: joules / JOULES_IN_A_KWH,
             nodes: estimates().count(),
             cost: assumptions.cost_of(joules),
         });
-        let node = |(name, node): (&String, &OnNode)| Part {
-            name: name.clone(),
-            figures: Figures::of(&[(node, &node.used)], (None, node.peak_watts)),
+        let cpus = |job| total(nodes_of_runs(job).last()?, |node| node.cpus_held().0);
+        let part = |job: &Facts| JobPart {
+            job_id: job.id,
+            part: Part {
+                name: name(job),
+                figures: totals(std::slice::from_ref(job)),
+            },
         };
         Self {
-            job_id: facts.id,
+            job_id: jobs[0].id,
+            selection: None,
+            owner: common_owner(&jobs),
+            source: jobs[0].source.0,
+            location: jobs[0].source.1.clone(),
             running,
             start_time: runs.first().map(|run| run.0),
             end_time: runs.last().filter(|_| !running).map(|run| run.1),
-            runs: runs.len(),
-            cpus: runs
-                .last()
-                .and_then(|&run| total(nodes_of(run), |node| node.cpus)),
-            cost: total_figures
-                .energy_joules
-                .map(|joules| assumptions.cost_of(joules))
-                .unwrap_or_default(),
-            total: total_figures,
+            runs: jobs.iter().map(|job| nodes_of_runs(job).len()).sum(),
+            cpus: total(&jobs, cpus),
+            cost: (figures.energy_joules.map(|it| assumptions.cost_of(it))).unwrap_or_default(),
+            total: figures,
             whole_node_estimate,
             assumptions: assumptions.clone(),
-            steps: steps(&facts),
-            nodes: facts.nodes.iter().map(node).collect(),
-            warnings: [facts.warnings.clone(), gaps(&facts, &coverage, runs.len())].concat(),
-            coverage,
-            power_watts: facts.power,
-            owner: facts.owner,
-            source: facts.source.0,
-            location: facts.source.1,
+            coverage: coverage(&jobs),
+            owners: owners(&jobs),
+            parts: jobs.iter().filter(|_| jobs.len() > 1).map(part).collect(),
+            steps: steps(&jobs),
+            nodes: nodes(&jobs),
+            power_watts: power(&jobs),
+            warnings: all_warnings(&jobs),
         }
     }
 }
 
-fn steps(facts: &Facts) -> Vec<Part> {
-    let names = facts.nodes.values().flat_map(|node| node.steps.keys());
+fn common_owner(jobs: &[Facts]) -> Owner {
+    let common = |field: fn(&Owner) -> &Option<String>| {
+        let first = field(&jobs[0].owner);
+        (first.clone()).filter(|_| jobs.iter().all(|job| field(&job.owner) == first))
+    };
+    Owner {
+        array_id: common(|owner| &owner.array_id),
+        het_id: common(|owner| &owner.het_id),
+        name: common(|owner| &owner.name),
+        user: common(|owner| &owner.user),
+        account: common(|owner| &owner.account),
+        partition: common(|owner| &owner.partition),
+    }
+}
+
+fn owners(jobs: &[Facts]) -> Vec<OwnersShare> {
+    let mut shares = Vec::<(&Owner, f64)>::new();
+    for (owner, joules) in jobs.iter().flat_map(|job| &job.joules_by_owner) {
+        match shares.iter_mut().find(|it| it.0.is_billed_like(owner)) {
+            Some(known) => known.1 += joules,
+            None => shares.push((owner, *joules)),
+        }
+    }
+    let share = |&(owner, energy_joules): &(&Owner, f64)| OwnersShare {
+        user: owner.user.clone(),
+        account: owner.account.clone(),
+        partition: owner.partition.clone(),
+        energy_joules,
+    };
+    shares
+        .iter()
+        .filter(|_| shares.len() > 1)
+        .map(share)
+        .collect()
+}
+
+fn steps(jobs: &[Facts]) -> Vec<Part> {
     // As sacct has them: batch, extern, and then by number.
-    let ordered =
-        BTreeSet::from_iter(names.map(|name| (name == "other", name.parse::<u32>().ok(), name)));
-    let step = |(_, _, name): (_, _, &String)| {
-        let parts = facts
-            .nodes
-            .values()
-            .filter_map(|node| Some((node, node.steps.get(name)?)));
-        let (mean, peak) = facts.step_watts.get(name).copied().unwrap_or_default();
+    let mut ordered = BTreeMap::<_, Pieces>::new();
+    for node in jobs.iter().flat_map(|job| job.nodes.values()) {
+        for (name, used) in &node.steps {
+            let place = (name == "other", name.parse::<u32>().ok(), name);
+            ordered.entry(place).or_default().push((node, used));
+        }
+    }
+    let step = |((_, _, name), pieces): ((_, _, &String), Pieces)| {
+        let (mean, peak) = jobs[0].step_watts.get(name).copied().unwrap_or_default();
         // It is many steps, which come and go.
         let sampled = (mean.filter(|_| name != "other"), peak);
         Part {
             name: name.clone(),
-            figures: Figures::of(&Vec::from_iter(parts), sampled),
+            figures: Figures::of(&pieces, sampled),
         }
     };
     ordered.into_iter().map(step).collect()
 }
 
-/// Why the energy is too low, if it is.
-fn gaps(facts: &Facts, coverage: &Coverage, runs: usize) -> Vec<String> {
-    let nodes = |is_meant: &dyn Fn(&OnNode) -> bool| {
-        let names = facts.nodes.iter().filter(|(_, node)| is_meant(node));
-        Some(show::some_of(names.map(|(name, _)| name))).filter(|names| !names.is_empty())
+fn nodes(jobs: &[Facts]) -> Vec<Part> {
+    let mut by_name = BTreeMap::<_, Pieces>::new();
+    for (name, node) in jobs.iter().flat_map(|job| &job.nodes) {
+        by_name.entry(name).or_default().push((node, &node.used));
+    }
+    let node = |(name, pieces): (&String, Pieces)| {
+        // Several jobs' peaks need not have come at once.
+        let peak = pieces[0].0.peak_watts.filter(|_| pieces.len() == 1);
+        Part {
+            name: name.clone(),
+            figures: Figures::of(&pieces, (None, peak)),
+        }
     };
-    let has_gap = |node: &OnNode| {
-        let times = node.used.elapsed().zip(node.used.measured_seconds);
-        let is_short = |(all, measured): (f64, f64)| {
-            all - measured > TOLERATED_SECONDS.max(all * TOLERATED_SHARE)
-        };
-        node.used.has_rapl() && times.is_some_and(is_short)
-    };
-    let lacks = |node: &OnNode, meter: &str| {
-        let tolerated = TOLERATED_SECONDS.max(node.used.elapsed().unwrap_or(0.0) * TOLERATED_SHARE);
-        node.used
-            .unmeasured
-            .get(meter)
-            .is_some_and(|&seconds| seconds > tolerated)
-    };
-    let lacking = |meter: &str| {
-        let times = facts
-            .nodes
-            .values()
-            .filter_map(|node| node.used.unmeasured.get(meter));
-        let longest = show::duration(times.copied().fold(0.0, f64::max));
-        nodes(&|node| lacks(node, meter)).map(|names| format!("up to {longest} on {names}"))
-    };
-    let or_waited = match facts.source.0 {
-        "exporter" => ", unless that is a wait between two runs",
-        _ => "",
-    };
-    let missing = coverage.allocated_nodes.filter(|&all| all > coverage.nodes);
-    let warnings = [
-        nodes(&|node| node.used.joules.is_empty() && node.used.estimate.is_none())
-            .map(|names| format!("No energy was measured on {names}. Run `jobwatt doctor` there.")),
-        nodes(&|node| !node.used.has_rapl() && (node.used.estimate.is_some() || !node.used.joules.is_empty()))
-            .map(|names| format!("RAPL measured nothing on {names}, so the energy leaves out processors and memory there.")),
-        lacking(GPU).map(|gap| format!("The energy leaves out {gap} in which a GPU was not measured, or nobody could tell whose it was.")),
-        lacking("platform").map(|gap| format!("The whole-node meter was not read for {gap}, so the estimate is too low.")),
-        missing.map(|all| format!("The energy is that of {} of the job's {all} nodes, so it is too low.", coverage.nodes)),
-        nodes(&has_gap).map(|names| format!("Part of the job's time on {names} was not measured{or_waited}.")),
-        nodes(&|node| node.is_cut_off).map(|names| format!("The job's last moments on {names} are lost: the node or its exporter went away.")),
-        (facts.runs.filter(|&started| started > runs))
-            .map(|started| format!("Slurm started the job {started} times, and nodes reported only {runs} of those runs.")),
-    ];
-    warnings.into_iter().flatten().collect()
+    by_name.into_iter().map(node).collect()
+}
+
+/// With several jobs, each warning stands once and names those that it is about.
+fn all_warnings(jobs: &[Facts]) -> Vec<String> {
+    let of_job = |job| warnings::of(job, metered_nodes(job));
+    if let [job] = jobs {
+        return of_job(job);
+    }
+    let mut about = BTreeMap::<String, Vec<String>>::new();
+    for job in jobs {
+        for warning in of_job(job) {
+            about.entry(warning).or_default().push(name(job));
+        }
+    }
+    let named = |(warning, names)| format!("{}: {warning}", show::some_of::<String>(names));
+    about.into_iter().map(named).collect()
 }

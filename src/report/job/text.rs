@@ -1,6 +1,7 @@
 //! A job's summary, and the list of a node's jobs, for a terminal.
 
-use super::summary::{Figures, Part, Summary};
+use super::figures::Figures;
+use super::summary::{OwnersShare, Part, Summary};
 use crate::report::cost;
 use crate::report::show::{self, UNKNOWN, or_unknown};
 
@@ -67,10 +68,10 @@ fn table(leading: &[&str], rows: &[(Vec<String>, &Figures)]) -> String {
     show::table(&header, leading.len(), rows.iter().map(row))
 }
 
-fn parts(name: &str, parts: &[Part]) -> String {
+fn parts<'a>(name: &str, parts: impl IntoIterator<Item = &'a Part>) -> String {
     let rows = Vec::from_iter(
         parts
-            .iter()
+            .into_iter()
             .map(|part| (vec![part.name.clone()], &part.figures)),
     );
     match rows.is_empty() {
@@ -82,22 +83,49 @@ fn parts(name: &str, parts: &[Part]) -> String {
 pub fn list(jobs: &[Summary]) -> String {
     let row = |job: &'_ Summary| {
         let state = if job.running { "running" } else { "ended" };
-        vec![job.job_id.to_string(), state.into()]
+        let mark = if job.warnings.is_empty() { "" } else { "*" };
+        vec![format!("{}{mark}", job.job_id), state.into()]
     };
-    match jobs.is_empty() {
-        true => "There are no jobs.\n".into(),
-        false => table(
-            &["Job", "State"],
-            &Vec::from_iter(jobs.iter().map(|job| (row(job), &job.total))),
-        ),
+    table(
+        &["Job", "State"],
+        &Vec::from_iter(jobs.iter().map(|job| (row(job), &job.total))),
+    )
+}
+
+/// What follows the last page of a list.
+pub fn end_of_list(jobs: usize, doubtful: usize) -> String {
+    match (jobs, doubtful) {
+        (0, _) => "There are no jobs.\n".into(),
+        (_, 0) => String::new(),
+        _ => show::warnings(&[format!(
+            "The figures of {} marked * are incomplete or estimated. `jobwatt job ID` says why.",
+            show::count(doubtful, "job")
+        )]),
+    }
+}
+
+fn owners(job: &Summary) -> String {
+    let row = |share: &OwnersShare| {
+        let names = [&share.user, &share.account, &share.partition];
+        let names = names.map(|name| name.clone().unwrap_or(UNKNOWN.into()));
+        [&names[..], &[show::kilowatt_hours(share.energy_joules)]].concat()
+    };
+    let header = ["User", "Account", "Partition", "kWh"];
+    match job.owners.is_empty() {
+        true => String::new(),
+        false => format!("\n{}", show::table(&header, 3, job.owners.iter().map(row))),
     }
 }
 
 pub fn job(job: &Summary) -> String {
     let (owner, total) = (&job.owner, &job.total);
-    let id = match &owner.array_id {
-        Some(array) => format!("{array} ({})", job.job_id),
-        None => job.job_id.to_string(),
+    let id = match (
+        &job.selection,
+        owner.array_id.as_ref().or(owner.het_id.as_ref()),
+    ) {
+        (Some(asked), _) => format!("{asked}: {}, added up", show::count(job.parts.len(), "job")),
+        (None, Some(place)) => format!("{place} ({})", job.job_id),
+        (None, None) => job.job_id.to_string(),
     };
     let energy = |joules| {
         format!(
@@ -186,6 +214,8 @@ pub fn job(job: &Summary) -> String {
     let sections = [
         show::facts(&facts),
         plot(job).unwrap_or_default(),
+        owners(job),
+        parts("Job", job.parts.iter().map(|job| &job.part)),
         parts("Step", &job.steps),
         parts("Node", &job.nodes),
         show::warnings(&job.warnings),
@@ -212,7 +242,8 @@ fn whole_node(job: &Summary) -> Option<String> {
         .coverage
         .allocated_nodes
         .unwrap_or(0)
-        .max(job.nodes.len());
+        .max(job.nodes.len())
+        .max(job.coverage.nodes);
     Some(format!(
         "an estimate{}: {}",
         match estimate.nodes < all {
@@ -226,6 +257,7 @@ fn whole_node(job: &Summary) -> Option<String> {
 fn elapsed(job: &Summary) -> String {
     let elapsed = or_unknown(job.total.elapsed_seconds, show::duration);
     match job.runs {
+        _ if !job.parts.is_empty() => format!("{elapsed} in which any of them ran"),
         0 | 1 => elapsed,
         runs => format!("{elapsed} in {runs} runs, which are added up"),
     }
@@ -240,10 +272,17 @@ fn coverage(job: &Summary) -> String {
             show::count(coverage.nodes, "node")
         ),
     };
-    match coverage.time {
-        Some(share) => format!("{nodes}, {} of the time", show::percent(share)),
-        None => nodes,
-    }
+    let notes = [
+        (!job.parts.is_empty()).then(|| "counted for each job".into()),
+        (coverage.time).map(|share| format!("{} of the time", show::percent(share))),
+        (coverage.estimated_seconds >= 0.5).then(|| {
+            format!(
+                "{} of it estimated",
+                show::duration(coverage.estimated_seconds)
+            )
+        }),
+    ];
+    Vec::from_iter([nodes].into_iter().chain(notes.into_iter().flatten())).join(", ")
 }
 
 fn domains(job: &Summary) -> String {
