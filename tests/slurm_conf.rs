@@ -22,7 +22,7 @@ fn found(tree: &Tree) -> String {
 fn the_syntax_is_slurm_s() {
     let tree = Tree::new(1, 2);
     tree.write("etc/slurm/lab.conf", "Include more/inner.conf");
-    tree.write("etc/slurm/more/inner.conf", "include last.conf");
+    tree.write("etc/slurm/more/inner.conf", "include ../last.conf");
     tree.write("etc/slurm/last.conf", "PrivateData=jobs");
     let absolute = format!("Include {}", tree.path("etc/slurm/last.conf").display());
     for (lines, private) in [
@@ -36,6 +36,8 @@ fn the_syntax_is_slurm_s() {
             "",
         ),
         ("PrivateData=\"usage, jobs\"", "jobs"),
+        ("PrivateData=\"usage\",\"jobs\"", "jobs"),
+        ("Include *.conf", ""),
         ("MpiDefault=none\tPrivateData=jobs KillWait=2", "jobs"),
         ("#PrivateData=jobs", ""),
         ("PrivateData=usage#,jobs", ""),
@@ -58,6 +60,29 @@ fn the_syntax_is_slurm_s() {
     }
     fs::write(tree.path(MAIN), b"# Z\xfcrich\nPrivateData=jobs").unwrap();
     assert_eq!(found(&tree), "jobs");
+}
+
+#[test]
+fn a_file_that_an_included_file_names_is_found_beside_that_file_and_beside_slurm_conf() {
+    let (private, open) = (Some("PrivateData=jobs"), Some("KillWait=2"));
+    for (near, beside_main, expected) in [
+        (private, None, "jobs"),
+        (open, None, ""),
+        (None, private, "jobs"),
+        (private, Some("PrivateData=none"), "jobs"),
+        (open, private, "jobs"),
+        (open, open, ""),
+    ] {
+        let tree = Tree::new(1, 2);
+        tree.write(MAIN, "Include site/all.conf");
+        tree.write("etc/slurm/site/all.conf", "Include access.conf");
+        for (folder, text) in [("etc/slurm/site", near), ("etc/slurm", beside_main)] {
+            if let Some(text) = text {
+                tree.write(&format!("{folder}/access.conf"), text);
+            }
+        }
+        assert_eq!(found(&tree), expected, "{near:?} {beside_main:?}");
+    }
 }
 
 #[test]

@@ -140,7 +140,7 @@ impl SlurmConf {
 
 /// One slurm.conf, with the files that it includes.
 struct Reader<'a> {
-    /// Slurm looks for every included file beside slurm.conf, whichever file includes it.
+    /// The folder of slurm.conf.
     folder: &'a Path,
     seen: &'a mut Seen,
     cluster_name: String,
@@ -182,10 +182,9 @@ impl Reader<'_> {
         })?;
         for statement in syntax::statements(&String::from_utf8_lossy(&bytes)) {
             match statement {
-                Statement::Include(name) => {
-                    let name = name.replace("%c", &self.cluster_name);
-                    self.file(&self.folder.join(name), depth + 1)?;
-                }
+                // Slurm expands no wildcard. The releases that run with such a line skip it.
+                Statement::Include(name) if name.contains('*') => {}
+                Statement::Include(name) => self.include(&name, path, depth + 1)?,
                 Statement::Set(key, value) => {
                     let data = self.data.get_or_insert_default();
                     // Of a key that is repeated, the last value holds.
@@ -197,6 +196,26 @@ impl Reader<'_> {
                 }
             }
         }
+        Ok(())
+    }
+
+    /// Slurm 22.05 takes a relative name from the folder of the file that has the line. A file of
+    /// that name beside slurm.conf counts too, so that nothing rests on all releases doing so.
+    fn include(&mut self, name: &str, from: &Path, depth: usize) -> Result<(), Problem> {
+        let name = name.replace("%c", &self.cluster_name);
+        let near = from.parent().unwrap_or(from).join(&name);
+        let beside_main = self.folder.join(&name);
+        if near == beside_main || self.seen.note(&beside_main) == Stamp::Absent {
+            return self.file(&near, depth);
+        }
+        if self.seen.note(&near) == Stamp::Absent {
+            return self.file(&beside_main, depth);
+        }
+        let before = self.data;
+        self.file(&near, depth)?;
+        let by_near = std::mem::replace(&mut self.data, before);
+        self.file(&beside_main, depth)?;
+        self.data = (self.data.into_iter().chain(by_near)).reduce(PrivateData::union);
         Ok(())
     }
 }

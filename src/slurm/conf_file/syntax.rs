@@ -58,7 +58,9 @@ fn setting(line: &str) -> Option<(&str, &str, &str)> {
     let key = key.trim_end_matches(['+', '-', '*', '/']).trim();
     let rest = rest.trim_start();
     let quoted = rest.strip_prefix('"').and_then(|rest| rest.split_once('"'));
+    // Quotes count only around the whole value: `"usage","jobs"` is one word.
     let (value, after) = quoted
+        .filter(|(_, after)| after.is_empty() || after.starts_with(char::is_whitespace))
         .or_else(|| rest.split_once(char::is_whitespace))
         .unwrap_or((rest, ""));
     Some((key, value, after))
