@@ -232,6 +232,12 @@ fn doctor_says_who_can_read_jobs() {
     assert_eq!(code(node(&tree), &[]), "exposed");
     assert_eq!(code(node(&tree), &["--web.allow-anonymous"]), "open");
     assert_eq!(code(command_for(&tree, PROGRAM), &[]), "public");
+    // It has been told since, and has not been restarted.
+    let setting = format!("SLURM_CONF={}", tree.path("slurm.conf").display());
+    tree.write("node.env", &setting);
+    let mut doctor = command_for(&tree, PROGRAM);
+    doctor.env_remove("SLURM_CONF");
+    assert_eq!(code(doctor, &[]), "exposed");
     let config = ours.web_config(&password_part("secret", 4));
     assert_eq!(
         code(

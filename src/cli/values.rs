@@ -34,15 +34,14 @@ pub fn request_time(text: &str) -> Result<Micros, String> {
     duration_within(text, Micros::from_millis(100), Micros::from_secs(300), "")
 }
 
-/// jobwatt's variables in a systemd environment file. Of two with one name, the later counts.
+/// The variables that jobwatt reads, in a systemd environment file. Of two with one name, the later counts.
 pub fn settings(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.split(['\r', '\n']).filter_map(|line| {
         let (name, value) = line.split_once('=')?;
         let (name, value) = (name.trim(), value.trim());
         let unquoted = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
-        let is_ours = ["JOBWATT_", "OTEL_"]
-            .iter()
-            .any(|start| name.starts_with(start));
+        let is_ours =
+            name.starts_with("JOBWATT_") || name.starts_with("OTEL_") || name == "SLURM_CONF";
         (is_ours && !line.contains('\0'))
             .then(|| (name, unquoted('"').or(unquoted('\'')).unwrap_or(value)))
     })
