@@ -247,7 +247,7 @@ fn a_narrowed_socket_answers_at_the_given_addresses_only() {
             .unwrap();
         let client = Client::of(&listener.local_addr().unwrap().to_string());
         let only = only.iter().map(|address| address.parse().unwrap());
-        runtime.spawn(server.clone().serve_at(listener, Some(only.collect())));
+        runtime.spawn(server.clone().serve(listener, Some(only.collect())));
         client
     });
     let ask = move || clients.map(|client| client.status().is_some());

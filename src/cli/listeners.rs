@@ -150,7 +150,7 @@ impl Listener {
                 SocketAddr::new(address, bound.port())
             );
         }
-        tokio::spawn(server.serve_at(socket.try_into()?, only));
+        tokio::spawn(server.serve(socket.try_into()?, only));
         Ok(())
     }
 }

@@ -151,7 +151,7 @@ fn serve(plan: Plan) -> String {
         .unwrap();
     let server = Server::new(Box::new(routes), None);
     std::thread::spawn(move || {
-        runtime.block_on(async { server.serve(listener.try_into().unwrap()).await })
+        runtime.block_on(async { server.serve(listener.try_into().unwrap(), None).await })
     });
     address
 }

@@ -76,12 +76,8 @@ impl Server {
         })
     }
 
-    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
-        self.serve_at(listener, None).await;
-    }
-
     /// With `only`, connections to the listener's other addresses are closed unanswered.
-    pub async fn serve_at(self: Arc<Self>, listener: TcpListener, only: Option<Vec<IpAddr>>) {
+    pub async fn serve(self: Arc<Self>, listener: TcpListener, only: Option<Vec<IpAddr>>) {
         loop {
             let Ok((mut stream, peer)) = listener.accept().await else {
                 // Out of descriptors, most likely, which trying again at once would not mend.

@@ -19,7 +19,7 @@ use std::io::{self, Read};
 
 use cells::Doubt;
 use columns::Field;
-pub use finding::{Cause, Check, Finding};
+pub use finding::{Check, Finding};
 use job::Job;
 use layout::{Cells, Layout, Shape};
 use results::Results;
