@@ -40,6 +40,7 @@ groups:
             {{- else if eq $labels.limit "step_records" }}Steps' records are kept for under a day. Raise --records.max-size.
             {{- else if eq $labels.limit "state_size" }}A restart would set the counters to 0. Lower --ended.max, and remove leaked job cgroups.
             {{- else if eq $labels.limit "cgroup_events" }}The shortest steps get estimates or no record. Look for a job that starts steps in a tight loop.
+            {{- else if eq $labels.limit "gpu_search" }}A process has too many files open, so its job may not be charged for an Intel GPU. Have it open its GPUs first.
             {{- else }}Its log has the remedy.{{ end }}
           runbook_url: docs/alerts.md#jobwattlimitreached
 

@@ -65,6 +65,24 @@ tests:
                 n1 has reached the limit new. Its log has the remedy.
               runbook_url: docs/alerts.md#jobwattlimitreached
 
+  - name: a search for a process's GPUs that was cut short
+    interval: 1m
+    input_series:
+      - {series: 'jobwatt_node_info{instance="n1", slurm_node="n1"}', values: 1x10}
+      - {series: 'jobwatt_last_sample_time_seconds{instance="n1"}', values: 0+60x10}
+      - {series: 'jobwatt_limit_hits_total{instance="n1", limit="gpu_search"}', values: 0+60x10}
+    alert_rule_test:
+      - alertname: JobwattLimitReached
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1, slurm_node: n1, limit: gpu_search}
+            exp_annotations:
+              summary: An exporter has reached a limit
+              description: >-
+                n1 has reached the limit gpu_search. A process has too many files open,
+                so its job may not be charged for an Intel GPU. Have it open its GPUs first.
+              runbook_url: docs/alerts.md#jobwattlimitreached
+
   - name: final values that a node or the cluster role gave up
     interval: 1m
     input_series:

@@ -1,6 +1,8 @@
-//! Cgroup trees past the stated limits.
+//! Nodes past the stated limits.
 
-use jobwatt::internals::Limit;
+use std::os::unix::fs::symlink;
+
+use jobwatt::internals::{Limit, Source};
 
 use crate::cgroups::{running_job, set};
 use crate::support::assert_near;
@@ -86,4 +88,40 @@ fn two_thousand_counters_are_read_with_1024_descriptors() {
     assert_eq!(scrape.sum("process_max_fds"), 1_024.0);
     assert_eq!(scrape.sum("source_up"), scrape.count("source_up") as f64);
     assert!(scrape.sum("limit_hits_total limit=descriptors") > 0.0);
+}
+
+#[test]
+fn more_rapl_zones_than_are_listed_is_a_limit_and_a_failure() {
+    let tree = running_job();
+    let add_zone = |number| tree.mkdir(&format!("sys/class/powercap/intel-rapl:{number}"));
+    (0..1_024).for_each(add_zone);
+    assert!(!Rig::new(&tree).limits.contains(Limit::FileSize));
+    add_zone(1_024);
+    let rig = Rig::new(&tree);
+    assert!(rig.limits.contains(Limit::FileSize));
+    let cause = &rig.failure(Source::Rapl).unwrap().cause;
+    assert!(cause.contains("over 1024 zones"), "{cause}");
+}
+
+#[test]
+fn a_process_that_may_hide_an_intel_gpu_behind_its_files_is_a_limit() {
+    for (target, count, is_reached) in [
+        ("/dev/null", 1_024, false),
+        ("/dev/null", 1_025, true),
+        ("/dev/dri/renderD128", 1_025, false),
+    ] {
+        let tree = Tree::new(1, 2);
+        tree.add_chip(0, "0000:29:00.0", &[("name", "xe"), ("energy1_input", "1")]);
+        tree.add_task(10, 1, "0");
+        tree.mkdir("proc/10/fd");
+        for number in 0..count {
+            symlink(target, tree.path(&format!("proc/10/fd/{number}"))).unwrap();
+        }
+        let limits = Rig::with(&tree.access_to_devices()).limits;
+        assert_eq!(
+            limits.contains(Limit::GpuSearch),
+            is_reached,
+            "{count} of {target}"
+        );
+    }
 }

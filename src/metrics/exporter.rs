@@ -62,7 +62,7 @@ pub const METRICS: &[Metric] = &[
         otel_name: "jobwatt.limit_hits",
         unit: "{sample}",
         kind: Counter,
-        help: "Samples at which a stated limit was found to be reached, since the exporter started.",
+        help: "Samples at which a stated limit was found to be reached, since the exporter started. The limits records, records_size and step_records count lost records instead.",
         labels: &["limit"],
         visit: |snapshot, points| {
             for (limit, count) in Limit::ALL.iter().zip(snapshot.limit_hits) {

@@ -162,10 +162,11 @@ pub enum Limit {
     StepRecords,
     StateSize,
     CgroupEvents,
+    GpuSearch,
 }
 
 impl Limit {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Jobs,
         Self::Steps,
         Self::Processes,
@@ -180,6 +181,7 @@ impl Limit {
         Self::StepRecords,
         Self::StateSize,
         Self::CgroupEvents,
+        Self::GpuSearch,
     ];
 
     pub fn name(self) -> &'static str {
@@ -198,6 +200,7 @@ impl Limit {
             Self::StepRecords => "step_records",
             Self::StateSize => "state_size",
             Self::CgroupEvents => "cgroup_events",
+            Self::GpuSearch => "gpu_search",
         }
     }
 
@@ -213,7 +216,9 @@ impl Limit {
             Self::Search => {
                 "The search for Slurm's cgroups was cut short. If jobs are missing, point --path.cgroupfs closer to them."
             }
-            Self::FileSize => "A file was too large to be what it should be, and was left out.",
+            Self::FileSize => {
+                "A kernel file or the list of RAPL zones was too large to be what it should be, so figures may be missing. Check the --path flags."
+            }
             Self::Descriptors => {
                 "Further files are opened for each read, which costs more CPU time. Raise LimitNOFILE."
             }
@@ -240,6 +245,9 @@ impl Limit {
             }
             Self::CgroupEvents => {
                 "Steps come and go faster than they are followed, so the shortest get estimated figures or no record. Their jobs' totals are unaffected. Look for a job that starts steps in a tight loop."
+            }
+            Self::GpuSearch => {
+                "A job's process has over 1,024 files open and no Intel GPU among the first 1,024, so a GPU that it opened later is not charged to it. Have such a program open its GPUs first."
             }
         }
     }

@@ -167,7 +167,9 @@ impl Kernel {
             fallback::topped(frequency, FrequencyMethod::AperfCgroup.name(), step_clocks);
 
         let mut sources = vec![rapl, cgroup, cpu, frequency, cores];
-        let devices = self.devices.collect(at.boot, pulse, &mut sources);
+        let devices = self
+            .devices
+            .collect(at.boot, pulse, &mut sources, &mut limits);
         Observation {
             sample: Sample {
                 at,

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::metrics::{Metric, Points};
 
-/// While pushes fail, no new series is remembered once this many zeros are owed.
+/// Once this many zeros are owed, a new series is remembered only if its push is delivered.
 const MAX_OWED: usize = 1_000;
 /// A job that ran during an outage is pushed once, and a Collector shows only the last value. Its
 /// account must stand for long enough to be scraped from there.
@@ -42,6 +42,8 @@ pub struct Endings {
     standing: BTreeMap<Series, Seen>,
     /// Sorted.
     owed: Vec<Series>,
+    /// The new series of the latest push, if there was no room for them.
+    unconfirmed: Vec<(Series, Seen)>,
 }
 
 struct Seen {
@@ -59,6 +61,7 @@ impl Endings {
         metrics: &[&Metric<S>],
     ) -> &[Series] {
         let (at, has_room) = (Instant::now(), self.owed.len() < MAX_OWED);
+        self.unconfirmed.clear();
         for (place, metric) in metrics.iter().enumerate().filter(|(_, m)| m.ends_as_zero()) {
             let mut note = |series: Series, value| {
                 let seen = Seen {
@@ -67,8 +70,9 @@ impl Endings {
                 };
                 match self.standing.get_mut(&series) {
                     Some(known) => *known = seen,
-                    None if has_room && !seen.as_zero => _ = self.standing.insert(series, seen),
-                    None => {}
+                    None if seen.as_zero => {}
+                    None if has_room => _ = self.standing.insert(series, seen),
+                    None => self.unconfirmed.push((series, seen)),
                 }
             };
             for (series, value) in restored.iter().filter(|(series, _)| series.place == place) {
@@ -93,5 +97,38 @@ impl Endings {
     pub fn settle(&mut self) {
         let paid = std::mem::take(&mut self.owed);
         (self.standing).retain(|series, seen| !seen.as_zero && paid.binary_search(series).is_err());
+        self.standing.extend(self.unconfirmed.drain(..));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metrics::Kind;
+
+    /// A snapshot is the ids of the jobs that draw power.
+    const POWER: Metric<Vec<usize>> = Metric {
+        name: "job_power_watts",
+        otel_name: "job.power",
+        unit: "W",
+        kind: Kind::Gauge,
+        help: "",
+        labels: &["job"],
+        visit: |jobs, points| jobs.iter().for_each(|job| (points.0)(&[job], 5.0)),
+    };
+
+    #[test]
+    fn past_the_limit_a_series_that_was_delivered_still_gets_its_zero() {
+        let mut endings = Endings::default();
+        let push = |endings: &mut Endings, jobs: Vec<usize>| {
+            let owed = endings.owed(&jobs, &[], &[&POWER]).iter();
+            Vec::from_iter(owed.flat_map(Series::labels).flat_map(str::parse::<usize>))
+        };
+        push(&mut endings, (0..MAX_OWED).collect());
+        for jobs in [vec![], vec![5_000], vec![5_001]] {
+            assert_eq!(push(&mut endings, jobs).len(), MAX_OWED);
+        }
+        endings.settle();
+        assert_eq!(push(&mut endings, vec![]), [5_001]);
     }
 }

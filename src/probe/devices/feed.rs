@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::screen::Screen;
 use super::{Answer, Meters};
-use crate::model::{DeviceReading, Micros, Problem, Source, Status};
+use crate::model::{DeviceReading, Limits, Micros, Problem, Source, Status};
 use crate::probe::guard::hang;
 
 /// A driver takes a while to open, and a restart should close the jobs that ended with their GPUs' energy.
@@ -83,7 +83,7 @@ impl Feed {
     }
 
     /// One that was late last time is not waited for.
-    pub fn collect(&mut self, patience: Duration) -> Vec<DeviceReading> {
+    pub fn collect(&mut self, patience: Duration, limits: &mut Limits) -> Vec<DeviceReading> {
         let patience = match self.took {
             None => patience.max(FIRST_PATIENCE),
             Some(took) if took > patience => Duration::ZERO,
@@ -98,6 +98,7 @@ impl Feed {
             return Vec::new();
         };
         self.screen.apply(&mut answer);
+        limits.extend(answer.limits);
         self.status = match (answer.problem, answer.is_absent) {
             (Some(why), true) => Status::absent(self.source, why),
             (problem, _) => Status::present(self.source, self.screen.method(), problem),

@@ -9,7 +9,7 @@ use super::hwmon::{Chip, Searches, chips, entries, number};
 use super::owners::Owners;
 use super::{Answer, Meters};
 use crate::model::{
-    DeviceReading, GpuState, GpuUser, Metered, Microjoules, Micros, Owner, Problem,
+    DeviceReading, GpuState, GpuUser, Limit, Metered, Microjoules, Micros, Owner, Problem,
 };
 use crate::probe::Paths;
 use crate::probe::file::read;
@@ -72,6 +72,8 @@ pub struct Intel {
     clients: BTreeMap<Client, Opened>,
     scan_due: Micros,
     is_denied: bool,
+    /// Whether the last scan gave up on a process before it had found a GPU there.
+    was_cut_short: bool,
 }
 
 impl Intel {
@@ -84,11 +86,12 @@ impl Intel {
             clients: BTreeMap::new(),
             scan_due: Micros::ZERO,
             is_denied: false,
+            was_cut_short: false,
         }
     }
 
     fn scan(&mut self) {
-        self.is_denied = false;
+        (self.is_denied, self.was_cut_short) = (false, false);
         for process in entries(&self.paths.procfs) {
             if let Some(owner @ Owner::Job(..)) = number(&process).map(|pid| self.owners.of(pid)) {
                 self.scan_process(&process, owner);
@@ -97,9 +100,11 @@ impl Intel {
     }
 
     fn scan_process(&mut self, process: &Path, owner: Owner) {
-        for descriptor in entries(&process.join("fd")).take(DESCRIPTORS_IN_A_PROCESS) {
+        let (mut descriptors, mut has_gpu) = (entries(&process.join("fd")), false);
+        for descriptor in descriptors.by_ref().take(DESCRIPTORS_IN_A_PROCESS) {
             match (fs::read_link(&descriptor), number(&descriptor)) {
                 (Ok(target), Some(number)) if target.starts_with("/dev/dri") => {
+                    has_gpu = true;
                     let fdinfo = process.join(format!("fdinfo/{number}"));
                     if let Ok((client, _)) = read(&fdinfo, parse_fdinfo) {
                         self.clients.entry(client).or_insert(Opened {
@@ -116,6 +121,8 @@ impl Intel {
                 _ => {}
             }
         }
+        // A runtime opens all its GPUs at once, so an MPI rank's many sockets hide none.
+        self.was_cut_short |= !has_gpu && descriptors.next().is_some();
     }
 
     /// By address. A runtime opens every GPU that it sees, so one on which it has done nothing is not in use.
@@ -186,6 +193,9 @@ impl Meters for Intel {
             });
         }
         self.searches.note(answer);
+        if self.was_cut_short {
+            answer.limits.insert(Limit::GpuSearch);
+        }
         if self.is_denied {
             answer.report(Problem::new(
                 "cannot see which GPUs the jobs' processes have open, so no job is charged for them",

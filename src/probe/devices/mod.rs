@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use super::file::ReadError;
 use super::guard::{Guarded, Pulse};
 use super::{Access, Paths};
-use crate::model::{DeviceReading, Micros, Problem, Source, Status};
+use crate::model::{DeviceReading, Limits, Micros, Problem, Source, Status};
 use feed::Feed;
 
 /// Drivers may be loaded after jobwatt has started.
@@ -70,6 +70,7 @@ struct Answer {
     problem: Option<Problem>,
     /// Whether the problem is only that there is nothing to read.
     is_absent: bool,
+    limits: Limits,
 }
 
 impl Answer {
@@ -79,6 +80,7 @@ impl Answer {
             readings: Vec::new(),
             problem: None,
             is_absent: false,
+            limits: Limits::default(),
         }
     }
 
@@ -198,11 +200,12 @@ impl Devices {
         now: Micros,
         pulse: &Pulse,
         sources: &mut Vec<Status>,
+        limits: &mut Limits,
     ) -> Vec<DeviceReading> {
         let mut readings = Vec::new();
         if !pulse.is_abandoned() {
             for feed in self.feeds().iter_mut() {
-                readings.extend(feed.collect(self.choice.patience));
+                readings.extend(feed.collect(self.choice.patience, limits));
                 sources.push(feed.status(now));
             }
         }

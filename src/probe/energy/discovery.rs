@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::model::{Domain, MeterId, Microwatts, Problem, Rating, ZoneId};
+use crate::model::{Domain, Limit, MeterId, Microwatts, Problem, Rating, ZoneId};
 use crate::probe::file::{Findings, ReadError, read, value};
 
 const MSR: &str = "intel-rapl:";
@@ -93,7 +93,7 @@ fn list_zones(class: &Path, findings: &mut Findings) -> BTreeMap<String, PathBuf
         let entries = entries.flatten();
         let named = entries.filter_map(|e| Some((e.file_name().into_string().ok()?, e.path())));
         let zones = named.filter(|(name, _)| name.starts_with(MSR) || name.starts_with(MMIO));
-        Ok(zones.take(MAX_ZONES).collect())
+        Ok(zones.take(MAX_ZONES + 1).collect())
     };
     let flat = list(class).unwrap_or_else(|error| {
         if !error.is_gone() {
@@ -104,7 +104,15 @@ fn list_zones(class: &Path, findings: &mut Findings) -> BTreeMap<String, PathBuf
     let nested = flat
         .iter()
         .flat_map(|(_, path)| list(path).unwrap_or_default());
-    nested.take(MAX_ZONES).chain(flat.clone()).collect()
+    let nested = Vec::from_iter(nested.take(MAX_ZONES + 1));
+    if flat.len().max(nested.len()) > MAX_ZONES {
+        findings.limits.insert(Limit::FileSize);
+        findings.problem.get_or_insert(Problem::new(
+            format_args!("{class:?} has over {MAX_ZONES} zones, so some may be left out"),
+            REMEDY,
+        ));
+    }
+    nested.into_iter().chain(flat).collect()
 }
 
 /// `None` for a zone that must not be counted, or that is unknown.
