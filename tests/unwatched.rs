@@ -4,13 +4,17 @@
 use std::fs::File;
 use std::time::{Duration, SystemTime};
 
+use rustix::process::Signal;
+
 use jobwatt::internals::StepId::{Batch, Numbered};
 use jobwatt::internals::{
     Config, Hardware, JobId, Kilohertz, Ledger, Load, Micros, Microwatts, Occupancy, Sample,
     SimDevices, StepId,
 };
 
+use crate::cgroups::running_job;
 use crate::support::assert_near;
+use crate::support::exporter::Exporter;
 use crate::support::rig::Rig;
 use crate::support::scrape::Scrape;
 use crate::support::simulation::{Simulation, plain_hardware};
@@ -108,6 +112,46 @@ fn a_handover_in_any_kind_of_gap_leaves_each_job_its_own_and_marks_both() {
         assert_eq!(scrape.get("job_unmeasured_seconds_total"), None, "{gap:?}");
         assert!(node.ended.iter().all(|ended| ended.estimated), "{gap:?}");
     }
+}
+
+#[test]
+fn a_gap_that_makes_no_sample_late_is_one_too() {
+    for gap in [Gap::Stall, Gap::Hang] {
+        let mut node = node();
+        let config = Config {
+            interval: Micros::from_secs(30),
+            ..config()
+        };
+        node.ledger = Ledger::new(config, node.ledger.books().clone());
+        start(&mut node, 311, ALL, 0.5);
+        node.run(3.0);
+        gap.pass(&mut node, 1);
+        node.node.end_job(JobId(311));
+        start(&mut node, 312, ALL, 0.5);
+        gap.pass(&mut node, 18);
+        if gap == Gap::Stall {
+            node.ledger.note_stall();
+        }
+        node.run(1.0);
+        // The next interval is watched again, however long it is.
+        node.node.advance(Micros::from_secs(20));
+        node.end_job(312);
+        let scrape = node.after(1.0);
+        assert_job(&scrape, 311, &[(ENERGY, 480.0), (UNWATCHED, 20.0)]);
+        assert_job(&scrape, 312, &[(ENERGY, 4_680.0), (UNWATCHED, 19.0)]);
+    }
+}
+
+#[test]
+fn the_program_notices_a_stall_between_two_samples() {
+    let tree = running_job();
+    let exporter = Exporter::on(&tree, &["--sample.interval=30s"]);
+    exporter.signal(Signal::STOP);
+    std::thread::sleep(Duration::from_millis(3_100));
+    tree.remove(&format!("{SCOPE}/job_42"));
+    exporter.signal(Signal::CONT);
+    let scrape = exporter.until("the job's end", |s| s.count("job_end_time_seconds") == 1);
+    assert!(scrape.sum(UNWATCHED) > 3.0);
 }
 
 #[test]

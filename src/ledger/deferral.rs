@@ -38,6 +38,7 @@ impl Ledger {
             books.gpus.expect_those_of(&present.gpus);
             books.platform.expect_those_of(&present.platform);
             self.deferral = Some(deferral);
+            self.note_stall();
             return Outcome::default();
         }
         let mut outcome = self.enter(sample);

@@ -59,6 +59,11 @@ const SHORTEST_SUSPEND: Micros = Micros::from_millis(500);
 /// A sample that comes later than this past its time was held up, and nothing was watched meanwhile.
 const LATENESS: Micros = Micros::from_secs(2);
 
+/// However long the interval, the sampler wakes this often, so that it can tell when it was stalled.
+pub const HEARTBEAT: Micros = Micros::from_secs(1);
+/// A longer time between two wake-ups was a stall.
+pub const LONGEST_SLEEP: Micros = Micros(HEARTBEAT.0 + LATENESS.0);
+
 #[derive(Clone, Debug)]
 pub struct Config {
     /// Between two samples.
@@ -70,12 +75,6 @@ pub struct Config {
     pub max_ended: usize,
     pub min_step_age: Micros,
     pub max_steps_per_job: usize,
-}
-
-impl Config {
-    fn longest_interval(&self) -> Micros {
-        self.interval + LATENESS
-    }
 }
 
 impl Default for Config {
@@ -256,12 +255,18 @@ impl Books {
     }
 
     /// With `all`, a root that is not listed has gone.
-    fn observe(&mut self, readings: &[RootReading], all: bool, now: Moment, config: &Config) {
+    fn observe(
+        &mut self,
+        readings: &[RootReading],
+        all: bool,
+        now: Moment,
+        longest_interval: Micros,
+    ) {
         let rejected = self.rejections.of(Check::CpuTime);
         let cx = &mut Context {
             now,
             most_cpus: self.cpus.most(),
-            longest_interval: config.longest_interval(),
+            longest_interval,
             rejections: &mut self.rejections,
         };
         let read_at = self.cgroups_read_at;
@@ -300,6 +305,8 @@ pub struct Ledger {
     consumer_windows: [Window; Consumer::ALL.len()],
     /// Set while the books wait for cgroups that cannot be read.
     deferral: Option<Box<Deferral>>,
+    /// Whether cgroups went unwatched at some time since the last sample in the books.
+    was_stalled: bool,
 }
 
 impl Ledger {
@@ -309,6 +316,7 @@ impl Ledger {
             books,
             consumer_windows: Default::default(),
             deferral: None,
+            was_stalled: false,
         }
     }
 
@@ -316,9 +324,24 @@ impl Ledger {
         &self.books
     }
 
+    /// A stall need not make a sample late if the interval is long, so the sampler tells of it.
+    pub fn note_stall(&mut self) {
+        self.was_stalled = true;
+    }
+
+    /// What was not seen for longer than this was not being watched.
+    fn longest_interval(&self) -> Micros {
+        let ordinary = self.config.interval + LATENESS;
+        match self.was_stalled {
+            true => ordinary.min(LONGEST_SLEEP),
+            false => ordinary,
+        }
+    }
+
     /// Takes CPU times that were read between two samples. Their energy follows with the next.
     pub fn observe(&mut self, look: &Look) {
-        (self.books).observe(&look.roots, false, look.at, &self.config);
+        let longest_interval = self.longest_interval();
+        (self.books).observe(&look.roots, false, look.at, longest_interval);
         if let Some(deferral) = &mut self.deferral {
             deferral.copy.observe(look);
         }
@@ -326,6 +349,8 @@ impl Ledger {
 
     /// Enters a sample in the books, whether or not it has cgroups.
     fn enter(&mut self, sample: &Sample) -> Outcome {
+        let longest_interval = self.longest_interval();
+        self.was_stalled = false;
         let (books, config) = (&mut self.books, &self.config);
         let start = books.sampled_at.replace(sample.at).unwrap_or(sample.at);
         // Books of state versions 1 and 2 do not say, but their meters know their own age.
@@ -338,13 +363,13 @@ impl Ledger {
             start: start.boot,
             end: sample.at,
             slept: slept >= SHORTEST_SUSPEND,
-            is_late: sample.at.boot - start.boot > config.longest_interval(),
+            is_late: sample.at.boot - start.boot > longest_interval,
             window: config.window,
         };
         (books.cpus).advance(&sample.cpus, tick, &mut books.rejections);
         books.measure(sample, tick);
         if let Some(roots) = &sample.roots {
-            books.observe(roots, true, sample.at, config);
+            books.observe(roots, true, sample.at, longest_interval);
         }
 
         let jobs = books.roots.iter().flat_map(|root| &root.jobs);

@@ -20,7 +20,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use tracing::warn;
 
-use crate::ledger::Ledger;
+use crate::ledger::{HEARTBEAT, LONGEST_SLEEP, Ledger};
 use crate::model::{
     Ended, Limit, Limits, Look, Micros, NodeInfo, ProcessStats, Snapshot, Status, UnixMicros,
 };
@@ -95,6 +95,8 @@ struct Core {
     ledger: Ledger,
     reporter: Reporter,
     look_load: LookLoad,
+    /// When the sampler last woke, or finished a sample.
+    awake_at: Micros,
     process: Option<(ProcessStats, Micros)>,
 }
 
@@ -110,6 +112,7 @@ impl Sampler {
                 ledger: setup.ledger,
                 reporter: Reporter::default(),
                 look_load: LookLoad::default(),
+                awake_at: Micros::ZERO,
                 process: None,
             }),
             latest,
@@ -205,16 +208,23 @@ impl Shared {
         }
     }
 
-    /// Follows cgroups as they come and go until the next sample is due.
+    /// Follows cgroups as they come and go until the next sample is due, which after a stall is at once.
     fn look_until(&self, due: Micros, mut follow_up: Option<Micros>, pulse: &Pulse) -> Wake {
         let mut resting_until = Micros::ZERO;
         while !pulse.is_abandoned() {
-            if self.wait(resting_until.min(due), None) == Wake::Stop {
-                return Wake::Stop;
-            }
-            let wake = self.wait(follow_up.map_or(due, |at| at.min(due)), self.node.bell());
-            if wake == Wake::Stop || clock::since_boot() >= due {
+            let look_due = follow_up.map_or(due, |at| at.min(due));
+            let heartbeat = clock::since_boot() + HEARTBEAT;
+            let wake = match self.wait(resting_until.min(due), None) {
+                Wake::Stop => Wake::Stop,
+                _ => self.wait(look_due.min(heartbeat), self.node.bell()),
+            };
+            let now = clock::since_boot();
+            let was_stalled = self.core().wake(now);
+            if was_stalled || wake == Wake::Stop || now >= due {
                 return wake;
+            }
+            if wake == Wake::Time && now < look_due {
+                continue;
             }
             let (began, _armed) = (clock::thread_cpu_time(), self.alarm.arm(pulse));
             resting_until = due;
@@ -319,12 +329,22 @@ impl Shared {
             sample_duration: clock::since_boot() - began,
             withheld: None,
         };
+        core.awake_at = clock::since_boot();
         self.latest.publish(Some(snapshot));
         follow_up
     }
 }
 
 impl Core {
+    /// Returns whether the sampler has been stalled, and tells the ledger if so.
+    fn wake(&mut self, now: Micros) -> bool {
+        let was_stalled = now - std::mem::replace(&mut self.awake_at, now) > LONGEST_SLEEP;
+        if was_stalled {
+            self.ledger.note_stall();
+        }
+        was_stalled
+    }
+
     fn process_stats(&mut self, now: Micros) -> Option<ProcessStats> {
         if (self.process).is_none_or(|(_, at)| now - at >= PROCESS_STATS_INTERVAL) {
             let start = self.process.map(|(stats, _)| stats.start);
