@@ -23,13 +23,15 @@ timeout "$1" sha1sum /dev/zero
 times >"times.$SLURM_JOB_ID.${SLURM_STEP_ID:-batch}.$$"
 "#;
 
-const STEPS: &str = "#!/bin/sh
-./burn 4.3
+/// The batch step's own count includes what its `srun` commands used.
+const STEPS: &str = "#!/bin/bash
+timeout 4.3 sha1sum /dev/zero
 srun -n1 ./burn 5.4
 srun -n2 ./burn 4.7
 srun --overlap -n1 ./burn 7.2 &
 srun --overlap -n2 ./burn 8.5
 wait
+times >times.$SLURM_JOB_ID.batch.$$
 ";
 
 impl Lab {
