@@ -76,6 +76,7 @@ pub struct Gains {
     pub fallen: f64,
     /// What it held when it was first stored, if that is left out because its time is unknown.
     pub undated: f64,
+    pub has_restarted: bool,
     /// The restarts at which the node had forgotten the job, and the start that it then found for it.
     rediscoveries: Vec<(u32, f64)>,
 }
@@ -299,6 +300,7 @@ impl CounterHistory {
         });
         let rediscovery = job_start.filter(|_| was_forgotten).map(|at| (restarts, at));
         gains.rediscoveries.extend(rediscovery);
+        gains.has_restarted |= before.is_some();
         if self.stretches.len() == REMEMBERED_RESTARTS {
             self.stretches.remove(0);
         }

@@ -131,12 +131,7 @@ impl CounterReader {
         }
         let unknown = (extremes.keys()).filter(|key| !self.histories.contains_key(key));
         self.new_nodes = unknown.map(|key| key.node.clone()).collect();
-        let readings = self.readings(scope, &extremes)?;
-        let gains = readings.into_iter().map(|(key, readings)| {
-            let gains = self.observe(scope, &key, &readings);
-            (key, gains)
-        });
-        Ok(gains.collect())
+        self.observe_all(scope, &extremes)
     }
 
     fn observe(&mut self, scope: Scope, key: &Key, readings: &[Reading]) -> Gains {
@@ -220,9 +215,7 @@ impl CounterReader {
                 // Nothing more recent was found.
                 earlier.span.to -= RECENT;
             }
-            for (key, readings) in self.readings(earlier, &found)? {
-                self.observe(earlier, &key, &readings);
-            }
+            self.observe_all(earlier, &found)?;
         }
         Ok(())
     }
@@ -265,12 +258,16 @@ impl CounterReader {
         labels.map(|name| series.label(name).into()).collect()
     }
 
-    fn readings(&self, scope: Scope, extremes: &ByKey<Extremes>) -> Result<ByKey<Reading>> {
-        let (mut all, mut unsteady) = (ByKey::new(), Vec::new());
+    fn observe_all(
+        &mut self,
+        scope: Scope,
+        extremes: &ByKey<Extremes>,
+    ) -> Result<BTreeMap<Key, Gains>> {
+        let (mut all, mut unsteady) = (BTreeMap::new(), Vec::new());
         for (key, of_key) in extremes {
             let readings = self.first_and_last(scope, key, of_key);
             match readings.filter(|_| !scope.detailed.contains(&key.without_step())) {
-                Some(readings) => _ = all.insert(key.clone(), readings.into()),
+                Some(readings) => _ = all.insert(key.clone(), self.observe(scope, key, &readings)),
                 None => unsteady.push((key, of_key)),
             }
         }
@@ -278,13 +275,15 @@ impl CounterReader {
         for keys in by_node.chunks(NODES_IN_A_QUERY).map(<[_]>::concat) {
             let series = keys.iter().flat_map(|(_, of_key)| *of_key);
             let instances = is_any("instance", series.map(|it| it.series.label("instance")));
-            let wanted = BTreeSet::from_iter(keys.iter().map(|&(key, _)| key));
+            let (wanted, mut read) = (keys.iter().map(|&(key, _)| key).collect(), ByKey::new());
             for instances in &instances {
-                self.add_samples(scope, instances, &wanted, &mut all)?;
+                self.add_samples(scope, instances, &wanted, &mut read)?;
             }
-        }
-        for readings in all.values_mut() {
-            readings.sort_by(|a, b| a.scraped.total_cmp(&b.scraped));
+            for (key, mut readings) in read {
+                readings.sort_by(|a, b| a.scraped.total_cmp(&b.scraped));
+                let gains = self.observe(scope, &key, &readings);
+                all.insert(key, gains);
+            }
         }
         Ok(all)
     }

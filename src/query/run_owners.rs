@@ -78,6 +78,11 @@ pub fn segments<'a>(on_node: &'a [NodeRun], slurm: &[SlurmRun]) -> Vec<Segment<'
     segments
 }
 
+pub fn has_several_owners(segments: &[Segment], runs: &[SlurmRun]) -> bool {
+    let owner = |segment: &Segment| segment.slurm_run.map(|place| &runs[place].owner);
+    (segments.windows(2)).any(|pair| owner(&pair[0]) != owner(&pair[1]))
+}
+
 /// A part of a gain.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Share {

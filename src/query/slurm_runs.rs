@@ -68,9 +68,23 @@ pub struct SlurmRuns {
 }
 
 impl SlurmRuns {
-    /// All jobs of a span of hours. Samples are read only for the few that have changed in it.
-    pub fn in_span(prometheus: &Prometheus, span: Span) -> Result<Self> {
-        let select = |metric| prometheus.select(metric, &[]);
+    /// Many jobs. Samples are read only for the few that have changed in the span.
+    pub fn matching(prometheus: &Prometheus, matchers: &[String], span: Span) -> Result<Self> {
+        let mut all = Self::default();
+        for matcher in matchers {
+            all.add(Self::summarised(prometheus, matcher, span)?);
+        }
+        Ok(all)
+    }
+
+    /// Its jobs take the place of those with the same ids.
+    pub fn add(&mut self, other: Self) {
+        self.jobs.extend(other.jobs);
+        self.clusters.extend(other.clusters);
+    }
+
+    fn summarised(prometheus: &Prometheus, matcher: &str, span: Span) -> Result<Self> {
+        let select = |metric| prometheus.select(metric, &[matcher]);
         let range = span.range();
         // A pushed series ends with a 0.
         let listed = format!("max_over_time({}[{range}]) > 0", select(INFO));
@@ -91,7 +105,18 @@ impl SlurmRuns {
         let (starts, latest_starts) = (extreme("min", START)?, extreme("max", START)?);
         let (ends, nodes) = (extreme("min", END)?, extreme("min", NODES)?);
         let cpus = extreme("max", CPUS)?;
-        let scraped = format!("max_over_time(timestamp({})[{range}:1m])", select(START));
+        // PromQL has no time of a last sample, so it is looked for at steps within the look-back.
+        let first = starts
+            .values()
+            .fold(span.to, |first, &at| first.min(at as i64));
+        let listed = Span::before(span.to, span.to - span.from.max(first - 600));
+        let step = if listed.to - listed.from > 86_400 {
+            "4m"
+        } else {
+            "1m"
+        };
+        let times = format!("timestamp({})", select(START));
+        let scraped = format!("max_over_time({times}[{}:{step}])", listed.range());
         let last_scrapes = by_job("max", scraped)?;
 
         let mut changed = BTreeSet::new();
@@ -117,12 +142,11 @@ impl SlurmRuns {
                 _ => _ = changed.insert(id),
             }
         }
-        runs.jobs
-            .extend(Self::of_jobs(prometheus, changed, span)?.jobs);
+        runs.add(Self::of_jobs(prometheus, changed, span)?);
         Ok(runs)
     }
 
-    /// Some jobs in a span of any length.
+    /// A few jobs, from all their samples.
     pub fn of_jobs<'a>(
         prometheus: &Prometheus,
         ids: impl IntoIterator<Item = &'a str>,

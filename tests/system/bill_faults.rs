@@ -62,6 +62,7 @@ struct Scene {
     runs: Vec<Run>,
     nodes: Vec<String>,
     is_scraped: fn(i64) -> bool,
+    has_cluster_role: fn(i64) -> bool,
     /// How old the whole scrape is.
     age: fn(i64) -> i64,
     /// How much older still its energy is.
@@ -78,6 +79,7 @@ fn scene(cluster: &'static str, runs: impl Into<Vec<Run>>) -> Scene {
         runs: runs.into(),
         nodes: vec!["n0".into()],
         is_scraped: |_| true,
+        has_cluster_role: |_| true,
         age: |_| 0,
         energy_age: |_| 0,
         loses_jobs_at: i64::MAX,
@@ -105,6 +107,9 @@ impl Scene {
                 if !["no-exporter", "down"].contains(&node.as_str()) {
                     self.exporter(node, scraped, origin, &mut put);
                 }
+            }
+            if !(self.has_cluster_role)(scraped) {
+                continue;
             }
             put("head", "slurm_up", "", 1.0);
             for run in self.listed(scraped) {
@@ -390,8 +395,25 @@ fn scenes() -> Vec<Scene> {
                         .then_some(("withheld_info", ",data=\"jobs\"", 1.0)),
                 )
             },
+            has_cluster_role: |_| false,
             ..usual("withheld")
         },
+        Scene {
+            has_cluster_role: |now| now < at(7, 11),
+            ..scene("last-unlisted", Vec::from_iter((0..12).map(element)))
+        },
+        Scene {
+            has_cluster_role: |now| !(at(7, 2)..at(7, 10)).contains(&now),
+            ..scene("role-away", Vec::from_iter((0..12).map(element)))
+        },
+        // All nodes are watched, and none has a cgroup for this allocation.
+        scene(
+            "no-steps",
+            [
+                Run::usual(),
+                on("nowhere", 8, Run::of("b", 0.0, at(6, 5)..at(8, 55))),
+            ],
+        ),
     ]
 }
 
@@ -547,6 +569,10 @@ fn doubt_reaches_the_reader(stored: &Stored) {
 
     let remedies = ["PrivateData", "--web.config.file", "--web.allow-anonymous"];
     stored.report("withheld", PERIOD, &[]).assert(1, &remedies);
+    stored
+        .ask("withheld", &["job", "7"])
+        .assert(1, &["only one part of an array"]);
+    assert!(row(&bill(stored, "no-steps", 0, &[]), "b").is_null());
 }
 
 fn gaps_have_their_true_length(stored: &Stored) {
@@ -606,6 +632,16 @@ fn an_id_gives_the_whole(stored: &Stored) {
         assert_near(number(&job["total"]["cpu_efficiency"]), 1.0, 1e-6);
         assert_eq!(each(&job["parts"]).count(), parts, "{id}");
     }
+    let last_unlisted = stored
+        .ask("last-unlisted", &["job", "3103", "--json"])
+        .json(0);
+    assert_near(
+        number(&last_unlisted["total"]["energy_joules"]),
+        1_530.0,
+        1e-6,
+    );
+    (stored.ask("role-away", &["job", "3103"]))
+        .assert(1, &["Elements that ran only then are left out"]);
     let array = stored.ask("array", &["job", "3103"]);
     array.assert(
         0,

@@ -78,6 +78,7 @@ struct Node {
     left_at: i64,
     up_at: i64,
     is_asleep: bool,
+    was_woken: bool,
     /// At each tick, for a store that lags.
     served: Vec<Option<Scrape>>,
     unscraped_until: i64,
@@ -135,6 +136,7 @@ pub fn simulate(seed: u64, backfill: &mut Backfill) -> Truths {
         left_at: 0,
         up_at: i64::MIN,
         is_asleep: false,
+        was_woken: false,
         served: Vec::new(),
         unscraped_until: i64::MIN,
         dip: BTreeMap::new(),
@@ -210,7 +212,7 @@ impl Cluster<'_> {
                     Some(SimNode::boot(hardware, wall)),
                     ledger(Books::default()),
                 );
-                (node.process_start, node.is_asleep) = (now, false);
+                (node.process_start, node.was_woken) = (now, std::mem::take(&mut node.is_asleep));
                 node.dip.clear();
             }
             if let Some(machine) = &mut node.machine {
@@ -494,7 +496,7 @@ impl Cluster<'_> {
                 ..SlurmNode::default()
             };
             // A node is powering up until it has been scraped.
-            if node.is_asleep || self.now < node.up_at + 150 {
+            if node.is_asleep || node.was_woken && self.now < node.up_at + 150 {
                 listed.state.set(flag::POWERING_UP);
             }
             answer.nodes.read.push(listed);

@@ -20,6 +20,8 @@ pub struct Allocation<'a> {
     pub job: &'a str,
     pub run: &'a SlurmRun,
     pub node_seconds: f64,
+    /// The time of those of its nodes that have no series of the job at all.
+    pub absent_seconds: f64,
     /// With the seconds on a node that each touches.
     pub doubts: Vec<(Doubt, f64)>,
     /// Whether Slurm gave it every CPU of its nodes, so that it does not matter if it is unconfined.
@@ -79,7 +81,7 @@ impl Judge<'_> {
         // What a report up to the present finds missing may only be waiting for its scrape.
         let is_due = |time: f64| time < self.request.now as f64 - FIRST_SCRAPE;
         let absent = (nodes - reports.len() as f64) * f64::from(is_due(run.start));
-        let mut doubts = vec![(Doubt::Unreported, absent * (to - from))];
+        let mut doubts = Vec::new();
         for (key, segments) in reports {
             let gains = |meter| slice.meters.iter().find(|gains| gains.meter == meter);
             let has = |meter| gains(meter).is_some_and(|gains| gains.jobs.contains_key(*key));
@@ -121,6 +123,7 @@ impl Judge<'_> {
             job,
             run,
             node_seconds: nodes * (to - from),
+            absent_seconds: absent * (to - from),
             doubts,
             has_whole_nodes: (run.cpus.zip(cpus.sum::<Option<f64>>()))
                 .is_some_and(|(given, all)| given >= all),

@@ -59,7 +59,7 @@ impl Doubt {
     pub fn explanation(self) -> &'static str {
         match self {
             Self::Unreported => {
-                "nodes reported no energy for some of the time that Slurm gave to the jobs, so it is too low or unknown. Check that those nodes run jobwatt and are scraped"
+                "nodes reported no energy for some of the time that Slurm gave to the jobs, so it is too low or unknown. Check that those nodes run jobwatt and are scraped. Without PrologFlags=Contain, a node sees a job only while a step runs there"
             }
             Self::Unmeasured => "a meter was not read for some of the jobs' time, so it is too low",
             Self::Estimated => {

@@ -73,8 +73,8 @@ pub fn gather(
         clusters.only_one()?;
         let slice = readers.read(prometheus, &nodes, span)?;
         (clusters.of_controllers).extend(slice.runs.of_slurm.clusters.iter().cloned());
-        totals.add(&slice, &request);
-        watch.count_nodes(prometheus, &nodes, &slice)?;
+        let unwatched = watch.count_nodes(prometheus, &nodes, &slice)?;
+        totals.add(&slice, unwatched, &request);
         withheld = prometheus.withheld(span)?.or(withheld);
     }
     progress(spans.len(), spans.len());
@@ -82,9 +82,9 @@ pub fn gather(
     if totals.consumers.is_empty() || request.whole_node && !totals.has_estimates {
         let [from, to] =
             [request.period.from, request.period.to].map(|time| show::date(time as f64));
-        let partial = prometheus
-            .warning()
-            .map_or(String::new(), |warning| format!(". {warning}"));
+        let reasons = prometheus.warning().into_iter().chain(withheld);
+        let partial =
+            String::from_iter(reasons.map(|it| format!(". {}", it.trim_end_matches('.'))));
         return Err(Failure::new(
             format_args!(
                 "Prometheus at {} has no node's energy from {from} to {to}{partial}",
@@ -106,7 +106,11 @@ pub fn gather(
     let source = Source {
         cluster: clusters.only_one()?,
         location: prometheus.client.url.to_string(),
-        warnings: prometheus.warning().into_iter().chain(withheld).collect(),
+        warnings: prometheus.warning().into_iter().collect(),
     };
-    Ok(Bill::new(totals, &watch, request, source))
+    let mut bill = Bill::new(totals, &watch, request, source);
+    // What was withheld from a scrape may have arrived over OTLP.
+    let lacks_something = !bill.warnings.is_empty();
+    bill.warnings.extend(withheld.filter(|_| lacks_something));
+    Ok(bill)
 }

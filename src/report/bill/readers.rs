@@ -12,7 +12,7 @@ use crate::query::node_runs::{self, NodeRuns};
 use crate::query::nodes::Nodes;
 use crate::query::origins::{ACCOUNTING_START, Extent, OriginRanges};
 use crate::query::prometheus::{Prometheus, Span};
-use crate::query::run_owners::{Segment, segments};
+use crate::query::run_owners::{Segment, has_several_owners, segments};
 use crate::query::slurm_runs::{SlurmRun, SlurmRuns};
 
 /// The controller is polled, so a job may be listed a little before or after its energy is seen.
@@ -28,18 +28,19 @@ pub struct Runs {
 }
 
 impl Runs {
-    fn read(prometheus: &Prometheus, nodes: &Nodes, slice: Span) -> Result<Self> {
-        let near = slice.widened(NEAR);
+    fn read(prometheus: &Prometheus, nodes: &Nodes, slice: Span, now: i64) -> Result<Self> {
+        let (all, mut near) = ([String::new()], slice.widened(NEAR));
+        // Running jobs are told by their series at its end.
+        near.to = near.to.min(now);
         let mut runs = Self {
-            on_nodes: node_runs::read(prometheus, nodes, &[String::new()], near)?,
-            of_slurm: SlurmRuns::in_span(prometheus, near)?,
+            on_nodes: node_runs::read(prometheus, nodes, &all, near)?,
+            of_slurm: SlurmRuns::matching(prometheus, &all, near)?,
         };
         let is_unlisted = |key: &&Key| (runs.segments(key).iter()).any(|it| it.slurm_run.is_none());
         let unlisted = runs.on_nodes.keys().filter(is_unlisted);
         let ids = unlisted.map(|key| key.job.as_str());
         let further = SlurmRuns::of_jobs(prometheus, ids, slice.widened(FAR))?;
-        runs.of_slurm.jobs.extend(further.jobs);
-        runs.of_slurm.clusters.extend(further.clusters);
+        runs.of_slurm.add(further);
         Ok(runs)
     }
 
@@ -53,9 +54,7 @@ impl Runs {
     }
 
     fn has_several_owners(&self, key: &Key) -> bool {
-        let (segments, runs) = (self.segments(key), self.of_job(&key.job));
-        let owner = |segment: &Segment| segment.slurm_run.map(|place| &runs[place].owner);
-        (segments.windows(2)).any(|pair| owner(&pair[0]) != owner(&pair[1]))
+        has_several_owners(&self.segments(key), self.of_job(&key.job))
     }
 }
 
@@ -96,6 +95,7 @@ struct MeterReaders {
 }
 
 pub struct Readers {
+    now: i64,
     meters: Vec<MeterReaders>,
     unmeasured_of_jobs: CounterReader,
     estimated_of_jobs: CounterReader,
@@ -120,6 +120,7 @@ impl Readers {
             unmeasured: meter.unmeasured().map(reader),
         };
         Self {
+            now: request.now,
             meters: meters.map(of_meter).collect(),
             unmeasured_of_jobs: reader(UNMEASURED_OF_JOBS),
             estimated_of_jobs: reader(ESTIMATED_OF_JOBS),
@@ -127,7 +128,10 @@ impl Readers {
     }
 
     pub fn read(&mut self, prometheus: &Prometheus, nodes: &Nodes, span: Span) -> Result<Slice> {
-        let (all, runs) = ([String::new()], Runs::read(prometheus, nodes, span)?);
+        let (all, runs) = (
+            [String::new()],
+            Runs::read(prometheus, nodes, span, self.now)?,
+        );
         let mut origins = OriginRanges::default();
         origins.add_nodes(prometheus, &all, (span, Extent::Whole))?;
         origins.add_jobs(prometheus, &all, (span, Extent::Whole))?;

@@ -49,6 +49,8 @@ pub struct Totals {
     pub carried_in: f64,
     /// How far nodes' counters went back.
     pub fallen: f64,
+    /// Of runs that have only just begun, and that the cluster role has yet to list.
+    pub not_yet_listed: f64,
     hasher: RandomState,
 }
 
@@ -62,7 +64,8 @@ fn share_before((from, to): (f64, f64), request: &Request) -> f64 {
 }
 
 impl Totals {
-    pub fn add(&mut self, slice: &Slice, request: &Request) {
+    /// `unwatched` is the most seconds on nodes in which a job could have run unseen.
+    pub fn add(&mut self, slice: &Slice, unwatched: f64, request: &Request) {
         for gains in &slice.meters {
             let is_billed = |(key, _): &(&Key, &Gains)| slice.bills(gains.meter, &key.node);
             for (_, of_node) in gains.consumers.iter().filter(is_billed) {
@@ -73,9 +76,18 @@ impl Totals {
             }
         }
         let allocations = allocations(slice, request);
+        // Without PrologFlags=Contain a job has a cgroup only while a step runs. So a node that lacks
+        // it has lost something only as far as any node was not watched.
+        let mut unexplained = BTreeMap::new();
         for allocation in &allocations {
+            let rest = unexplained
+                .entry(request.by.of(&allocation.run.owner))
+                .or_insert(unwatched);
+            let absent = allocation.absent_seconds.min(*rest);
+            *rest -= absent;
             let usage = self.usage(allocation.job, Some(allocation.run), request.by);
             usage.node_seconds += allocation.node_seconds;
+            usage.doubts.add(Doubt::Unreported, absent);
             for &(doubt, seconds) in &allocation.doubts {
                 usage.doubts.add(doubt, seconds);
             }
@@ -107,11 +119,16 @@ impl Totals {
     fn add_job(&mut self, slice: &Slice, meter: Meter, job: (&Key, &Gains), request: &Request) {
         let (key, gains) = job;
         let (segments, runs) = (slice.runs.segments(key), slice.runs.of_job(&key.job));
+        let is_young =
+            (segments.last()).is_some_and(|it| it.from > request.now as f64 - FIRST_SCRAPE);
         for gain in &gains.timeline {
             let shares = shares(gain, meter.name(), &segments);
             let run = |place: Option<usize>| place.map(|place| &runs[place]);
             let owner = |place| run(place).map(|run| request.by.of(&run.owner));
             for share in &shares {
+                if share.slurm_run.is_none() && is_young {
+                    self.not_yet_listed += share.amount;
+                }
                 let usage = self.usage(&key.job, run(share.slurm_run), request.by);
                 (usage.energy.get_or_insert_default()).add(share.amount, meter);
                 let earlier = share_before((share.from, share.to), request);

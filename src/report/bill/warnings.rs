@@ -24,7 +24,7 @@ pub fn of(bill: &Bill, totals: &Totals, watch: &Watch, added: f64) -> Vec<String
     let of_the_whole = [
         gaps(bill, watch),
         unmeasured(watch),
-        (unknown > of_jobs * TOLERATED_SHARE).then(|| {
+        (unknown - totals.not_yet_listed > of_jobs * TOLERATED_SHARE).then(|| {
             let share = show::percent(unknown / of_jobs);
             format!("{share} of the jobs' energy has no known {by}. Check that `jobwatt cluster` ran and was scraped, with {by} in --slurm.job-labels, and that --ended.linger is several scrape intervals.")
         }),

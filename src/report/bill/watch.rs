@@ -72,12 +72,13 @@ impl Watch {
         self.gaps().map(|gap| gap.to - gap.from).sum::<i64>() as f64
     }
 
+    /// Returns the most seconds on nodes in which a job could have run unseen.
     pub fn count_nodes(
         &mut self,
         prometheus: &Prometheus,
         nodes: &Nodes,
         slice: &Slice,
-    ) -> Result<()> {
+    ) -> Result<f64> {
         // Where no marker says that a series has stopped, its last sample is found for five minutes.
         let fresh = |metric, matcher| {
             let selection = prometheus.select(metric, &[matcher]);
@@ -145,6 +146,16 @@ impl Watch {
                     .fold(node.failing, f64::max);
             }
         }
+        let restarts = slice
+            .meters
+            .iter()
+            .flat_map(|gains| gains.consumers.values());
+        let mut unwatched =
+            restarts.filter(|gains| gains.has_restarted).count() as f64 * FIRST_SCRAPE;
+        let knows_all_nodes = all.values().any(|node| node.awake > 0.0);
+        if !knows_all_nodes || self.gaps().any(|gap| gap.to > slice.span.from) {
+            unwatched = f64::INFINITY;
+        }
         for (name, node) in all {
             let on = (node.awake - node.down)
                 .max(node.reporting)
@@ -152,10 +163,11 @@ impl Watch {
             self.node_seconds += on;
             self.down_seconds += node.down;
             let unmeasured = on - node.metered + node.failing.min(node.metered);
+            unwatched += on - node.metered + node.down;
             if unmeasured > 0.0 {
                 *self.unmeasured_seconds.entry(name).or_default() += unmeasured;
             }
         }
-        Ok(())
+        Ok(unwatched)
     }
 }

@@ -82,6 +82,8 @@ pub struct Facts {
     /// A requeued job may have had several.
     pub joules_by_owner: Vec<(Owner, f64)>,
     pub earlier: Option<EarlierJobs>,
+    /// Whether its latest run began so lately that some nodes may not have been scraped since.
+    pub is_starting: bool,
     pub nodes: BTreeMap<String, OnNode>,
     /// The mean and peak watts of steps over all their nodes, from samples of their power.
     pub step_watts: BTreeMap<String, (Option<f64>, Option<f64>)>,

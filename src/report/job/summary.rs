@@ -173,7 +173,8 @@ impl Summary {
         // Shorter names first puts 7_2 before 7_10.
         jobs.sort_by_cached_key(|job| (name(job).len(), name(job)));
         let (pieces, runs, figures) = (pieces(&jobs), merged_runs(&jobs), totals(&jobs));
-        let running = pieces.iter().any(|(node, _)| node.is_running);
+        let running = pieces.iter().any(|(node, _)| node.is_running)
+            || jobs.iter().any(|job| job.is_starting);
         let estimates = || pieces.iter().filter_map(|(_, used)| used.estimate);
         let whole_node_estimate = estimates().reduce(|a, b| a + b).map(|joules| WholeNode {
             energy_joules: joules,

@@ -35,7 +35,12 @@ pub fn of(job: &Facts, metered: usize) -> Vec<String> {
     };
     let missing = job.allocated_nodes.filter(|&all| all > metered);
     let runs = job.runs.filter(|(started, reported)| started > reported);
-    let is_unreported = job.nodes.is_empty();
+    let (missing, runs) = if job.is_starting {
+        (None, None)
+    } else {
+        (missing, runs)
+    };
+    let is_unreported = job.nodes.is_empty() && !job.is_starting;
     let found = [
         is_unreported.then(|| "Slurm has run it, but none of its nodes reported it, so its energy is unknown and left out.".into()),
         nodes(&|node| node.used.joules.is_empty() && node.used.estimate.is_none())

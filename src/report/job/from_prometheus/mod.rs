@@ -1,5 +1,6 @@
 //! Jobs on all their nodes, from what Prometheus has stored.
 
+mod completeness;
 mod power;
 mod selection;
 mod usage;
@@ -13,9 +14,12 @@ use crate::query::nodes::Nodes;
 use crate::query::prometheus::{Clusters, Prometheus, Span, is_any};
 use crate::query::run_owners::{is_wait_for_nodes, segments};
 use crate::query::slurm_runs::SlurmRuns;
-use crate::query::{Failure, JOB, JOB_START, Result, Series};
+use crate::query::{FIRST_SCRAPE, Failure, JOB, JOB_START, Result, Series};
 use crate::report::show;
 use selection::Job;
+
+/// For up to so many, reading all their samples is quicker than summing them up over months.
+const FEW_JOBS: usize = 10;
 
 /// All of a span is looked through, which costs little: only the jobs' own series are touched.
 struct Search<'a> {
@@ -32,7 +36,10 @@ pub fn jobs(
     let ids = selection::candidates(prometheus, wanted, span)?;
     let matchers = is_any(JOB, ids.iter().map(String::as_str));
     let starts = prometheus.over_each("min_over_time", JOB_START, &matchers, span)?;
-    let of_slurm = SlurmRuns::of_jobs(prometheus, ids.iter().map(String::as_str), span)?;
+    let of_slurm = match ids.len() {
+        ..=FEW_JOBS => SlurmRuns::of_jobs(prometheus, ids.iter().map(String::as_str), span)?,
+        _ => SlurmRuns::matching(prometheus, &matchers, span)?,
+    };
     let clusters = Clusters {
         of_nodes: (starts.iter().map(|it| it.label("cluster").into())).collect(),
         of_controllers: of_slurm.clusters.clone(),
@@ -45,10 +52,12 @@ pub fn jobs(
     let on_nodes = node_runs::read(prometheus, &search.nodes, &matchers, span)?;
     let all = selection::jobs(on_nodes, of_slurm);
 
-    let (mut chosen, mut unknown) = (BTreeSet::new(), Vec::new());
+    let (mut chosen, mut unknown, mut warnings) = (BTreeSet::new(), Vec::new(), Vec::new());
     for (selector, text) in &wanted.0 {
         let places = selection::chosen(selector, &all);
         unknown.extend(places.is_empty().then_some(text));
+        let jobs = Vec::from_iter(places.iter().map(|&place| &all[place]));
+        warnings.extend(completeness::warning(prometheus, selector, &jobs, span.to)?);
         chosen.extend(places);
     }
     let chosen = Vec::from_iter(chosen.into_iter().map(|place| &all[place]));
@@ -56,7 +65,7 @@ pub fn jobs(
         return Err(not_found(prometheus, wanted, span, !chosen.is_empty())?);
     }
 
-    let mut facts = Vec::from_iter(chosen.iter().map(|job| outline(prometheus, job)));
+    let mut facts = Vec::from_iter(chosen.iter().map(|job| outline(prometheus, job, span.to)));
     let mut by_span = BTreeMap::<_, Vec<_>>::new();
     for (job, facts) in chosen.iter().zip(&mut facts) {
         by_span
@@ -80,7 +89,11 @@ pub fn jobs(
     });
     Ok((
         facts,
-        unknown.into_iter().chain(prometheus.warning()).collect(),
+        (warnings
+            .into_iter()
+            .chain(unknown)
+            .chain(prometheus.warning()))
+        .collect(),
     ))
 }
 
@@ -132,12 +145,14 @@ fn name_nodes(prometheus: &Prometheus, starts: &[Series], span: Span) -> Result<
 }
 
 /// Whose job it is, and when it ran where.
-fn outline(prometheus: &Prometheus, job: &Job) -> Facts {
+fn outline(prometheus: &Prometheus, job: &Job, now: i64) -> Facts {
     let mut facts = Facts {
         id: job.id,
         source: ("prometheus", prometheus.client.url.to_string()),
         owner: job.of_slurm.last().map(Owner::of).unwrap_or_default(),
         earlier: job.earlier,
+        is_starting: (job.of_slurm.last())
+            .is_some_and(|run| run.start > now as f64 - FIRST_SCRAPE && run.end.is_none()),
         ..Facts::default()
     };
     let mut reported = BTreeSet::new();

@@ -14,8 +14,8 @@ use crate::report::job::wanted::{Selector, Wanted};
 #[derive(Clone, Debug, Default)]
 pub struct Job {
     pub id: u32,
-    start: f64,
-    end: f64,
+    pub start: f64,
+    pub end: f64,
     pub of_slurm: Vec<SlurmRun>,
     pub on_nodes: BTreeMap<String, Vec<NodeRun>>,
     pub earlier: Option<EarlierJobs>,
@@ -164,6 +164,17 @@ pub fn chosen(selector: &Selector, jobs: &[Job]) -> Vec<usize> {
     let meant = (0..jobs.len()).filter(|&it| is_itself(&jobs[it]) || jobs[it].is_part_of(selector));
     let mut meant = Vec::from_iter(meant);
     meant.sort_by(|&a, &b| jobs[b].start.total_cmp(&jobs[a].start));
+    // An array's last element has the array's id, and may not have been listed yet, or ever.
+    let unlisted = match meant[..] {
+        [last, part, ..]
+            if jobs[last].of_slurm.is_empty()
+                && jobs[last].start - jobs[part].end < LONGEST_WAIT =>
+        {
+            let has_the_id = |&it: &usize| jobs[it].id == jobs[last].id;
+            (!meant[1..].iter().any(has_the_id)).then(|| meant.remove(0))
+        }
+        _ => None,
+    };
     let Some(latest) = meant.first().map(|&place| &jobs[place]) else {
         return meant;
     };
@@ -171,10 +182,19 @@ pub fn chosen(selector: &Selector, jobs: &[Job]) -> Vec<usize> {
         return meant[..1].into();
     }
     let user = |job: &Job| job.labels().map(|run| run.owner.user.clone());
+    let first = meant.last().map_or(latest.start, |&it| jobs[it].start);
+    let unlisted = unlisted.or(meant
+        .iter()
+        .copied()
+        .find(|&it| jobs[it].of_slurm.is_empty() && jobs[it].start > first));
     meant.retain(|&it| jobs[it].is_part_of(selector) && user(&jobs[it]) == user(latest));
     // Going back in time, an index that comes a second time is that of an earlier array.
     let mut indices = BTreeSet::new();
     let is_new =
         |&place: &usize| indices.insert(jobs[place].labels().map(|it| it.array.or(it.het)));
-    meant.into_iter().take_while(is_new).collect()
+    meant
+        .into_iter()
+        .take_while(is_new)
+        .chain(unlisted)
+        .collect()
 }

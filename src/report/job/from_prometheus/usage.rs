@@ -8,7 +8,7 @@ use crate::query::counter_history::Gains;
 use crate::query::counters::{Counted, CounterReader, Key, Scope};
 use crate::query::origins::{Extent, OriginRanges};
 use crate::query::prometheus::{Span, is_any};
-use crate::query::run_owners::{segments, shares};
+use crate::query::run_owners::{has_several_owners, segments, shares};
 use crate::query::{JOB, Result};
 use crate::report::job::facts::{COUNTERS, Facts, OnNode, Owner, Quantity};
 
@@ -25,17 +25,26 @@ pub fn add(
     let matchers = is_any(JOB, places.keys().map(String::as_str));
     let mut origins = OriginRanges::default();
     origins.add_jobs(prometheus, &matchers, (span, Extent::Whole))?;
-    let mut detailed = HashSet::new();
+    // Reading a long job scrape by scrape is slow. Its own counters need that only to be split
+    // among owners, and its steps' only if a requeue may have used their numbers again.
+    let (mut of_jobs, mut of_steps) = (HashSet::new(), HashSet::new());
     for (job, _) in jobs.iter() {
-        let repeated = job
-            .on_nodes
-            .iter()
-            .filter(|(_, runs)| runs.len() > 1 || since.is_some());
-        detailed.extend(repeated.map(|(node, _)| Key {
-            node: node.clone(),
-            job: job.id.to_string(),
-            step: String::new(),
-        }));
+        for (node, runs) in &job.on_nodes {
+            let key = Key {
+                node: node.clone(),
+                job: job.id.to_string(),
+                step: String::new(),
+            };
+            let segments = segments(runs, &job.of_slurm);
+            let is_one_run = (segments.iter())
+                .all(|it| it.slurm_run.is_some() && it.slurm_run == segments[0].slurm_run);
+            if since.is_some() || has_several_owners(&segments, &job.of_slurm) {
+                of_jobs.insert(key.clone());
+            }
+            if since.is_some() || segments.len() > 1 && !is_one_run {
+                of_steps.insert(key);
+            }
+        }
     }
     let scope = Scope {
         prometheus,
@@ -43,12 +52,19 @@ pub fn add(
         span,
         matchers: &matchers,
         origins: &origins,
-        detailed: &detailed,
+        detailed: &of_jobs,
         new_nodes: &HashSet::new(),
     };
     let counted = since.map_or(Counted::All, |since| Counted::After(since as f64));
     for (counter, quantity) in COUNTERS {
-        for (key, gains) in CounterReader::new(counter, counted).gains(scope)? {
+        let detailed = if counter.metric.starts_with("step_") {
+            &of_steps
+        } else {
+            &of_jobs
+        };
+        for (key, gains) in
+            CounterReader::new(counter, counted).gains(Scope { detailed, ..scope })?
+        {
             let Some((job, facts)) = places.get(&key.job).map(|&place| &mut jobs[place]) else {
                 continue;
             };
