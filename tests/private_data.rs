@@ -391,3 +391,16 @@ fn allocated_nodes_without_jobs_are_put_down_to_a_user_who_is_no_operator() {
     let without_jobs = Exporter::start(slurm.cluster_role().arg("--slurm.job-labels=none"));
     assert!(without_jobs.warnings().is_empty() && withheld(&without_jobs).is_empty());
 }
+
+#[test]
+fn a_job_that_waits_for_its_node_to_power_up_is_not_taken_for_a_hidden_one() {
+    for state in ["ALLOCATED+NOT_RESPONDING+POWERING_UP", "MIXED+POWERED_DOWN"] {
+        let slurm = FakeCommands::new(text_node("n1", state, "").replace("Alloc=0", "Alloc=4"));
+        slurm.set_jobs("5|CONFIGURING|5|N/A|1|4|1700000000|N/A|n1|alice|main|phys|");
+        let role = Exporter::start(&mut slurm.cluster_role());
+        let scrape = role.scrape();
+        assert_eq!(scrape.count("slurm_sees_no_jobs"), 1);
+        assert_eq!(scrape.sum("slurm_sees_no_jobs"), 0.0, "{state}");
+        assert_eq!(role.warnings(), [""; 0]);
+    }
+}

@@ -8,7 +8,7 @@ use tracing::{info, warn};
 
 use super::Latest;
 use super::privacy::Privacy;
-use crate::model::{ClusterSnapshot, Problem, Withheld};
+use crate::model::{ClusterSnapshot, Problem, SlurmNode, Withheld, flag};
 use crate::probe::{clock, process};
 use crate::slurm::history::History;
 use crate::slurm::{Answer, Controller, JobLabels};
@@ -93,7 +93,9 @@ impl Poller {
 
 /// Jobs that have just ended are listed too, so one that ends between the two requests is no cause.
 fn lacks_jobs(Answer { nodes, jobs, .. }: &Answer) -> bool {
-    let mut allocated = nodes.read.iter().filter(|node| node.has_jobs());
+    // A job that waits for its nodes to power up is not listed yet.
+    let is_up = |node: &SlurmNode| !node.state.is_off() && !node.state.has(flag::POWERING_UP);
+    let mut allocated = (nodes.read.iter()).filter(|node| node.has_jobs() && is_up(node));
     jobs.read.is_empty()
         && jobs.unreadable == 0
         && allocated.any(|node| node.cpus_allocated != Some(0))
