@@ -133,6 +133,8 @@ fn an_id_that_comes_back_much_later_is_another_job() {
     let joules = [0, 1].map(|place| number(&listed[place]["total"]["energy_joules"]));
     assert_eq!(joules, [3_000.0, 1_000.0]);
     from_records(&lines, &["9"]).assert(1, &["(1,000 J)", "100.0% of 2 CPUs", "1 earlier job"]);
+    let sooner = [0.0, 900.0].map(|start| record("a", start, 10.0, json!({})));
+    from_records(&sooner, &["7"]).assert(1, &["in 2 runs", "may be of different jobs"]);
 }
 
 #[test]

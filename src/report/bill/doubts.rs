@@ -63,7 +63,7 @@ impl Doubt {
             }
             Self::Unmeasured => "a meter was not read for some of the jobs' time, so it is too low",
             Self::Estimated => {
-                "jobs ended or began while jobwatt was stopped or stalled, so their shares of that time are estimates"
+                "jobs ended or began while jobwatt could not watch their cgroups, so their shares of that time are estimates"
             }
             Self::Unconfined => {
                 "jobs had no cpusets, so they share their nodes' idle energy equally, whatever their size. Set ConstrainCores=yes"

@@ -190,10 +190,20 @@ impl Reading {
         for record in records {
             by_node.entry(&record.node).or_default().push(record);
         }
+        let is_renumbered = |records: &[&Record]| {
+            let runs = Vec::from_iter(records.iter().filter(|it| it.identity.step_id.is_none()));
+            (runs.windows(2)).any(|pair| pair[1].run <= pair[0].run && !pair[0].cut_off)
+        };
+        let renumbered = by_node.iter().filter(|(_, records)| is_renumbered(records));
+        let renumbered = Vec::from_iter(renumbered.map(|(name, _)| *name));
         let nodes =
             (by_node.into_iter()).map(|(name, records)| (name.to_owned(), on_node(&records)));
         let (open, ended): (BTreeMap<_, _>, _) = nodes.partition(|it| it.1.used.runs.is_empty());
         let warnings = [
+            (!renumbered.is_empty()).then(|| {
+                let nodes = show::some_of(renumbered);
+                format!("These runs may be of different jobs with one id: the count of runs began again on {nodes}, as it also does after a reboot.")
+            }),
             (self.damaged > 0).then(|| {
                 let lines = show::count(self.damaged, "damaged line");
                 format!("The records have {lines}, which may be a job's.")

@@ -56,7 +56,7 @@ pub fn of(job: &Facts, metered: usize) -> Vec<String> {
         (runs.filter(|_| !is_unreported))
             .map(|(started, reported)| format!("Slurm started the job {started} times, and nodes reported only {reported} of those runs.")),
         lasting(&|node| node.estimated_seconds)
-            .map(|time| format!("Its energy and CPU time are estimates for {time}, in which jobwatt was stopped or stalled while jobs came or went.")),
+            .map(|time| format!("Its energy and CPU time are estimates for {time}, in which jobs came or went while jobwatt could not watch their cgroups.")),
         nodes(&|node| node.has_unsized_estimate)
             .map(|names| format!("Its end on {names} was not watched, or fell together with another job's, so its last energy and CPU time are estimates.")),
         nodes(&OnNode::has_unknown_cpus)
