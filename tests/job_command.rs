@@ -246,6 +246,9 @@ fn what_is_unknown_is_never_zero() {
         ],
     );
     let step = record("b", 0.0, 9.0, json!({"kind": "step", "step_id": "0"}));
+    for id in [&["7"][..], &[]] {
+        from_records(&[step.clone(), lines[1].clone()], id).assert(2, &["1 damaged line"]);
+    }
     from_records(&[record("a", 0.0, 9.0, json!({})), step], &["7"]).assert(1, &["left out on b"]);
     let empty = TempDir::new().unwrap();
     jobwatt(&["job", "--records", empty.path().to_str().unwrap()]).assert(2, &["no records.jsonl"]);

@@ -29,7 +29,8 @@ pub fn latest_jobs(places: &[PathBuf], ids: &[u32]) -> Result<BTreeMap<u32, Fact
         Ok(())
     })?;
     let latest = |(id, records)| Some((id, reading.jobs(id, records).pop()?));
-    Ok(by_id.into_iter().filter_map(latest).collect())
+    let jobs = BTreeMap::from_iter(by_id.into_iter().filter_map(latest));
+    (reading.damage().filter(|_| jobs.is_empty())).map_or(Ok(jobs), Err)
 }
 
 /// Every job, in the order of their ids. A job's records may be anywhere in the files, which may
@@ -48,7 +49,7 @@ pub fn all_jobs(places: &[PathBuf]) -> Result<impl Iterator<Item = Result<Facts>
         offset += line.len() as u64;
         copy.write_all(line).map_err(no_room)
     })?;
-    if !places.iter().flat_map(|place| files(place)).any(|_| true) {
+    if places.iter().all(|place| files(place).is_empty()) {
         return Err(Failure::new(
             format_args!("there is no records.jsonl in {}", reading.place),
             "It is made when a job first ends on the node, in the exporter's --state.dir.",
@@ -57,6 +58,7 @@ pub fn all_jobs(places: &[PathBuf]) -> Result<impl Iterator<Item = Result<Facts>
     let copy = (copy.into_inner()).map_err(|error| no_room(error.into_error()))?;
     index.sort_unstable_by_key(|&(id, _, offset)| (id, offset));
     let mut entries = index.into_iter().peekable();
+    let damage = reading.damage();
     let of_next_id = move || {
         let (id, mut records) = (entries.peek()?.0, Vec::new());
         while let Some((_, length, offset)) = entries.next_if(|entry| entry.0 == id) {
@@ -75,7 +77,8 @@ pub fn all_jobs(places: &[PathBuf]) -> Result<impl Iterator<Item = Result<Facts>
             })
         })))
     };
-    Ok(std::iter::from_fn(of_next_id).flatten())
+    let mut jobs = std::iter::from_fn(of_next_id).flatten().peekable();
+    (damage.filter(|_| jobs.peek().is_none())).map_or(Ok(jobs), Err)
 }
 
 fn files(place: &Path) -> Vec<PathBuf> {
@@ -106,6 +109,17 @@ impl Reading {
             ));
         }
         Ok(reading)
+    }
+
+    /// For when no job was found, which would otherwise carry the warning.
+    fn damage(&self) -> Option<Failure> {
+        let lines = show::count(self.damaged, "damaged line");
+        (self.damaged > 0).then(|| {
+            Failure::new(
+                format_args!("no such ended job is in {}, but it has {lines}", self.place),
+                "Give records.jsonl as jobwatt wrote it, or the state folder that holds it.",
+            )
+        })
     }
 
     fn add(&mut self, path: &Path, keep: Keep) -> Result<()> {
