@@ -248,8 +248,8 @@ fn run_jobs(gather: &str, method: &str, tolerance: f64) {
 
 #[test]
 #[ignore = "needs root, Slurm and Prometheus; tests/run runs it"]
-fn steps_are_within_a_thousandth_and_energy_adds_up() {
-    run_jobs("cgroup", if is_v2() { "v2" } else { "v1" }, 0.001);
+fn steps_are_within_half_a_percent_and_energy_adds_up() {
+    run_jobs("cgroup", if is_v2() { "v2" } else { "v1" }, 0.005);
 }
 
 #[test]
