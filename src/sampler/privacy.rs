@@ -10,7 +10,10 @@ use tracing::{info, warn};
 use crate::model::{PrivateData, Withheld};
 use crate::slurm::conf_file::{Setting, SlurmConf};
 
+/// While there is no slurm.conf or it is changing. The configless cache comes just before the first job.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// Otherwise. Each look wakes the node, and Slurm itself takes up a change only when it is reconfigured.
+const SETTLED_LOOK_INTERVAL: Duration = Duration::from_secs(5);
 /// A shared file system that hangs must not keep the node from serving.
 const FIRST_LOOK_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -82,8 +85,12 @@ impl Privacy {
             _ = first.send(());
             // A file that could not be read may become readable without changing.
             let mut is_settled = !matches!(setting, Setting::Unreadable(_));
+            let mut has_file = !matches!(setting, Setting::NoFile);
             loop {
-                thread::sleep(LOOK_INTERVAL);
+                thread::sleep(match is_settled && has_file {
+                    true => SETTLED_LOOK_INTERVAL,
+                    false => LOOK_INTERVAL,
+                });
                 let is_unchanged = seen.is_unchanged();
                 if is_unchanged && is_settled {
                     continue;
@@ -91,7 +98,7 @@ impl Privacy {
                 let (setting, now) = conf.read();
                 let is_steady = is_unchanged && seen.is_unchanged();
                 is_settled = privacy.take(&setting, is_steady);
-                seen = now;
+                (seen, has_file) = (now, !matches!(setting, Setting::NoFile));
             }
         };
         thread::Builder::new()
