@@ -5,6 +5,7 @@
 declare -A package_of=(
     [slurmd]=slurm-wlm [munged]=munge [prometheus]=prometheus [promtool]=prometheus
     [slurmrestd]="slurmrestd slurm-wlm-jwt-plugin" [amtool]=prometheus-alertmanager
+    [victoria-metrics]=victoria-metrics
     [slurmdbd]=slurmdbd [mariadbd]=mariadb-server-core [mariadb]=mariadb-client-core
     [chromium]="chromium fonts-dejavu-core" [npm]=npm [git]=git [shellcheck]=shellcheck [yamllint]=yamllint
     [strace]=strace [qemu-system-x86_64]=qemu-system-x86 [cpio]=cpio [/bin/busybox]=busybox-static

@@ -17,6 +17,7 @@ suite() {
 
 declare -A build_for=([collector]=collector [packages]=packages [systemd]=packages)
 build_collector() { tests/collector/build "$target/collector"; }
+build_stores() { tests/stores/build "$target/stores"; }
 build_packages() { packaging/build; }
 
 slurm="root slurmd munged prometheus"
@@ -48,7 +49,7 @@ suite_lint_other() {
         rustfmt --check --edition 2024 $library
         clippy-driver --edition 2024 --crate-type cdylib --emit metadata --out-dir "$target" -D warnings $library
     done
-    shellcheck .ci/run fuzz/run packaging/build packaging/hooks/* packaging/slurm/* tests/run tests/*.sh tests/collector/build tests/lab/*
+    shellcheck .ci/run fuzz/run packaging/build packaging/hooks/* packaging/slurm/* tests/run tests/*.sh tests/{collector,stores}/build tests/lab/*
     yamllint --strict alerts compose.yml deploy dashboards/.lint tests/collector
     cargo deny --locked check licenses bans sources
 }

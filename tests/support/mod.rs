@@ -27,6 +27,7 @@ pub mod scrape;
 pub mod shared_socket;
 pub mod shipped;
 pub mod simulation;
+pub mod store_kind;
 pub mod tree;
 pub mod variables;
 

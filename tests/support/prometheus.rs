@@ -15,6 +15,7 @@ use tempfile::TempDir;
 
 use super::exporter::{Exporter, Process, http};
 use super::shipped::{files, json_items, json_str, prometheus_flags};
+use super::store_kind::StoreKind;
 use super::{free_address, project_file, wait_for};
 
 /// The factor by which durations in the shipped rules and configuration files are divided.
@@ -97,6 +98,36 @@ impl Prometheus {
         let prometheus = Self::spawn("", data, lookback_seconds);
         prometheus.until("vector(1)");
         prometheus
+    }
+
+    /// Starts a store that scrapes nothing, has no rules and takes remote writes at
+    /// `/api/v1/write`. `data` is its folder, which is made if need be. Returns once it answers.
+    pub fn writable(kind: StoreKind, data: &Path) -> Self {
+        let (folder, address) = (TempDir::new().unwrap(), free_address());
+        let mut server;
+        if kind.is_victoria_metrics() {
+            server = kind.command("victoria-metrics");
+            server.arg("-storageDataPath").arg(data);
+            server.args(["-retentionPeriod=100d", "-loggerLevel=ERROR"]);
+            server.args(["-httpListenAddr", &address]);
+        } else {
+            fs::write(folder.path().join("prometheus.yml"), "").unwrap();
+            server = kind.command("prometheus");
+            server.arg("--storage.tsdb.path").arg(data);
+            server.args(["--config.file=prometheus.yml", "--log.level=error"]);
+            server.args(prometheus_flags());
+            server.arg("--web.enable-remote-write-receiver");
+            server.args(["--web.listen-address", &address]);
+        }
+        server.stderr(fs::File::create(folder.path().join("log")).unwrap());
+        let process = server.current_dir(&folder).spawn();
+        let store = Self {
+            process: Some(Process(process.expect("the store is not installed"))),
+            address,
+            folder,
+        };
+        store.until("vector(1)");
+        store
     }
 
     fn spawn(configuration: &str, data: &Path, lookback_seconds: u64) -> Self {
