@@ -32,10 +32,11 @@ pub use cli::run;
 pub mod internals {
     pub use crate::cli::values;
     pub use crate::commands::{audit, job};
-    pub use crate::export::{otlp, page, response, routes, scrape, server, web_config};
+    pub use crate::export::{otlp, page, response, routes, scrape, server, targets, web_config};
     pub use crate::ledger::{Ledger, LedgerConfig, LedgerState, SampleOutcome};
     pub use crate::metrics::{
-        ExporterSnapshot, Metric, MetricKind, MetricSelection, catalogue, reference,
+        ExporterSnapshot, Metric, MetricKind, MetricSelection, Published, catalogue, label_pairs,
+        reference,
     };
     pub use crate::model::*;
     pub use crate::net::{HttpOrigin, decode, pin, tls};
