@@ -17,11 +17,13 @@ type PanelOf<Type extends string, Options, Custom> = Omit<Panel, 'type' | 'optio
   };
 };
 
-type AnyPanel =
-  | RowPanel
+export type PanelJson = AsJson<
   | PanelOf<'stat', stat.Options, never>
   | PanelOf<'state-timeline', timeline.Options, timeline.FieldConfig>
   | PanelOf<'table', table.Options, table.FieldConfig>
-  | PanelOf<'timeseries', timeseries.Options, timeseries.FieldConfig>;
-
-export type DashboardFile = AsJson<Omit<Dashboard, 'panels'> & { panels: AnyPanel[] }>;
+  | PanelOf<'timeseries', timeseries.Options, timeseries.FieldConfig>
+>;
+export type DashboardJson = AsJson<Omit<Dashboard, 'panels'>> & { panels: Array<PanelJson | AsJson<RowPanel>> };
+export type VariableJson = NonNullable<NonNullable<DashboardJson['templating']>['list']>[number];
+export type OverrideJson = PanelJson['fieldConfig']['overrides'][number];
+export type FieldJson = Omit<PanelJson['fieldConfig']['defaults'], 'custom'>;
