@@ -17,6 +17,7 @@ pub mod devices;
 pub mod exporter;
 pub mod fake_perf;
 pub mod fake_resctrl;
+pub mod grafana;
 pub mod hostile_clients;
 pub mod in_process;
 pub mod mock_collector;
