@@ -41,7 +41,8 @@ pub struct DemoFlags {
     nodes: Option<u16>,
 
     /// Make a node of the simulated cluster show one of Slurm's known wrong figures: average-power,
-    /// task-energy, cpu-time, frequency, drained-node-woken, or all. Repeatable
+    /// task-energy, cpu-time, frequency, drained-node-woken, or all five. With idle-gpu, a job holds
+    /// four GPUs and uses one. Repeatable
     #[arg(
         long = "fault",
         env = "JOBWATT_FAULT",

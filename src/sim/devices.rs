@@ -84,6 +84,11 @@ impl SimDevices {
         self.gpus.len()
     }
 
+    /// What the GPU with this index has drawn since boot.
+    pub fn energy(&self, gpu: usize) -> Microjoules {
+        self.gpus[gpu].energy
+    }
+
     /// The real drivers that these devices stand in for, as `jobwatt_source_up` names them.
     pub fn sources(&self) -> &'static [Source] {
         if self.gpus.is_empty() {

@@ -1,15 +1,46 @@
 //! The simulated cluster: its ledgers arrive at each job's true energy, and the demo shows each
 //! injected fault.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use jobwatt::internals::cluster::{SimCluster, SimClusterConfig};
-use jobwatt::internals::{Consumer, MeterKind, UnixMicros};
+use jobwatt::internals::cluster::{SimCluster, SimClusterConfig, TrueJob};
+use jobwatt::internals::{Consumer, JobId, JobView, MeterKind, Micros, UnixMicros};
 use serde_json::Value;
 
 use crate::support::assert_near;
 use crate::support::exporter::{Exporter, PROGRAM, command};
 use crate::support::scrape::Scrape;
+
+/// The last that the exporters published about a job.
+#[derive(Default)]
+struct PublishedJob {
+    /// The end of each run that the cluster role listed, by its start.
+    runs: BTreeMap<UnixMicros, Option<UnixMicros>>,
+    /// By the node's name and the time at which its counters started from 0.
+    parts: BTreeMap<(String, Option<UnixMicros>), JobView>,
+}
+
+impl PublishedJob {
+    fn assert_is(&self, truth: &TrueJob) {
+        let parts = || self.parts.values();
+        let sum = |figure: fn(&JobView) -> Option<f64>| parts().filter_map(figure).sum::<f64>();
+        let rapl = sum(|job| Some(job.usage.total.energy(MeterKind::Rapl)?.joules()));
+        assert_near(rapl, truth.usage.joules, truth.usage.joules / 100.0);
+        let gpus = sum(|job| Some(job.usage.total.energy(MeterKind::Gpu)?.joules()));
+        assert_near(gpus, truth.gpu_joules, truth.gpu_joules / 1_000.0);
+        let held = sum(|job| Some(job.times.allocated?.seconds()));
+        assert_eq!(held, truth.cpu_seconds_held() as f64);
+        let peak = parts().filter_map(|job| job.resources.memory.peak).max();
+        assert_eq!(peak, Some(truth.memory_peak));
+        assert!(parts().all(|job| job.resources.memory.limit == Some(truth.memory_limit)));
+        let has_gpu_memory = parts().any(|job| job.resources.gpu_memory_peak > Some(0));
+        assert_eq!(has_gpu_memory, truth.gpus_used > 0);
+        assert_eq!(self.runs.len(), truth.runs.len());
+        let length = |(start, end): (&UnixMicros, &Option<UnixMicros>)| end.unwrap().since(*start);
+        let listed: Micros = self.runs.iter().map(length).sum();
+        assert_eq!(listed, Micros::from_secs(truth.elapsed_seconds()));
+    }
+}
 
 #[test]
 fn for_an_hour_nodes_sleep_wake_and_drain_and_each_job_gets_its_true_energy() {
@@ -18,34 +49,48 @@ fn for_an_hour_nodes_sleep_wake_and_drain_and_each_job_gets_its_true_energy() {
         UnixMicros::from_secs(1_800_000_000),
     );
     let (mut flags, mut jobs) = (BTreeSet::new(), 0);
-    let mut components = 0;
+    let (mut components, mut returns_after_sleep) = (0, 0);
+    let mut published = BTreeMap::<JobId, PublishedJob>::new();
     for _ in 0..3_600 {
         let ended = cluster.just_ended().to_vec();
         cluster.advance_one_second(true);
         let polled = cluster.poll();
         flags.extend(polled.nodes().flat_map(|node| node.state.flags.clone()));
-        for (id, truth) in ended {
-            let nodes: Vec<_> = cluster.nodes().filter_map(|(_, node)| node).collect();
-            let parts = nodes
-                .iter()
-                .flat_map(|node| &node.ledger.jobs)
-                .filter(|job| job.id == id);
-            let joules = parts.map(|job| job.usage.total.energy(MeterKind::Rapl).unwrap().joules());
-            assert_near(joules.sum(), truth.joules, truth.joules / 100.0);
+        for listed in polled.jobs() {
+            let runs = &mut published.entry(listed.id).or_default().runs;
+            runs.insert(listed.start.unwrap(), listed.end);
+        }
+        // A node publishes an ended run for far longer than ten seconds.
+        let is_scraped = !ended.is_empty() || cluster.second.is_multiple_of(10);
+        let scraped = is_scraped.then(|| cluster.nodes()).into_iter().flatten();
+        for node in scraped.filter_map(|(_, node)| node) {
+            let lost = node.ledger.consumers[Consumer::Unidentified as usize].rapl_by_domain[0];
+            assert_eq!(lost.unwrap_or_default().0, 0);
+            for job in node.ledger.jobs {
+                let parts = &mut published.entry(job.id).or_default().parts;
+                parts.insert((node.node.name.clone(), node.ledger.started), job);
+            }
+        }
+        for truth in ended {
+            let id = truth.listed.id;
+            published[&id].assert_is(&truth);
             let listed = polled.jobs().find(|job| job.id == id).unwrap();
             assert_eq!(listed.end.unwrap().seconds(), polled.polled.seconds() - 1.0);
+            assert!(!listed.name.is_empty());
             if let Some((leader, offset)) = listed.heterogeneous {
                 assert_eq!(leader.0 + offset, id.0);
                 components += 1;
             }
-            for node in nodes {
-                let lost = node.ledger.consumers[Consumer::Unidentified as usize].rapl_by_domain[0];
-                assert_eq!(lost.unwrap_or_default().0, 0);
-            }
+            let parts = &published[&id].parts;
+            let nodes = BTreeSet::from_iter(parts.keys().map(|(node, _)| node));
+            returns_after_sleep += parts.len() - nodes.len();
             jobs += 1;
         }
     }
-    assert!(jobs > 200 && components > 1, "{jobs} {components}");
+    assert!(
+        jobs > 200 && components > 1 && returns_after_sleep > 0,
+        "{jobs} {components} {returns_after_sleep}"
+    );
     let expected = [
         "drain",
         "not_responding",

@@ -1,3 +1,4 @@
 //! The simulations behind `jobwatt demo`.
 
+pub mod cluster_jobs;
 pub mod demo_cluster;

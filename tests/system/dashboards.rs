@@ -53,7 +53,12 @@ fn true_usage(config: SimClusterConfig, seconds: u64) -> BTreeMap<JobId, TrueUsa
     let mut cluster = SimCluster::new(config, UnixMicros::ZERO);
     while cluster.second < last {
         cluster.advance_one_second(false);
-        ended.extend(cluster.just_ended().iter().copied());
+        ended.extend(
+            cluster
+                .just_ended()
+                .iter()
+                .map(|job| (job.listed.id, job.usage)),
+        );
     }
     ended
 }

@@ -10,6 +10,8 @@ use crate::ledger::LedgerConfig;
 #[derive(Clone, Debug)]
 pub struct SimClusterConfig {
     pub nodes: usize,
+    /// The seed of all random choices.
+    pub seed: u64,
     /// The wrong figures to show on purpose, so that alerts fire: the first on the first node, and
     /// so on.
     pub faults: Vec<InjectedFault>,
@@ -36,6 +38,8 @@ impl SimClusterConfig {
     pub fn new(nodes: usize) -> Self {
         Self {
             nodes,
+            // With this one, the first minutes of 32 nodes have jobs of every kind.
+            seed: 7,
             faults: Vec::new(),
             ledger_config: LedgerConfig::default(),
             demand: |second| 0.55 + 0.3 * (second as f64 / 200.0).sin(),

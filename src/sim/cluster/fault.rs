@@ -1,7 +1,7 @@
 //! Five wrong figures from Slurm's bug tracker, which `jobwatt demo --fault` shows on simulated
 //! nodes so that users can see the alerts fire. jobwatt's accounting would never compute them, so
 //! they are written over its results (the `LedgerSnapshot`) or into what the simulated Slurm
-//! reports.
+//! reports. A sixth fault is a user's, and its figures are right: a job that leaves GPUs idle.
 
 use crate::model::{
     Kilohertz, LedgerSnapshot, Microjoules, Microwatts, RaplEnergy, UsageView, scale,
@@ -19,6 +19,8 @@ pub enum InjectedFault {
     Frequency,
     /// A drained node that is powered down is given a job: `State=ALLOCATED+DRAIN+POWER`.
     DrainedNodeWoken,
+    /// A job holds four GPUs and uses one.
+    IdleGpu,
 }
 
 impl InjectedFault {
@@ -31,6 +33,7 @@ impl InjectedFault {
             "cpu-time" => &[CpuTime],
             "frequency" => &[Frequency],
             "drained-node-woken" => &[DrainedNodeWoken],
+            "idle-gpu" => &[IdleGpu],
             "all" => &[
                 AveragePower,
                 TaskEnergy,
@@ -40,7 +43,7 @@ impl InjectedFault {
             ],
             _ => {
                 return Err(
-                    "give average-power, task-energy, cpu-time, frequency, drained-node-woken or all",
+                    "give average-power, task-energy, cpu-time, frequency, drained-node-woken, all or idle-gpu",
                 );
             }
         })
@@ -53,7 +56,7 @@ impl InjectedFault {
             Self::AveragePower => 0.176,
             Self::TaskEnergy | Self::DrainedNodeWoken => 0.0,
             Self::CpuTime => 0.463,
-            Self::Frequency => 1.0,
+            Self::Frequency | Self::IdleGpu => 1.0,
         }
     }
 
@@ -90,7 +93,7 @@ impl InjectedFault {
                 }
             }
             Self::Frequency => usage.clock.cycles = Kilohertz(296).during(usage.clock.time),
-            Self::AveragePower | Self::DrainedNodeWoken => {}
+            Self::AveragePower | Self::DrainedNodeWoken | Self::IdleGpu => {}
         }
     }
 }

@@ -4,15 +4,24 @@
 //! `simulation` advances the nodes (`node`) and Slurm (`scheduler`) a second at a time, and `live`
 //! does so at the speed of the real clock. The same `config` always gives the same jobs.
 
+mod arrays;
 mod config;
+mod drains;
 mod fault;
+mod job;
 mod live;
 mod node;
+mod queue;
+mod request;
 mod scheduler;
 mod simulation;
+mod truth;
 
 pub use config::SimClusterConfig;
 pub use fault::InjectedFault;
 pub use live::LiveCluster;
 #[cfg(feature = "internals")]
-pub use simulation::SimCluster;
+pub use {
+    simulation::SimCluster,
+    truth::{TrueJob, TrueRun},
+};

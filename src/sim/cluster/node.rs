@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::config::SimClusterConfig;
 use super::fault::InjectedFault;
+use super::request::NodeShare;
 use crate::ledger::{Ledger, LedgerState};
 use crate::model::{
     BaseState, CgroupUpdate, CpuSet, JobId, Micros, Microwatts, NodeInfo, NodeState, SlurmNode,
@@ -24,6 +25,11 @@ pub const BLOCK_CPUS: u32 = 8;
 pub const IDLE_SECONDS_AFTER_BOOT: u64 = 10;
 /// A drained node stays on for this many idle seconds, so that administrators can examine it.
 const DRAINED_SECONDS_BEFORE_SLEEP: u64 = 900;
+
+/// Whether the node with this index is shared by several jobs, as every fourth node is.
+pub fn is_shared(index: usize) -> bool {
+    index.is_multiple_of(4)
+}
 
 /// A node's power state. The number is the second of the simulation at which the state began.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,10 +50,11 @@ pub struct ClusterNode {
     info: Arc<NodeInfo>,
     /// One of Slurm's known wrong figures, which `jobwatt demo --fault` makes this node show.
     pub fault: Option<InjectedFault>,
-    pub gpus: usize,
     pub drain: Option<SimDrain>,
     /// The job that holds each block of CPUs.
-    pub blocks: [Option<JobId>; BLOCKS],
+    blocks: [Option<JobId>; BLOCKS],
+    /// The job that holds each GPU.
+    gpus: Vec<Option<JobId>>,
     power: PowerState,
     /// The last second at which a job held any of the node's CPUs.
     last_busy: u64,
@@ -74,7 +81,7 @@ impl ClusterNode {
         Self {
             info: Arc::new(DemoNode::info(name)),
             fault,
-            gpus,
+            gpus: vec![None; gpus],
             drain: asleep.then_some(SimDrain {
                 reason: "testing power saving",
                 at: now,
@@ -103,17 +110,47 @@ impl ClusterNode {
         matches!(self.power, PowerState::On(_))
     }
 
+    /// A node with an injected fault takes none but the job that shows the fault.
     pub fn takes_jobs(&self) -> bool {
-        self.drain.is_none() && !matches!(self.power, PowerState::GoingDown(_))
+        self.fault.is_none()
+            && self.drain.is_none()
+            && !matches!(self.power, PowerState::GoingDown(_))
     }
 
     pub fn free_blocks(&self) -> usize {
         self.blocks.iter().filter(|holder| holder.is_none()).count()
     }
 
-    pub fn allocate(&mut self, job: JobId, blocks: usize) {
-        let free = self.blocks.iter_mut().filter(|holder| holder.is_none());
-        free.take(blocks).for_each(|holder| *holder = Some(job));
+    pub fn free_gpus(&self) -> usize {
+        self.gpus.iter().filter(|holder| holder.is_none()).count()
+    }
+
+    pub fn allocate(&mut self, job: JobId, share: NodeShare) {
+        for (holders, count) in [
+            (&mut self.blocks[..], share.blocks),
+            (&mut self.gpus, share.gpus),
+        ] {
+            let free = holders.iter_mut().filter(|holder| holder.is_none());
+            free.take(count).for_each(|holder| *holder = Some(job));
+        }
+    }
+
+    pub fn release(&mut self, job: JobId) {
+        for holder in self.blocks.iter_mut().chain(&mut self.gpus) {
+            holder.take_if(|holder| *holder == job);
+        }
+    }
+
+    /// The indexes of the GPUs that a job holds.
+    pub fn gpus_of(&self, job: JobId) -> Vec<usize> {
+        let is_held = |&gpu: &usize| self.gpus[gpu] == Some(job);
+        (0..self.gpus.len()).filter(is_held).collect()
+    }
+
+    /// What the GPUs that a job holds have drawn since the node booted.
+    pub fn gpu_joules(&self, job: JobId) -> f64 {
+        let joules = |gpu| Some(self.machine.as_ref()?.devices.energy(gpu).joules());
+        self.gpus_of(job).into_iter().filter_map(joules).sum()
     }
 
     pub fn cpus_of(&self, job: JobId) -> CpuSet {
@@ -184,7 +221,7 @@ impl ClusterNode {
                 // As after a real reboot, counters start from 0 and only what was learned is kept.
                 let state = self.ledger.state().clone().start_over();
                 self.ledger = Ledger::new(config.ledger_config.clone(), state);
-                let machine = SimNode::boot(Hardware::default(), now).with_gpus(self.gpus);
+                let machine = SimNode::boot(Hardware::default(), now).with_gpus(self.gpus.len());
                 (self.machine, self.booted) = (Some(machine), now);
             }
             PowerState::Booting(since) if second - since >= config.boot => {

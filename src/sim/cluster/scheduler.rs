@@ -1,86 +1,58 @@
-//! The simulated Slurm and its users. Each second, it submits seeded random jobs until the cluster
-//! is as full as the configured demand, starts and ends their steps on the nodes, and now and then
-//! drains a node. CPUs are allocated in *blocks*, each an eighth of a node.
-
-use std::collections::VecDeque;
-use std::ops::Range;
+//! The simulated Slurm. Each second, it gives nodes to the jobs in its queue, takes seeded random
+//! jobs until the cluster is as full as the configured demand, and advances the jobs that have
+//! nodes. CPUs are allocated in *blocks*, each an eighth of a node.
 
 use fastrand::Rng;
 
+use super::arrays::SimArrays;
 use super::config::SimClusterConfig;
-use super::node::{BLOCK_CPUS, BLOCKS, ClusterNode, IDLE_SECONDS_AFTER_BOOT, SimDrain};
-use crate::model::{JobId, Kilohertz, Micros, SlurmJob, StepId, UnixMicros};
-use crate::sim::hardware::NOMINAL_CLOCK;
-use crate::sim::node::{StepLoad, TrueUsage};
+use super::drains::DrainSchedule;
+use super::job::{JobProgress, ScheduledJob};
+use super::node::{BLOCKS, ClusterNode, IDLE_SECONDS_AFTER_BOOT, is_shared};
+use super::queue::JobQueue;
+use super::request::{JobRequest, NodeShare};
+use super::truth::TrueJob;
+use crate::model::{JobId, Micros, SlurmJob, UnixMicros};
 
-const ACCOUNTS: [&str; 4] = ["physics", "chemistry", "climate", "genomics"];
-const USERS: usize = 12;
-/// How busy a step keeps each GPU of its nodes.
-const GPU_BUSY_PERCENT: u32 = 90;
-const DRAIN_REASONS: [&str; 4] = [
-    "memory errors on DIMM A1",
-    "health check: scratch is not mounted",
-    "link errors on ib0",
-    "firmware update",
-];
-/// The second at which the first node is drained.
-const FIRST_DRAIN: u64 = 15;
-const DRAIN_SECONDS: u64 = 1_500;
-/// About one in this many nodes is drained at any time.
-const NODES_FOR_EACH_DRAIN: usize = 16;
 /// How long Slurm lists a job that has ended: its `MinJobAge`.
 const ENDED_JOBS_KEPT: Micros = Micros::from_secs(300);
-
-/// Whether the node with this index is shared by several jobs, as every fourth node is. Jobs on a
-/// shared node all run at one clock rate, so that the right split of their energy does not depend
-/// on how much more energy jobwatt charges for a higher clock rate.
-fn is_shared(index: usize) -> bool {
-    index.is_multiple_of(4)
-}
-
-/// A job that has been given nodes, and has not ended.
-struct ScheduledJob {
-    /// The job as Slurm lists it.
-    listed: SlurmJob,
-    /// The indexes of the job's nodes.
-    node_indexes: Vec<usize>,
-    /// Whether the job is on a shared node.
-    shared: bool,
-    /// The numbers of the steps that have not ended.
-    steps: Range<u32>,
-    /// The second at which the running step ends. `None` until all the job's nodes are up.
-    step_ends: Option<u64>,
-}
+/// Of the requests for one node, about one in this many is an array.
+const REQUESTS_FOR_EACH_ARRAY: u8 = 10;
 
 pub struct SimScheduler {
     random: Rng,
-    next_id: u32,
-    jobs: Vec<ScheduledJob>,
+    last_id: u32,
+    arrays: SimArrays,
+    queue: JobQueue,
+    /// The jobs that have nodes.
+    allocated: Vec<ScheduledJob>,
     ended: Vec<SlurmJob>,
-    /// Each drained node's index and the second at which it is resumed, oldest first.
-    drains: VecDeque<(usize, u64)>,
-    /// The jobs that ended in the last second, with what each really used. Tests compare jobwatt's
-    /// figures with that.
-    pub just_ended: Vec<(JobId, TrueUsage)>,
+    drains: DrainSchedule,
+    /// The jobs that ended for good in the last second.
+    pub just_ended: Vec<TrueJob>,
 }
 
 impl SimScheduler {
-    pub fn new() -> Self {
+    pub fn new(seed: u64) -> Self {
         Self {
-            random: Rng::with_seed(7),
-            next_id: 4_201,
-            jobs: Vec::new(),
+            random: Rng::with_seed(seed),
+            last_id: 4_200,
+            arrays: SimArrays::default(),
+            queue: JobQueue::default(),
+            allocated: Vec::new(),
             ended: Vec::new(),
-            drains: VecDeque::new(),
+            drains: DrainSchedule::default(),
             just_ended: Vec::new(),
         }
     }
 
-    /// The jobs that have started, sorted by id. A job whose nodes are still powering up is left
-    /// out.
+    /// The running and ended jobs, sorted by id. As when jobwatt reads a real Slurm's answer, a job
+    /// that is pending or whose nodes are powering up is left out. So a requeued job vanishes
+    /// without an end time, and comes back with a new start time.
     pub fn as_listed(&self) -> Vec<SlurmJob> {
-        let jobs = self.jobs.iter().map(|job| &job.listed).chain(&self.ended);
-        let mut jobs: Vec<_> = jobs.filter(|job| job.start.is_some()).cloned().collect();
+        let running = self.allocated.iter().filter(|job| job.is_running());
+        let jobs = running.map(|job| &job.truth.listed).chain(&self.ended);
+        let mut jobs: Vec<_> = jobs.cloned().collect();
         jobs.sort_by_key(|job| job.id);
         jobs
     }
@@ -96,27 +68,31 @@ impl SimScheduler {
         if second < IDLE_SECONDS_AFTER_BOOT {
             return;
         }
-        // Each node with an injected fault (a wrong figure, shown on purpose) gets one endless job.
+        // Each node with an injected fault gets one job, which holds all of it.
         if second == IDLE_SECONDS_AFTER_BOOT {
             for index in 0..config.faults.len() {
-                self.place(nodes, vec![index], BLOCKS);
+                let mut request = self.random_request(nodes, &[index], BLOCKS);
+                request.most_gpus_used = 1;
+                self.allocate(nodes, request, vec![index]);
             }
         }
-        for shared in [true, false] {
-            self.submit(nodes, shared, (config.demand)(second));
+        let demand = (config.demand)(second);
+        if demand > 0.0 {
+            (self.arrays).queue_waves(second, &mut self.queue, || next_id(&mut self.last_id));
+            self.queue.allocate(nodes, second, &mut self.allocated);
+            for shared in [true, false] {
+                self.submit(nodes, shared, demand);
+            }
         }
-        self.just_ended.clear();
-        (self.ended).retain(|job| job.end.is_some_and(|end| now.since(end) <= ENDED_JOBS_KEPT));
-        let mut jobs = std::mem::take(&mut self.jobs);
-        jobs.retain_mut(|job| self.advance_job(job, nodes, second, now, config));
-        self.jobs = jobs;
+        self.advance_jobs(nodes, second, now, config);
         if config.drains {
-            self.drain(nodes, second, now);
+            (self.drains).advance_one_second(nodes, second, now, &mut self.random);
         }
     }
 
     /// Submits jobs to the shared or the exclusive nodes, until the fraction `demand` of their CPUs
     /// is held. Nodes are filled from the first, so that the last ones stay idle and power down.
+    /// Those to which a requeued job wants to return are taken only if there are no others.
     fn submit(&mut self, nodes: &mut [ClusterNode], shared: bool, demand: f64) {
         let is_in_partition =
             |&index: &usize| is_shared(index) == shared && nodes[index].fault.is_none();
@@ -127,9 +103,10 @@ impl SimScheduler {
             .sum();
         let all_blocks = partition_nodes.len() * BLOCKS;
         let mut wanted_blocks = demand * all_blocks as f64 - (all_blocks - free_blocks) as f64;
+        let awaited = self.queue.awaited_nodes(nodes.len());
         partition_nodes.retain(|&index| nodes[index].takes_jobs());
-        partition_nodes.sort_by_key(|&index| !nodes[index].is_on());
-        let first_new_job = self.jobs.len();
+        partition_nodes.sort_by_key(|&index| (awaited[index], !nodes[index].is_on()));
+        let first_new_job = self.allocated.len();
         while wanted_blocks > 0.0 {
             let (node_count, blocks) = match shared {
                 true => (1, [1, 1, 2, 4][self.random.usize(..4)]),
@@ -142,126 +119,76 @@ impl SimScheduler {
             if chosen.is_empty() {
                 break;
             }
-            wanted_blocks -= (chosen.len() * blocks) as f64;
-            self.place(nodes, chosen, blocks);
+            let request = self.random_request(nodes, &chosen, blocks);
+            if node_count == 1 && self.random.u8(..REQUESTS_FOR_EACH_ARRAY) == 0 {
+                let id = next_id(&mut self.last_id);
+                let elements = self.arrays.submit(id, request, &mut self.random);
+                wanted_blocks -= (elements * blocks) as f64;
+            } else {
+                wanted_blocks -= (chosen.len() * blocks) as f64;
+                self.allocate(nodes, request, chosen);
+            }
         }
-        if let [leader, second, ..] = &mut self.jobs[first_new_job..]
+        if let [leader, second, ..] = &mut self.allocated[first_new_job..]
             && !shared
+            && leader.id().0 + 1 == second.id().0
             && (leader.node_indexes.iter().chain(&second.node_indexes))
                 .all(|&index| nodes[index].is_on())
         {
-            make_heterogeneous(&mut leader.listed, &mut second.listed);
+            make_heterogeneous(&mut leader.truth.listed, &mut second.truth.listed);
         }
     }
 
-    /// Creates a job, and gives it `blocks` blocks of CPUs on each of the `chosen` nodes.
-    fn place(&mut self, nodes: &mut [ClusterNode], chosen: Vec<usize>, blocks: usize) {
-        let (id, user) = (JobId(self.next_id), self.random.usize(..USERS));
-        self.next_id += 1;
-        chosen
-            .iter()
-            .for_each(|&index| nodes[index].allocate(id, blocks));
-        let shared = blocks < BLOCKS;
-        let gpus: usize = chosen.iter().map(|&index| nodes[index].gpus).sum();
-        self.jobs.push(ScheduledJob {
-            listed: SlurmJob {
-                user: format!("user{:02}", user + 1),
-                account: ACCOUNTS[user % ACCOUNTS.len()].into(),
-                partition: if shared { "shared" } else { "batch" }.into(),
-                nodes: Some(chosen.len() as u32),
-                cpus: Some((chosen.len() * blocks) as u32 * BLOCK_CPUS),
-                gpus: (gpus > 0).then_some(gpus as u32),
-                ..SlurmJob::new(id)
-            },
-            node_indexes: chosen,
-            shared,
-            steps: 0..self.random.u32(1..4),
-            step_ends: None,
-        });
+    /// A request for `blocks` blocks on each of the `chosen` nodes, and for a GPU with every two
+    /// blocks where one is free.
+    fn random_request(
+        &mut self,
+        nodes: &[ClusterNode],
+        chosen: &[usize],
+        blocks: usize,
+    ) -> JobRequest {
+        let share = |&index: &usize| NodeShare {
+            blocks,
+            gpus: blocks.div_ceil(2).min(nodes[index].free_gpus()),
+        };
+        JobRequest::random(chosen.iter().map(share).collect(), &mut self.random)
     }
 
-    /// Starts the job if its nodes are up, or moves it to its next step if that is due. Returns
-    /// false if the job has ended.
-    fn advance_job(
+    fn allocate(&mut self, nodes: &mut [ClusterNode], request: JobRequest, chosen: Vec<usize>) {
+        let mut job = ScheduledJob::new(next_id(&mut self.last_id), request);
+        job.allocate(nodes, chosen);
+        self.allocated.push(job);
+    }
+
+    fn advance_jobs(
         &mut self,
-        job: &mut ScheduledJob,
         nodes: &mut [ClusterNode],
         second: u64,
         now: UnixMicros,
         config: &SimClusterConfig,
-    ) -> bool {
-        let id = job.listed.id;
-        match job.step_ends {
-            None if job.node_indexes.iter().all(|&index| nodes[index].is_on()) => {
-                job.listed.start = Some(now);
-                start(job, nodes);
-            }
-            Some(end) if end <= second => {
-                let step = StepId::Numbered(job.steps.start);
-                job.steps.start += 1;
-                for &index in &job.node_indexes {
-                    nodes[index].change(|node| node.end_step(id, step));
+    ) {
+        self.just_ended.clear();
+        (self.ended).retain(|job| job.end.is_some_and(|end| now.since(end) <= ENDED_JOBS_KEPT));
+        let random = &mut self.random;
+        for mut job in std::mem::take(&mut self.allocated) {
+            match job.advance_one_second(nodes, second, now, random, config) {
+                JobProgress::HoldsNodes => self.allocated.push(job),
+                JobProgress::Interrupted => self.queue.requeue(job, second, random, config),
+                JobProgress::Finished => {
+                    if let Some((array, _)) = job.truth.listed.array {
+                        self.arrays.element_finished(array, second, random);
+                    }
+                    self.ended.push(job.truth.listed.clone());
+                    self.just_ended.push(job.truth);
                 }
             }
-            _ => return true,
-        }
-        if job.steps.is_empty() {
-            self.just_ended.push((id, end(job, nodes)));
-            job.listed.end = Some(now);
-            self.ended.push(job.listed.clone());
-            return false;
-        }
-
-        let fault = nodes[job.node_indexes[0]].fault;
-        let length = self.random.u64(config.step_length.clone());
-        job.step_ends = Some(fault.map_or(second + length, |_| u64::MAX));
-        // Most programs keep their CPUs busy; some wait for I/O, and some waste them.
-        let busy = [0.99, 0.98, 0.95, 0.9, 0.6, 0.04][self.random.usize(..6)];
-        let clock = match job.shared {
-            true => NOMINAL_CLOCK,
-            false => Kilohertz(self.random.u64(22..32) * 100_000),
-        };
-        let (busy, clock) = fault.map_or((busy, clock), |fault| (fault.busy(), NOMINAL_CLOCK));
-        for &index in &job.node_indexes {
-            let cpus = nodes[index].cpus_of(id);
-            let (step, load) = (
-                StepId::Numbered(job.steps.start),
-                StepLoad { cpus, busy, clock },
-            );
-            nodes[index].change(|node| {
-                node.start_step(id, step, load);
-                (0..node.devices.gpus())
-                    .for_each(|gpu| node.devices.start(gpu, id, step, GPU_BUSY_PERCENT));
-            });
-        }
-        true
-    }
-
-    /// Resumes a drained node, or drains another, when that is due.
-    fn drain(&mut self, nodes: &mut [ClusterNode], second: u64, now: UnixMicros) {
-        if let Some(&(index, _)) = self.drains.front().filter(|&&(_, until)| until <= second) {
-            nodes[index].drain = None;
-            self.drains.pop_front();
-        }
-        let spacing = DRAIN_SECONDS / nodes.len().div_ceil(NODES_FOR_EACH_DRAIN) as u64;
-        let is_due =
-            (second.checked_sub(FIRST_DRAIN)).is_some_and(|s| s.is_multiple_of(spacing + 1));
-        if !is_due {
-            return;
-        }
-        let can_be_drained =
-            |node: &ClusterNode| node.is_on() && node.drain.is_none() && node.fault.is_none();
-        let candidates: Vec<_> = (0..nodes.len())
-            .filter(|&i| can_be_drained(&nodes[i]))
-            .collect();
-        // A very small cluster cannot spare a node.
-        if candidates.len() >= 4 {
-            let index = candidates[self.random.usize(..candidates.len())];
-            let reason = DRAIN_REASONS[self.random.usize(..DRAIN_REASONS.len())];
-            nodes[index].drain = Some(SimDrain { reason, at: now });
-            self.drains.push_back((index, second + DRAIN_SECONDS));
         }
     }
+}
+
+fn next_id(last_id: &mut u32) -> JobId {
+    *last_id += 1;
+    JobId(*last_id)
 }
 
 /// Makes two jobs that start together the components of one heterogeneous job.
@@ -270,36 +197,4 @@ fn make_heterogeneous(leader: &mut SlurmJob, second: &mut SlurmJob) {
     second.account.clone_from(&leader.account);
     leader.heterogeneous = Some((leader.id, 0));
     second.heterogeneous = Some((leader.id, 1));
-}
-
-/// Creates the job's cgroups, with an extern step on each node and a batch step on the first.
-fn start(job: &ScheduledJob, nodes: &mut [ClusterNode]) {
-    let id = job.listed.id;
-    for &index in &job.node_indexes {
-        let cpus = nodes[index].cpus_of(id);
-        let batch = (index == job.node_indexes[0]).then_some((StepId::Batch, 0.001));
-        nodes[index].change(|node| {
-            node.start_job(id, &cpus);
-            for (step, busy) in [(StepId::Extern, 0.0)].into_iter().chain(batch) {
-                let (cpus, clock) = (cpus.clone(), NOMINAL_CLOCK);
-                node.start_step(id, step, StepLoad { cpus, busy, clock });
-            }
-        });
-    }
-}
-
-/// Ends the job on each of its nodes, and returns what it really used on them all.
-fn end(job: &ScheduledJob, nodes: &mut [ClusterNode]) -> TrueUsage {
-    let (id, mut total) = (job.listed.id, TrueUsage::default());
-    for &index in &job.node_indexes {
-        let node = &mut nodes[index];
-        node.blocks = node.blocks.map(|holder| holder.filter(|&job| job != id));
-        let used = node
-            .change(|node| node.end_job(id))
-            .flatten()
-            .unwrap_or_default();
-        total.cpu += used.cpu;
-        total.joules += used.joules;
-    }
-    total
 }

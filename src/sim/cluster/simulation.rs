@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use super::config::SimClusterConfig;
+use super::fault::InjectedFault;
 use super::node::ClusterNode;
 use super::scheduler::SimScheduler;
 use crate::model::{ClusterSnapshot, Entries, Listing, Snapshot, UnixMicros};
@@ -33,18 +34,17 @@ impl SimCluster {
         let node = |index: usize| {
             let name = format!("node{:0digits$}", index + 1);
             let fault = config.faults.get(index).copied();
-            // Every eighth node has GPUs, unless it has a fault, which is a wrong figure that Slurm
-            // is made to show on purpose.
-            let gpus = if index % 8 == 2 && fault.is_none() {
-                4
-            } else {
-                0
+            // Every eighth node has GPUs, and so do a few of the nodes that jobs share.
+            let has_gpus = match fault {
+                None => index % 8 == 2 || index % 32 == 8,
+                Some(fault) => fault == InjectedFault::IdleGpu,
             };
+            let gpus = if has_gpus { 4 } else { 0 };
             ClusterNode::new(name, fault, gpus, learned.clone(), &config, began)
         };
         Self {
             nodes: (0..config.nodes).map(node).collect(),
-            scheduler: SimScheduler::new(),
+            scheduler: SimScheduler::new(config.seed),
             config,
             began,
             second: 0,
@@ -101,9 +101,9 @@ impl SimCluster {
         }
     }
 
-    /// The jobs that ended in the last second, with what each really used on all its nodes.
+    /// The jobs that ended for good in the last second. A job that was requeued is not among them.
     #[cfg(feature = "internals")]
-    pub fn just_ended(&self) -> &[(crate::model::JobId, crate::sim::node::TrueUsage)] {
+    pub fn just_ended(&self) -> &[super::TrueJob] {
         &self.scheduler.just_ended
     }
 }
