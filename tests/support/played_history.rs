@@ -10,8 +10,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::UNIX_EPOCH;
 
-use jobwatt::internals::cluster::SimClusterConfig;
-use jobwatt::internals::{JobId, TrueUsage};
+use jobwatt::internals::cluster::{SimClusterConfig, TrueJob};
 
 use super::prometheus::Prometheus;
 use super::remote_write::RemoteWrite;
@@ -38,7 +37,7 @@ pub struct PlayedHistory {
     pub start: u64,
     pub end: u64,
     /// The jobs that ended, in that order, with what they really used.
-    pub ended_jobs: Vec<(JobId, TrueUsage)>,
+    pub ended_jobs: Vec<TrueJob>,
 }
 
 pub fn unix_now() -> u64 {

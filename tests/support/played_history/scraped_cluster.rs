@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use jobwatt::internals::cluster::SimCluster;
+use jobwatt::internals::cluster::{SimCluster, TrueJob};
 use jobwatt::internals::targets::{self, TargetAddress};
-use jobwatt::internals::{ClusterSnapshot, JobId, TrueUsage, UnixMicros};
+use jobwatt::internals::{ClusterSnapshot, UnixMicros};
 use regex_lite::Regex;
 use serde_json::Value;
 
@@ -34,7 +34,7 @@ pub struct ScrapedCluster {
     /// Scrapes and evaluations are at least this far apart, which saves time in a part of the
     /// history that only has to fill the store. It is 0 at first.
     pub min_interval_seconds: u64,
-    pub ended_jobs: Vec<(JobId, TrueUsage)>,
+    pub ended_jobs: Vec<TrueJob>,
 }
 
 impl ScrapedCluster {

@@ -1,0 +1,111 @@
+//! Checks the figures by account and by user against `jobwatt report` and the simulation.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::assert_close;
+use super::job_figures::sacct_id;
+use super::played::HistoryViewer;
+use crate::support::command_output::{CommandOutput, number};
+use crate::support::exporter::{PROGRAM, command};
+use crate::support::shipped::{json_items, json_str};
+
+/// A range of 24 minutes that ends at an evaluation of the usage rules, as parameters of a URL, and
+/// the Unix times between which those evaluations counted. The rules count up to a minute before
+/// their time.
+fn recorded_period(viewer: &HistoryViewer) -> (String, [u64; 2]) {
+    let evaluated = viewer.at_end("timestamp(cluster:jobwatt_usage_recorded:info offset 5m)") as u64;
+    let (from, to) = (evaluated - 24 * 60, evaluated);
+    let range = format!("from={}&to={}", (from + 10) * 1_000, (to + 10) * 1_000);
+    (range, [from - 60, to - 60])
+}
+
+pub fn accounts_and_users_have_the_energy_of_the_report(viewer: &mut HistoryViewer) {
+    let (range, period) = recorded_period(viewer);
+    let [from, to] = period.map(|at| humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(at)).to_string());
+    for (dashboard, by, column) in [("cluster", "account", "Account"), ("user", "user", "User")] {
+        let flags = ["--by", by, "--from", &from, "--to", &to, "--prometheus", &viewer.store.address];
+        let output = CommandOutput::of(command(PROGRAM).args(["report", "--json"]).args(flags));
+        let report = output.json(output.code);
+        let title = format!("Energy by {by}");
+        let shown = viewer.panels(&format!("/d/jobwatt-{dashboard}?{range}"), &[&title]);
+        let owners = Vec::from_iter(json_items(&report["rows"]).filter(|row| row["name"].is_string()));
+        assert!(owners.len() >= 4);
+        for right in &owners {
+            let row = shown.table(&title).row(column, json_str(&right["name"]));
+            assert_close(json_str(&right["name"]), row.cell("Energy").number(), number(&right["energy_kwh"]));
+        }
+        assert_eq!(shown.table(&title).rows().len(), owners.len());
+    }
+}
+
+pub fn waste_is_what_the_jobs_held_and_did_not_use(viewer: &mut HistoryViewer) {
+    let (range, [from, to]) = recorded_period(viewer);
+    let titles = ["CPU efficiency", "Unused CPUs", "GPUs busy", "Idle GPUs", "Time covered"];
+    let shown = viewer.panels(&format!("/d/jobwatt-user?{range}"), &titles);
+    // The right figures come from other series: the nodes' busy time, and every scrape of what the
+    // jobs held.
+    let at = |query: &str, time: u64| viewer.store.series_at(query, Some(time as f64)).unwrap().into_values().sum::<f64>();
+    let window = to - from;
+    let held = |gauge: &str| at(&format!("sum_over_time(sum({gauge})[{window}s:5s]) * 5 / 3600"), to);
+    let cpus = held("jobwatt_job_cpus");
+    let busy = at(&format!("increase(jobwatt_node_cpu_busy_seconds_total[{window}s]) / 3600"), to);
+    let gpus = held("jobwatt_job_gpus_held and jobwatt_job_cpus > 0");
+    let near = |title: &str, right: f64| {
+        let value = shown.stat(title).number();
+        assert!((value / right - 1.0).abs() < 0.05, "{title} is {value}, not {right}");
+    };
+    near("CPU efficiency", busy / cpus);
+    near("Unused CPUs", cpus - busy);
+    let gpus_busy = shown.stat("GPUs busy").number();
+    assert!((0.3..0.9).contains(&gpus_busy));
+    near("Idle GPUs", gpus * (1.0 - gpus_busy));
+    assert_eq!(shown.stat("Time covered").number(), 1.0);
+
+    // Half of this range is from before the store had any data.
+    let [start, end] = [viewer.history.start, viewer.history.end].map(|second| second * 1_000);
+    let url = format!("/d/jobwatt-user?from={}&to={end}", start - (end - start));
+    let covered = viewer.panels(&url, &["Time covered"]).stat("Time covered");
+    assert!((0.45..0.55).contains(&covered.number()), "{covered:?}");
+}
+
+pub fn a_user_finds_their_jobs(viewer: &mut HistoryViewer) {
+    let history = viewer.history.clone();
+    let user = &history.ended_jobs[0].listed.user;
+    let shown = viewer.open("user", &format!("var-user={user}"));
+    let table = shown.table("Jobs");
+    assert!(table.texts("User").iter().all(|shown| shown == user));
+    let is_final = |end: f64| end < history.end as f64 - 30.0;
+    let mut theirs = Vec::from_iter(history.ended_jobs.iter());
+    theirs.retain(|job| job.listed.user == *user && is_final(job.listed.end.unwrap().seconds()));
+    assert!(theirs.len() >= 10);
+    for job in theirs {
+        let (id, held) = (sacct_id(job), job.cpu_seconds_held() as f64);
+        let cell = |column| table.row("Job", &id).cell(column);
+        assert_close(&id, cell("Energy").number() * 3.6e6, job.joules());
+        assert_close(&id, cell("CPU efficiency").number(), job.usage.cpu.total.seconds() / held);
+        assert_close(&id, cell("Memory of limit").number(), job.memory_peak as f64 / job.memory_limit as f64);
+        assert_eq!(cell("GPUs held").numeric, job.listed.gpus.map(f64::from), "{id}");
+        assert_eq!(cell("GPUs busy").numeric.map(|share| share > 0.0), job.listed.gpus.map(|_| job.gpus_used > 0), "{id}");
+    }
+}
+
+pub fn cost_and_carbon_follow_from_what_is_typed(viewer: &mut HistoryViewer) {
+    // Each case has what is typed, in a URL's encoding, and the cost and grams for a kWh.
+    let cases = [
+        ("", None, None),
+        ("var-price=0.25&var-carbon=230", Some(0.25), Some(230.0)),
+        ("var-price=%200%2C25%20EUR&var-carbon=010&var-pue=1%2C5", Some(0.375), Some(15.0)),
+        ("var-price=-0.02&var-carbon=1%2C000", Some(-0.02), None),
+        ("var-price=1%22)%20or%20vector(1&var-carbon=%5C", None, None),
+        ("var-price=1&var-carbon=1&var-pue=0.5", None, None),
+    ];
+    for (typed, price, grams) in cases {
+        let shown = viewer.panels(&viewer.url("user", typed), &["Energy", "Cost", "Carbon"]);
+        for (title, factor) in [("Cost", price), ("Carbon", grams)] {
+            match factor {
+                Some(factor) => assert_close(typed, shown.stat(title).number(), factor * shown.stat("Energy").number()),
+                None => assert!(shown.stat(title).text.starts_with("needs"), "{typed}"),
+            }
+        }
+    }
+}
