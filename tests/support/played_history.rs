@@ -10,13 +10,12 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::UNIX_EPOCH;
 
-use jobwatt::internals::cluster::SimClusterConfig;
-use jobwatt::internals::{JobId, TrueUsage};
+use jobwatt::internals::cluster::{SimClusterConfig, TrueJob};
 
 use super::prometheus::Prometheus;
 use super::remote_write::RemoteWrite;
 use super::store_kind::StoreKind;
-use recording::RuleBackfill;
+pub use recording::RuleBackfill;
 pub use scraped_cluster::ScrapedCluster;
 
 /// Scrapes and the rules' results are written in turn, for this many seconds at a time, because
@@ -37,8 +36,9 @@ pub struct HistoryPlan {
 pub struct PlayedHistory {
     pub start: u64,
     pub end: u64,
-    /// The jobs that ended, in that order, with what they really used.
-    pub ended_jobs: Vec<(JobId, TrueUsage)>,
+    /// The jobs that ended, in that order, with what they really used. Their seconds count from
+    /// `start`.
+    pub ended_jobs: Vec<TrueJob>,
 }
 
 pub fn unix_now() -> u64 {
@@ -61,8 +61,8 @@ impl HistoryPlan {
     /// Fills empty stores from [`Prometheus::writable`], side by side.
     pub fn play(&self, stores: &[(StoreKind, &Prometheus)]) -> PlayedHistory {
         let mut cluster = ScrapedCluster::new(self);
-        play_slices(&mut cluster, stores, |cluster| {
-            (cluster.now() < self.end).then(|| self.end.min(cluster.now() + SLICE_SECONDS))
+        play_slices(&mut cluster, stores, |start| {
+            (start < self.end).then(|| self.end.min(start + SLICE_SECONDS))
         });
         PlayedHistory {
             start: self.start,
@@ -72,30 +72,30 @@ impl HistoryPlan {
     }
 }
 
-/// Plays one slice after another, each until the time that `next_end` gives. The stores take in one
-/// slice while the next is simulated.
+/// Plays one slice after another, for as long as `next_end` gives an end for a slice's start. The
+/// stores take in one slice while the next is simulated.
 pub fn play_slices(
     cluster: &mut ScrapedCluster,
     stores: &[(StoreKind, &Prometheus)],
-    mut next_end: impl FnMut(&mut ScrapedCluster) -> Option<u64>,
+    mut next_end: impl FnMut(u64) -> Option<u64>,
 ) {
     thread::scope(|scope| {
         let start_writer = |&(kind, store)| {
-            let (sender, slices) = mpsc::sync_channel::<(Arc<RemoteWrite>, u64, u64)>(0);
-            let mut rules = RuleBackfill::new(kind, store, cluster.now());
+            let (sender, slices) = mpsc::sync_channel::<(Arc<RemoteWrite>, u64)>(0);
+            let mut rules = RuleBackfill::new(kind, store, cluster.now(), |_| true);
             scope.spawn(move || {
-                for (scrapes, end, min_interval) in slices {
+                for (scrapes, end) in slices {
                     scrapes.send_to(store);
-                    rules.record_until(end, min_interval);
+                    rules.record_until(end);
                 }
             });
             sender
         };
         let writers: Vec<_> = stores.iter().map(start_writer).collect();
-        while let Some(end) = next_end(cluster) {
+        while let Some(end) = next_end(cluster.now()) {
             let scrapes = Arc::new(cluster.scrape_until(end));
             for writer in &writers {
-                let slice = (scrapes.clone(), end, cluster.min_interval_seconds);
+                let slice = (scrapes.clone(), end);
                 writer.send(slice).expect("writing to a store has failed");
             }
         }

@@ -17,6 +17,7 @@ mod lab;
 mod node_states;
 mod packages;
 mod perf;
+mod played_history;
 mod private_data;
 mod privileges;
 mod protected;

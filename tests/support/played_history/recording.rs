@@ -32,13 +32,20 @@ pub struct RuleBackfill<'a> {
 }
 
 impl<'a> RuleBackfill<'a> {
-    pub fn new(kind: StoreKind, store: &'a Prometheus, start_second: u64) -> Self {
+    /// `is_wanted` chooses the rules by the names that they record.
+    pub fn new(
+        kind: StoreKind,
+        store: &'a Prometheus,
+        start_second: u64,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Self {
         let files: Vec<_> = files("alerts", ".rules.yml").iter().map(yaml).collect();
         let mut waiting = Vec::new();
         for group in files.iter().flat_map(|file| json_items(&file["groups"])) {
             let interval = millis(&group["interval"]).expect("a group has no interval");
             let first = start_second as i64 * 1_000 + phase(json_str(&group["name"]), interval);
-            let recording = json_items(&group["rules"]).filter(|rule| rule["record"].is_string());
+            let recording = json_items(&group["rules"])
+                .filter(|rule| rule["record"].as_str().is_some_and(&is_wanted));
             waiting.extend(recording.map(|rule| BackfilledRule {
                 name: json_str(&rule["record"]).into(),
                 expression: json_str(&rule["expr"]).into(),
@@ -58,7 +65,7 @@ impl<'a> RuleBackfill<'a> {
     }
 
     /// Makes the evaluations that are due before `end_second`.
-    pub fn record_until(&mut self, end_second: u64, min_interval_seconds: u64) {
+    pub fn record_until(&mut self, end_second: u64) {
         let flush = || {
             if self.kind.is_victoria_metrics() {
                 let url = format!("http://{}/internal/force_flush", self.store.address);
@@ -67,12 +74,11 @@ impl<'a> RuleBackfill<'a> {
         };
         flush();
         for rule in &mut self.rules {
-            let step = rule.interval.max(min_interval_seconds as i64 * 1_000);
             let due = rule.next_evaluation..end_second as i64 * 1_000;
-            let times = Vec::from_iter(due.step_by(step as usize));
+            let times = Vec::from_iter(due.step_by(rule.interval as usize));
             if let Some(last) = times.last() {
-                rule.next_evaluation = last + step;
-                let results = rule.evaluate(self.store, &times, step);
+                rule.next_evaluation = last + rule.interval;
+                let results = rule.evaluate(self.store, &times);
                 if !results.is_empty() {
                     RemoteWrite::of(results).send_to(self.store);
                     flush();
@@ -89,9 +95,9 @@ impl BackfilledRule {
         other.name != self.name && words.any(|word| word == other.name)
     }
 
-    fn evaluate(&mut self, store: &Prometheus, times: &[i64], step: i64) -> Vec<WrittenSeries> {
+    fn evaluate(&mut self, store: &Prometheus, times: &[i64]) -> Vec<WrittenSeries> {
         let seconds = |millis: i64| (millis as f64 / 1e3).to_string();
-        let (first, last) = (times[0], times[times.len() - 1]);
+        let (first, last, step) = (times[0], times[times.len() - 1], self.interval);
         // VictoriaMetrics remembers for 10 seconds which series a selector matches, and would miss
         // new ones. A filter that it has not seen, and that matches everything, prevents that.
         let new_filter = format!("{{played!=\"{}\"}}", fastrand::u64(..));

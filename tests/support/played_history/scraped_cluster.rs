@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use jobwatt::internals::cluster::SimCluster;
+use jobwatt::internals::cluster::{SimCluster, TrueJob};
 use jobwatt::internals::targets::{self, TargetAddress};
-use jobwatt::internals::{ClusterSnapshot, JobId, TrueUsage, UnixMicros};
+use jobwatt::internals::{ClusterSnapshot, Micros, UnixMicros};
 use regex_lite::Regex;
 use serde_json::Value;
 
@@ -31,10 +31,7 @@ pub struct ScrapedCluster {
     cluster_name: Option<String>,
     cluster_role: (ScrapeJob, PlayedTarget),
     node_jobs: [DiscoveredNodes; 2],
-    /// Scrapes and evaluations are at least this far apart, which saves time in a part of the
-    /// history that only has to fill the store. It is 0 at first.
-    pub min_interval_seconds: u64,
-    pub ended_jobs: Vec<(JobId, TrueUsage)>,
+    pub ended_jobs: Vec<TrueJob>,
 }
 
 impl ScrapedCluster {
@@ -67,8 +64,13 @@ impl ScrapedCluster {
         let address = &settings(role_job.name)["static_configs"][0]["targets"][0];
         let labels = Labels::from([("instance".into(), json_str(address).into())]);
         let role = PlayedTarget::new(&role_job, labels, plan.start as i64 * 1_000);
+        // `--sample.interval` has these effects on a node's accounting.
+        let mut config = plan.cluster.clone();
+        let ledger = &mut config.ledger_config;
+        ledger.interval = Micros::from_secs(plan.sample_seconds);
+        ledger.window = ledger.window.max(ledger.interval);
         Self {
-            simulation: SimCluster::new(plan.cluster.clone(), UnixMicros::from_secs(plan.start)),
+            simulation: SimCluster::new(config, UnixMicros::from_secs(plan.start)),
             start: plan.start,
             sample_seconds: plan.sample_seconds,
             cluster_name: plan.cluster_name.clone(),
@@ -77,7 +79,6 @@ impl ScrapedCluster {
                 discovered("jobwatt", false),
                 discovered("jobwatt-off", true),
             ],
-            min_interval_seconds: 0,
             ended_jobs: Vec::new(),
         }
     }
@@ -109,10 +110,9 @@ impl ScrapedCluster {
     fn scrape_until_next_sample(&mut self) {
         let now = self.now() as i64 * 1_000;
         let times = now..now + self.sample_seconds as i64 * 1_000;
-        let min_interval = self.min_interval_seconds as i64 * 1_000;
         let poll = self.simulation.poll();
         let (job, role) = &mut self.cluster_role;
-        role.scrape_during(&times, min_interval, job, Some(&poll));
+        role.scrape_during(&times, job, Some(&poll));
         for nodes in &mut self.node_jobs {
             let since_first_poll = self.simulation.second - self.sample_seconds;
             if since_first_poll % nodes.refresh_seconds < self.sample_seconds {
@@ -122,7 +122,7 @@ impl ScrapedCluster {
         for (name, snapshot) in self.simulation.nodes() {
             for DiscoveredNodes { job, targets, .. } in &mut self.node_jobs {
                 if let Some(target) = targets.get_mut(name) {
-                    target.scrape_during(&times, min_interval, job, snapshot.as_ref());
+                    target.scrape_during(&times, job, snapshot.as_ref());
                 }
             }
         }

@@ -49,13 +49,12 @@ impl PlayedTarget {
     pub fn scrape_during<S: ExporterSnapshot>(
         &mut self,
         times: &Range<i64>,
-        min_interval: i64,
         job: &ScrapeJob,
         snapshot: Option<&S>,
     ) {
         while self.next_scrape < times.end {
             let time = self.next_scrape;
-            self.next_scrape += job.interval.max(min_interval);
+            self.next_scrape += job.interval;
             if self.is_listed && time >= times.start {
                 self.scrape(time, job, snapshot);
             }
