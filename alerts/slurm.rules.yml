@@ -2,7 +2,8 @@
 # Each number that a site may want to change is marked "threshold".
 #
 # A node's reason is looked up for the alert's text. It is not a label of the alert, so that rewording
-# the reason does not start the alert anew.
+# the reason does not start the alert anew. Older releases of vmalert give nil for a label that is
+# absent, which is why the lookup has `or` for the label cluster.
 groups:
   - name: jobwatt-node-states
     interval: 1m
@@ -20,8 +21,8 @@ groups:
           summary: A node is drained
           description: >-
             {{ $labels.slurm_node }} is drained. Reason:
-            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
-            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}"
+            (or $labels.cluster "") $labels.slurm_node | query }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
           runbook_url: docs/alerts.md#jobwattnodedrained
 
       - alert: JobwattNodeDrained
@@ -36,8 +37,8 @@ groups:
           summary: A drained node is asleep
           description: >-
             {{ $labels.slurm_node }} is drained and asleep. Reason:
-            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
-            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}"
+            (or $labels.cluster "") $labels.slurm_node | query }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
           runbook_url: docs/alerts.md#jobwattnodedrained
 
       # A draining node's last job may run for days, perhaps on the faulty part that the node was drained for.
@@ -54,8 +55,8 @@ groups:
           summary: A node is draining
           description: >-
             {{ $labels.slurm_node }} is draining, and still has jobs. Reason:
-            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
-            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}"
+            (or $labels.cluster "") $labels.slurm_node | query }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
           runbook_url: docs/alerts.md#jobwattnodedraining
 
       - alert: JobwattNodeDrainedWithoutReason
@@ -88,8 +89,8 @@ groups:
           summary: A node is down
           description: >-
             {{ $labels.slurm_node }} is down. Reason:
-            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
-            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}"
+            (or $labels.cluster "") $labels.slurm_node | query }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
           runbook_url: docs/alerts.md#jobwattnodedown
 
       # Slurm may never mark a node down if its slurmd has not registered, so JobwattNodeDown would miss it.
@@ -159,8 +160,8 @@ groups:
           summary: A drained node was given a job
           description: >-
             {{ $labels.slurm_node }} is drained, yet it was given a job. Reason:
-            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
-            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}"
+            (or $labels.cluster "") $labels.slurm_node | query }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
           runbook_url: docs/alerts.md#jobwattdrainednodeallocated
 
       - alert: JobwattDrainedNodePoweredUp
@@ -182,8 +183,8 @@ groups:
           summary: A drained node was powered up
           description: >-
             {{ $labels.slurm_node }} is drained, yet it was powered up. Reason:
-            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
-            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}"
+            (or $labels.cluster "") $labels.slurm_node | query }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
           runbook_url: docs/alerts.md#jobwattdrainednodepoweredup
 
       - alert: JobwattNodeStuckPoweringUp
@@ -217,8 +218,8 @@ groups:
           summary: A node did not wake up
           description: >-
             Slurm gave up waking {{ $labels.slurm_node }}. Reason:
-            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
-            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}"
+            (or $labels.cluster "") $labels.slurm_node | query }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
           runbook_url: docs/alerts.md#jobwattnoderesumefailed
 
       - alert: JobwattPoweredDownNodeDrawsPower
@@ -251,8 +252,8 @@ groups:
           summary: A drained node has been on for hours
           description: >-
             {{ $labels.slurm_node }} has been drained and switched on for hours. Reason:
-            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}" $labels.cluster $labels.slurm_node | query
-            }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
+            {{ with printf "slurm_node:jobwatt_reason:info{cluster=%q,slurm_node=%q}"
+            (or $labels.cluster "") $labels.slurm_node | query }}{{ . | first | label "reason" }}{{ else }}none{{ end }}
           runbook_url: docs/alerts.md#jobwattdrainednodewastingpower
 
   - name: jobwatt-slurm-against-nodes

@@ -1,32 +1,45 @@
-//! Runs a real Prometheus on a free loopback port, and queries it.
+//! Runs a real Prometheus or VictoriaMetrics on a free loopback port, and queries it.
 //!
 //! The shipped alerts take minutes to fire. So that tests need not wait that long, this file can
 //! divide every duration in the shipped rules and configuration files by [`SPEED_UP`].
 
-use std::collections::{BTreeMap, BTreeSet};
+mod rules;
+mod vmalert;
+
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::sync::OnceLock;
 
 use regex_lite::{Captures, Regex};
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use self::vmalert::Vmalert;
 use super::exporter::{Exporter, Process, http};
-use super::shipped::{files, json_items, json_str, prometheus_flags};
+use super::shipped::{json_items, json_str, prometheus_flags};
 use super::store_kind::StoreKind;
 use super::{free_address, project_file, wait_for};
 
 /// The factor by which durations in the shipped rules and configuration files are divided.
 const SPEED_UP: u64 = 20;
 
+/// The time for which a series' last value still counts as current. It is normally five minutes.
+const LOOKBACK_SECONDS: u64 = 300 / SPEED_UP;
+
+/// How far behind the present VictoriaMetrics and vmalert evaluate, normally 30 s. It is shortened
+/// less than other durations, because a new sample takes up to 2 s to become visible.
+const LATENCY: &str = "3s";
+
 /// A series' labels by name. The metric's name is the label `__name__`.
 pub type Labels = BTreeMap<String, String>;
 
-/// A Prometheus server. If it was started here, dropping this value kills it, and prints its log if
-/// the test is failing.
+/// A server with Prometheus's query API. If it was started here, dropping this value kills it, and
+/// prints its log if the test is failing.
 pub struct Prometheus {
+    pub kind: StoreKind,
+    /// Evaluates the rules for VictoriaMetrics, once they are loaded.
+    vmalert: OnceLock<Vmalert>,
     /// `None` if somebody else started the server.
     process: Option<Process>,
     /// The `host:port` of the server's HTTP API.
@@ -61,10 +74,7 @@ pub fn shipped_configuration(cluster_role: &str, alertmanager: Option<&str>) -> 
 impl Drop for Prometheus {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprint!(
-                "{}",
-                fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
-            );
+            eprint!("The log of {:?}:\n{}", self.kind, self.log());
         }
     }
 }
@@ -74,28 +84,49 @@ impl Prometheus {
     #[allow(dead_code, reason = "only the fleet benchmark needs it")]
     pub fn at(address: &str) -> Self {
         Self {
+            kind: StoreKind::DebianPrometheus,
+            vmalert: OnceLock::new(),
             process: None,
             address: address.into(),
             folder: TempDir::new().unwrap(),
         }
     }
 
-    /// Starts Prometheus with the text of a configuration file, and returns before it answers. Its
-    /// lookback, normally five minutes, is divided by [`SPEED_UP`] too.
+    /// Starts Debian's Prometheus as [`Self::live`] does.
     pub fn start(configuration: &str) -> Self {
-        Self::with_lookback(configuration, 300 / SPEED_UP)
+        Self::live(StoreKind::DebianPrometheus, configuration, &[])
+    }
+
+    /// Starts a store with the text of a Prometheus configuration file and further `flags`, and
+    /// returns before it answers. The store's own durations are divided by [`SPEED_UP`].
+    /// VictoriaMetrics scrapes by itself, and [`Self::load_rules`] starts a vmalert for it.
+    pub fn live(kind: StoreKind, configuration: &str, flags: &[&str]) -> Self {
+        let own = if kind.is_victoria_metrics() {
+            vec![
+                "-promscrape.config=deploy/prometheus.yml".into(),
+                // It would refuse the keys for rules and alerts, and `refresh_interval`.
+                "-promscrape.config.strictParse=false".into(),
+                format!("-promscrape.httpSDCheckInterval={}s", 60 / SPEED_UP),
+                format!("-search.latencyOffset={LATENCY}"),
+            ]
+        } else {
+            vec![format!("--query.lookback-delta={LOOKBACK_SECONDS}s")]
+        };
+        let own = own.iter().map(String::as_str);
+        let flags = Vec::from_iter(own.chain(flags.iter().copied()));
+        Self::spawn(kind, configuration, Path::new("data"), &flags)
     }
 
     /// Like [`Self::start`], with the given `--query.lookback-delta`. That is the time for which a
     /// series' last value still counts as current.
     pub fn with_lookback(configuration: &str, seconds: u64) -> Self {
-        Self::spawn(configuration, Path::new("data"), seconds)
+        Self::debian(configuration, Path::new("data"), seconds)
     }
 
     /// Starts a Prometheus that scrapes nothing and serves the existing database in the folder
     /// `data`. Returns once it answers queries.
     pub fn on_data(data: &Path, lookback_seconds: u64) -> Self {
-        let prometheus = Self::spawn("", data, lookback_seconds);
+        let prometheus = Self::debian("", data, lookback_seconds);
         prometheus.until("vector(1)");
         prometheus
     }
@@ -103,34 +134,22 @@ impl Prometheus {
     /// Starts a store that scrapes nothing, has no rules and takes remote writes at
     /// `/api/v1/write`. `data` is its folder, which is made if need be. Returns once it answers.
     pub fn writable(kind: StoreKind, data: &Path) -> Self {
-        let (folder, address) = (TempDir::new().unwrap(), free_address());
-        let mut server;
-        if kind.is_victoria_metrics() {
-            server = kind.command("victoria-metrics");
-            server.arg("-storageDataPath").arg(data);
-            server.args(["-retentionPeriod=100d", "-loggerLevel=ERROR"]);
-            server.args(["-httpListenAddr", &address]);
+        let flags: &[&str] = if kind.is_victoria_metrics() {
+            &[]
         } else {
-            fs::write(folder.path().join("prometheus.yml"), "").unwrap();
-            server = kind.command("prometheus");
-            server.arg("--storage.tsdb.path").arg(data);
-            server.args(["--config.file=prometheus.yml", "--log.level=error"]);
-            server.args(prometheus_flags());
-            server.arg("--web.enable-remote-write-receiver");
-            server.args(["--web.listen-address", &address]);
-        }
-        server.stderr(fs::File::create(folder.path().join("log")).unwrap());
-        let process = server.current_dir(&folder).spawn();
-        let store = Self {
-            process: Some(Process(process.expect("the store is not installed"))),
-            address,
-            folder,
+            &["--web.enable-remote-write-receiver"]
         };
+        let store = Self::spawn(kind, "", data, flags);
         store.until("vector(1)");
         store
     }
 
-    fn spawn(configuration: &str, data: &Path, lookback_seconds: u64) -> Self {
+    fn debian(configuration: &str, data: &Path, lookback_seconds: u64) -> Self {
+        let flag = format!("--query.lookback-delta={lookback_seconds}s");
+        Self::spawn(StoreKind::DebianPrometheus, configuration, data, &[&flag])
+    }
+
+    fn spawn(kind: StoreKind, configuration: &str, data: &Path, flags: &[&str]) -> Self {
         let (folder, address) = (TempDir::new().unwrap(), free_address());
         // The folders mirror the repository's, because the shipped configuration names its rule
         // files by relative paths.
@@ -140,22 +159,35 @@ impl Prometheus {
         // The shipped configurations make Prometheus scrape itself, at its default port.
         let configuration = configuration.replace("localhost:9090", &address);
         fs::write(folder.path().join("deploy/prometheus.yml"), configuration).unwrap();
-        let mut server = Command::new("prometheus");
-        server
-            .current_dir(&folder)
-            .arg("--config.file=deploy/prometheus.yml");
-        server.arg("--storage.tsdb.path").arg(data);
-        server.args(prometheus_flags());
-        server.args(["--log.level=error", "--web.listen-address", &address]);
+        let mut server;
+        if kind.is_victoria_metrics() {
+            server = kind.command("victoria-metrics");
+            server.arg("-storageDataPath").arg(data);
+            server.args(["-retentionPeriod=100d", "-loggerLevel=ERROR"]);
+            server.args(["-httpListenAddr", &address]);
+        } else {
+            server = kind.command("prometheus");
+            server.arg("--storage.tsdb.path").arg(data);
+            // A rule or a template that fails is logged as a warning.
+            server.args(["--config.file=deploy/prometheus.yml", "--log.level=warn"]);
+            server.args(prometheus_flags());
+            server.args(["--web.listen-address", &address]);
+        }
         server.stderr(fs::File::create(folder.path().join("log")).unwrap());
-        server.arg(format!("--query.lookback-delta={lookback_seconds}s"));
+        let process = server.args(flags).current_dir(&folder).spawn();
         Self {
-            process: Some(Process(
-                server.spawn().expect("prometheus is not installed"),
-            )),
+            kind,
+            vmalert: OnceLock::new(),
+            process: Some(Process(process.expect("the store is not installed"))),
             address,
             folder,
         }
+    }
+
+    /// Returns what the server and its vmalert have logged.
+    fn log(&self) -> String {
+        let read = |name| fs::read_to_string(self.folder.path().join(name)).unwrap_or_default();
+        read("log") + &read(vmalert::LOG)
     }
 
     /// Starts a Prometheus that scrapes one exporter every second, and waits for the first scrape.
@@ -168,35 +200,13 @@ impl Prometheus {
         prometheus
     }
 
-    /// Waits until the cluster role and at least `nodes` nodes have been scraped. Then loads the
-    /// shipped rules with shorter durations, and `extra_rules`, which is the text of a rule file or
-    /// empty.
-    ///
-    /// The rules are not loaded at the start, because Prometheus takes ten seconds to find its
-    /// targets. That time cannot be shortened, and the shortened alerts for missing exporters would
-    /// fire in it.
-    pub fn load_rules(&self, nodes: usize, extra_rules: &str) {
-        self.until(&format!(
-            "count(jobwatt_node_info) >= {nodes} and on () jobwatt_slurm_up == 1"
-        ));
-        let folder = self.folder.path().join("alerts");
-        for file in files("alerts", ".rules.yml") {
-            let rules = with_shorter_durations(&fs::read_to_string(&file).unwrap());
-            fs::write(folder.join(file.file_name().unwrap()), rules).unwrap();
-        }
-        fs::write(folder.join("own.rules.yml"), extra_rules).unwrap();
-        kill_process(
-            Pid::from_child(&self.process.as_ref().unwrap().0),
-            Signal::HUP,
-        )
-        .unwrap();
-        // A recording rule makes this series, so its arrival shows that the rules are running.
-        self.until("slurm_node:jobwatt_state:info");
-    }
-
     /// Requests `/api/v1/PATH` and returns the body, or `None` if Prometheus does not answer.
     pub fn get(&self, path: &str, parameters: &[(&str, &str)]) -> Option<String> {
-        let request = http().get(format!("http://{}/api/v1/{path}", self.address));
+        let address = match self.vmalert.get() {
+            Some(vmalert) if ["rules", "alerts"].contains(&path) => &vmalert.address,
+            _ => &self.address,
+        };
+        let request = http().get(format!("http://{address}/api/v1/{path}"));
         let mut response = request
             .query_pairs(parameters.iter().copied())
             .call()
@@ -252,50 +262,8 @@ impl Prometheus {
     /// Waits until an instant query returns at least one series.
     #[track_caller]
     pub fn until(&self, query: &str) {
-        wait_for(query, || {
+        wait_for(&format!("{query} on {:?}", self.kind), || {
             self.query(query).filter(|values| !values.is_empty())
         });
-    }
-
-    /// Runs a query on `ALERTS`, and describes each alert as [`Self::firing`] does.
-    fn alerts(&self, query: &str) -> BTreeSet<String> {
-        let describe = |labels: Labels| {
-            let name = labels["alertname"].trim_start_matches("Jobwatt");
-            let node = labels
-                .get("slurm_node")
-                .map_or(String::new(), |node| format!(" {node}"));
-            let info = if labels["severity"] == "info" {
-                " (info)"
-            } else {
-                ""
-            };
-            format!("{name}{node}{info}")
-        };
-        self.series(query).into_keys().map(describe).collect()
-    }
-
-    /// Returns jobwatt's alerts that are firing, each in a form such as `NodeDown node01`: the
-    /// alert's name without `Jobwatt`, then its node if it has one, then `(info)` if that is its
-    /// severity.
-    pub fn firing(&self) -> BTreeSet<String> {
-        self.alerts("ALERTS{alertstate='firing', alertname=~'Jobwatt.*'}")
-    }
-
-    /// Returns jobwatt's alerts that have fired in the last hour, in the form of [`Self::firing`].
-    /// It also asserts that every rule can be evaluated, because a broken rule never fires.
-    pub fn ever_fired(&self) -> BTreeSet<String> {
-        let groups = self.api("rules", &[]).unwrap();
-        for rule in json_items(&groups["groups"]).flat_map(|group| json_items(&group["rules"])) {
-            assert_eq!(rule["health"], "ok", "{rule}");
-        }
-        self.alerts("max_over_time(ALERTS{alertstate='firing', alertname=~'Jobwatt.*'}[1h])")
-    }
-
-    /// Waits for each alert in turn to fire. The alerts are in the form of [`Self::firing`].
-    #[track_caller]
-    pub fn until_firing(&self, alerts: &[&str]) {
-        for alert in alerts {
-            wait_for(alert, || self.firing().contains(*alert).then_some(()));
-        }
     }
 }
