@@ -50,7 +50,7 @@ function interpolate(text: string, scopedVars: ScopedVars | undefined, range: Ti
   return getTemplateSrv().replace(text, { ...scopedVars, ...scoped }, escape);
 }
 
-export class PrometheusSource extends DataSourceApi<PrometheusTarget> {
+export class PrometheusSource extends DataSourceApi {
   readonly settings: DataSourceInstanceSettings;
   private readonly sent = new Map<unknown, SentQuery[]>();
 
@@ -115,10 +115,10 @@ export class PrometheusSource extends DataSourceApi<PrometheusTarget> {
     return { target: { ...target, expr: query, legendFormat }, step, series };
   }
 
-  async query(request: DataQueryRequest<PrometheusTarget>): Promise<DataQueryResponse> {
+  async query(request: DataQueryRequest): Promise<DataQueryResponse> {
     const errors: DataQueryError[] = [];
     const results = await Promise.all(
-      request.targets
+      (request.targets as PrometheusTarget[])
         .filter((target) => !target.hide)
         .map((target) =>
           this.runTarget(target, request).catch((error: Error) => {

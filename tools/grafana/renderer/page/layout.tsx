@@ -113,10 +113,6 @@ function mount(node: ReactNode): Drawing {
 
 export async function loadStyles(): Promise<void> {
   mount(<GlobalStyles />).throwIfCrashed();
-  // Grafana scrolls inside the window, but a screenshot needs a page that is as tall as the dashboard.
-  for (const { style } of [document.documentElement, document.body]) {
-    Object.assign(style, { height: "auto", position: "static", overflow: "visible" });
-  }
   await Promise.all([400, 500].map((weight) => document.fonts.load(`${weight} 14px Inter`)));
 }
 

@@ -2,6 +2,7 @@
 
 import "@grafana/react-data-grid/lib/styles.css";
 import "uplot/dist/uPlot.min.css";
+import "./page.css";
 
 import { locationService } from "@grafana/runtime";
 import { MultiValueVariable, sceneGraph, UrlSyncManager, type SceneVariable } from "@grafana/scenes";

@@ -29,9 +29,10 @@ export function showValue(display: DisplayValue, links: LinkModel[] | undefined)
   return { text: formattedValueToString(display), numeric: finite(numeric), color, links: showLinks(links) };
 }
 
-export const noValueText = ({ fieldConfig }: PanelProps<unknown>) => fieldConfig.defaults.noValue ?? "No data";
+export const noValueText = ({ fieldConfig }: Pick<PanelProps, "fieldConfig">) =>
+  fieldConfig.defaults.noValue ?? "No data";
 
-export function NoValue(props: PanelProps<unknown>) {
+export function NoValue(props: Pick<PanelProps, "fieldConfig">) {
   return (
     <Stack alignItems="center" justifyContent="center" height="100%">
       <Text variant="h4" color="secondary">
