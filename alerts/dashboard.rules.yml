@@ -11,7 +11,7 @@ groups:
         expr: |
           count by (cluster) (
             slurm_node:jobwatt_state:info{state=~"idle|mixed|allocated"}
-              unless on (cluster, slurm_node) jobwatt_node_info{slurm_power!="off"} == 1
+              unless on (cluster, slurm_node) max_over_time(jobwatt_node_info{slurm_power!="off"}[3m]) == 1
               unless on (cluster, slurm_node) slurm_node:jobwatt_expected_off:info
               unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag="not_responding"}
               unless on (cluster, slurm_node) jobwatt_slurm_node_excluded_info == 1

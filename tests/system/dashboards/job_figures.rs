@@ -32,6 +32,11 @@ pub fn sacct_id(job: &TrueJob) -> String {
     }
 }
 
+/// The parameter of the Job dashboard's URL that chooses a job.
+pub fn job_variable(id: &str) -> String {
+    format!("var-job_id={}", id.replace('+', "%2B"))
+}
+
 /// Chooses 50 jobs, of which at least 6 were requeued and at least 6 had GPUs.
 pub fn fifty_jobs(ended: &[TrueJob]) -> Vec<&TrueJob> {
     let is_requeued = |job: &&TrueJob| job.runs.len() > 1;

@@ -15,7 +15,7 @@ pub fn every_panel_shows_something(viewer: &mut HistoryViewer) {
     let may_be_empty = ["Firing alerts", "Jobs that hold CPUs without using them", "Cost", "Carbon"];
     for dashboard in all_dashboards(viewer) {
         for panel in dashboard.panels.iter().filter(|panel| panel.kind != "row") {
-            let is_filled = panel.stats.iter().any(|stat| stat.numeric.is_some() && stat.title != "unknown")
+            let is_filled = panel.stats.iter().any(|stat| stat.text != "unknown" && !stat.text.starts_with("none "))
                 || panel.table.as_ref().is_some_and(|table| !table.rows().is_empty())
                 || panel.series.iter().any(|series| !series.values().is_empty() || !series.states.is_empty());
             assert!(is_filled || may_be_empty.contains(&panel.title.as_str()), "{}: {} is empty", dashboard.title, panel.title);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jobwatt::internals::cluster::{InjectedFault, SimClusterConfig};
 
-use super::job_figures::{Comparison, ask_job, fifty_jobs, sacct_id};
+use super::job_figures::{Comparison, ask_job, fifty_jobs, job_variable, sacct_id};
 use super::{EmptyStores, assert_close, layout, named, owners, run_checks};
 use crate::support::command_output::number;
 use crate::support::grafana::{RenderRequest, RenderedDashboard, Renderer};
@@ -81,7 +81,7 @@ fn fifty_jobs_have_the_figures_of_the_command(viewer: &mut HistoryViewer) {
     let (history, mut comparison) = (viewer.history.clone(), Comparison::default());
     for job in fifty_jobs(&history.ended_jobs) {
         let id = sacct_id(job);
-        let url = viewer.url("job", &format!("var-job_id={}", id.replace('+', "%2B")));
+        let url = viewer.url("job", &job_variable(&id));
         let request = RenderRequest::new(&viewer.store.address, &url);
         let joules = comparison.add(&mut viewer.renderer, request, &id);
         assert_close(&format!("the energy of {id}"), joules, job.joules());
@@ -133,10 +133,11 @@ fn the_power_of_clusters_nodes_and_jobs_includes_gpus(viewer: &mut HistoryViewer
     let power = viewer.store.series_at(both, Some(evaluated)).unwrap();
     assert_close("the cluster's power", cluster.stat("Power").number(), power.values().sum());
 
-    let largest = cluster.table("Jobs that draw the most").rows()[0];
     let by_job = "sum by (slurm_job_id) (jobwatt_job_power_watts or label_replace(jobwatt_job_gpu_power_watts, 'gpu', 'all', '', ''))";
-    assert_close("the largest job", largest.cell("Power").number(), viewer.at_end(&format!("max({by_job})")));
-    assert!(largest.cell("On GPUs").number() > 100.0);
+    let rows = cluster.table("Jobs that draw the most").rows();
+    let listed = rows.iter().map(|row| row.cell("Power").number());
+    assert_close("the jobs' power", listed.sum(), viewer.at_end(by_job));
+    assert!(rows.iter().any(|row| row.cell("On GPUs").numeric > Some(100.0)));
 }
 
 fn every_link_to_a_job_opens_it_at_its_own_times(viewer: &mut HistoryViewer) {
@@ -154,7 +155,7 @@ fn every_link_to_a_job_opens_it_at_its_own_times(viewer: &mut HistoryViewer) {
                 parameters.find_map(|it| it.strip_prefix(name)).expect(&link.href)
             };
             let from = parameter("from=").parse::<f64>().expect(&link.href) / 1e3;
-            let id = parameter("var-job_id=").replace("%2B", "+");
+            let id = parameter("var-job_id=").to_owned();
             let Some(job) = ended.get(&id) else {
                 // The job is running, or is waiting to run again.
                 assert!(from > history.start as f64 - 300.0, "{}", link.href);
@@ -173,6 +174,10 @@ fn every_link_to_a_job_opens_it_at_its_own_times(viewer: &mut HistoryViewer) {
     for title in ["Jobs that draw the most", "Power by job", "GPU power by job", "Jobs on this node", "Jobs"] {
         assert!(linking_panels.contains(title), "{title} has no link");
     }
+    let user = viewer.open("user", "");
+    let rows = user.table("Jobs").rows();
+    let component = rows.iter().find(|row| row.cell("Job").text.contains('+')).unwrap().cell("Job");
+    assert_eq!(viewer.panels(component.href(), &["Jobs"]).table("Jobs").texts("Job"), [&component.text]);
     // At those times, a job of a few minutes fills its graphs.
     let job = viewer.gpu_job();
     for graph in job.panels.iter().filter(|panel| panel.kind == "timeseries") {
@@ -186,7 +191,7 @@ fn no_step_or_node_is_over_100_percent_efficient(viewer: &mut HistoryViewer) {
     let titles = ["CPU efficiency by step", "CPU efficiency by node"];
     let mut highest = 0.0_f64;
     for job in on_several.take(12) {
-        let url = viewer.url("job", &format!("var-job_id={}", sacct_id(job).replace('+', "%2B")));
+        let url = viewer.url("job", &job_variable(&sacct_id(job)));
         for series in viewer.panels(&url, &titles).panels.iter().flat_map(|panel| &panel.series) {
             highest = series.values().into_iter().fold(highest, f64::max);
         }
@@ -200,8 +205,7 @@ fn without_an_id_the_running_jobs_come_first(viewer: &mut HistoryViewer) {
     let running = viewer.at_end("count(group by (slurm_job_id) (jobwatt_job_power_watts > 0))");
     assert_eq!(rows.len() as f64, running);
     for stat in shown.panels.iter().filter(|panel| panel.kind == "stat") {
-        let value = shown.stat(&stat.title);
-        assert!(value.text == "–" || value.title == "–", "{value:?}");
+        assert_eq!(shown.stat(&stat.title).text, "–", "{}", stat.title);
     }
 }
 
@@ -226,9 +230,9 @@ fn drained_nodes_are_called_drained(viewer: &mut HistoryViewer) {
     let states = BTreeSet::from_iter(table.texts("State"));
     assert!(states.len() > 1 && states.is_subset(&["drained", "draining", "drained, asleep"].into()), "{states:?}");
     let node = viewer.panels(woken.cell("Node").href(), &["State in Slurm", "Processor"]);
-    assert_eq!(node.stat("State in Slurm").title, "draining");
+    assert_eq!(node.stat("State in Slurm").text, "draining");
     // This node has never been on, so it has not reported its processor.
-    assert_eq!(node.stat("Processor").title, "unknown");
+    assert_eq!(node.stat("Processor").text, "unknown");
     let counts = &cluster.panel("Node states").series;
     let last = counts.iter().flat_map(|series| &series.points).map(|point| point.0).max();
     let at_last = counts.iter().flat_map(|series| &series.points).filter(|point| Some(point.0) == last);
@@ -254,7 +258,11 @@ fn play(stores: &EmptyStores) -> PlayedHistory {
         ..SimClusterConfig::new(32)
     };
     let stores = Vec::from_iter(stores.stores.iter().map(|(kind, store)| (*kind, store)));
-    HistoryPlan::new(cluster, 40).play(&stores)
+    let plan = HistoryPlan {
+        sample_seconds: 1,
+        ..HistoryPlan::new(cluster, 40)
+    };
+    plan.play(&stores)
 }
 
 fn check_on_every_store(checks: &[(&str, fn(&mut HistoryViewer))]) {
@@ -302,7 +310,7 @@ fn the_manual_s_pictures_can_be_made() {
     };
     let mut viewer = HistoryViewer::new(&stores.stores[0].1.address, Arc::new(play(&stores)));
     let job = viewer.gpu_job();
-    let job_url = format!("/d/jobwatt-job?from={}&to={}&var-job_id={}", job.from, job.to, job.variable("job_id").text.replace('+', "%2B"));
+    let job_url = format!("/d/jobwatt-job?from={}&to={}&{}", job.from, job.to, job_variable(&job.variable("job_id").text));
     let urls = [
         ("cluster", viewer.url("cluster", "")),
         ("node", viewer.url("node", &format!("var-node={GPU_NODE}"))),

@@ -178,7 +178,7 @@ impl SceneViewer {
         for (title, right) in titles.iter().zip([100.0 * seconds / 3.6e6, seconds, 100.0, 0.5]) {
             assert_close(title, shown.stat(title).number(), right);
         }
-        assert_eq!(shown.stat("Doubts").title, doubt);
+        assert_eq!(shown.stat("Doubts").text, doubt);
     }
 }
 

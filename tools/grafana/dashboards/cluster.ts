@@ -6,7 +6,7 @@ import { NODE_LINK } from './links.js';
 import { ownerTable } from './owner-table.js';
 import { CONSUMER_COLOURS, COUNT, KWH, type Lines, NUMBER, PERCENT, TEXT, TIME, WATTS, colours, graph, stat, table } from './panels.js';
 import { JobLinks } from './queries/job-links.js';
-import { JOB, JOB_POWER, JOULES_IN_A_KWH, METER_ENERGY, ratio, select } from './queries/promql.js';
+import { JOB, JOB_POWER, JOULES_IN_A_KWH, METER_ENERGY, ratio, select, withLabel } from './queries/promql.js';
 import { OWNERS_POWER, Usage } from './queries/usage.js';
 import { hiddenJobIds, idMatcher } from './variables.js';
 
@@ -42,7 +42,7 @@ const power: Line[] = [
   ],
   [
     graph('Power of the ten largest accounts', `Their jobs' processors, memory and GPUs. "(unknown)" is jobs that the cluster role did not list.`, { '{{slurm_account}}': usage.powerOfLargest('slurm_account') }, WATTS, STACKED),
-    graph('Power by partition', "The jobs' processors, memory and GPUs.", { '{{slurm_partition}}': `sum by (slurm_partition) (${select(OWNERS_POWER)})` }, WATTS, STACKED),
+    graph('Power by partition', "The jobs' processors, memory and GPUs.", { '{{slurm_partition}}': `sum by (slurm_partition) (${select(OWNERS_POWER)}) > 0` }, WATTS, STACKED),
     graph('Power of the ten largest users', "Their jobs' processors, memory and GPUs.", { '{{slurm_user}}': usage.powerOfLargest('slurm_user') }, WATTS, STACKED),
   ],
   'Utilisation',
@@ -53,7 +53,7 @@ const power: Line[] = [
   'GPUs and whole-node meters, where there are any',
   [
     graph('GPU power by consumer', "The GPUs' part of the power above.", byConsumer('gpu_energy'), NONE_MEASURED, BY_CONSUMER),
-    graph('GPU power by account', "The GPUs' part of the jobs' power.", { '{{slurm_account}}': `sum by (slurm_account) (${select('slurm_account:jobwatt_job_gpu_power_watts:sum')})` }, NONE_MEASURED, STACKED),
+    graph('GPU power by account', "The GPUs' part of the jobs' power.", { '{{slurm_account}}': `sum by (slurm_account) (${select('slurm_account:jobwatt_job_gpu_power_watts:sum')}) > 0` }, NONE_MEASURED, STACKED),
     graph('Whole nodes', 'The nodes that have a meter of their own, which contains their processors and GPUs. The split is an estimate.', byConsumer('platform_estimate'), NONE_MEASURED, BY_CONSUMER),
   ],
 ];
@@ -80,9 +80,9 @@ const nodes: Line[] = [
       rows: `${outOfService} * on (slurm_node) group_left (reason) ${reasons} or on (slurm_node) ${outOfService}`,
       columns: [
         { title: 'Node', label: 'slurm_node', link: NODE_LINK },
-        { title: 'State', label: 'condition', minWidth: 130 },
-        { title: 'Reason', label: 'reason', format: { ...TEXT, noValue: 'none' }, minWidth: 280 },
-        { title: 'Drain began', query: `1000 * min by (slurm_node) (${select('jobwatt_slurm_node_drain_start_time_seconds')}) and on (slurm_node) ${outOfService}`, format: { ...TIME, noValue: '–' }, minWidth: 165 },
+        { title: 'State', label: 'condition', width: 130 },
+        { title: 'Reason', label: 'reason', format: { ...TEXT, noValue: 'none' }, width: 280 },
+        { title: 'Drain began', query: `1000 * min by (slurm_node) (${select('jobwatt_slurm_node_drain_start_time_seconds')}) and on (slurm_node) ${outOfService}`, format: { ...TIME, noValue: '–' }, width: 165 },
       ],
       sortBy: 'Node',
       whenEmpty: 'None',
@@ -114,8 +114,8 @@ const jobs: Line[] = [
       rows: runningJobs(WASTEFUL),
       columns: [
         ...JOB_COLUMNS,
-        { title: 'Unused CPUs', query: whileRunning(unusedCpus(WASTEFUL), WASTEFUL), format: COUNT, minWidth: 130 },
-        { title: 'CPU efficiency', query: whileRunning(efficiency, WASTEFUL), format: PERCENT, minWidth: 125 },
+        { title: 'Unused CPUs', query: whileRunning(unusedCpus(WASTEFUL), WASTEFUL), format: COUNT, width: 130 },
+        { title: 'CPU efficiency', query: whileRunning(efficiency, WASTEFUL), format: PERCENT, width: 125 },
         { title: 'Power', query: whileRunning(jobPower(WASTEFUL), WASTEFUL), format: WATTS },
       ],
       sortBy: 'Unused CPUs',
@@ -127,7 +127,7 @@ const jobs: Line[] = [
       columns: [
         ...JOB_COLUMNS,
         { title: 'Power', query: whileRunning(jobPower(LARGEST), LARGEST), format: WATTS },
-        { title: 'On GPUs', query: whileRunning(`sum by (${JOB}) (${select('jobwatt_job_gpu_power_watts', LARGEST)})`, LARGEST), format: { ...WATTS, noValue: '–' }, minWidth: 90 },
+        { title: 'On GPUs', query: whileRunning(`sum by (${JOB}) (${select('jobwatt_job_gpu_power_watts', LARGEST)})`, LARGEST), format: { ...WATTS, noValue: '–' }, width: 90 },
       ],
       sortBy: 'Power',
       descending: true,
@@ -136,10 +136,12 @@ const jobs: Line[] = [
   ],
 ];
 
-const ours = `max by (slurm_node) (${select('slurm_node:jobwatt_compared_power_watts:max')})`;
-const slurms = (name: string): string => `max by (slurm_node) (${select(`jobwatt_slurm_node_${name}_watts`)} > 0)`;
-const factor = `exp(max by (slurm_node) (abs(ln(${select('jobwatt_slurm_node_power_watts')} / on (slurm_node) group_left () ${ours})) < +Inf or label_replace(abs(ln(${select('jobwatt_slurm_node_power_average_watts')} / on (slurm_node) group_left () ${ours})) < +Inf, "figure", "average", "", "")))`;
-const furthest = `topk(20, ${factor})`;
+// The figures are taken at different moments, so they are compared as means over 10 minutes.
+const mean = (name: string): string => `max by (slurm_node) (avg_over_time(${select(name)}[10m]) > 0)`;
+const ours = mean('slurm_node:jobwatt_compared_power_watts:max');
+const slurms = (name: string): string => mean(`jobwatt_slurm_node_${name}_watts`);
+const distance = (name: string): string => withLabel(`abs(ln(${slurms(name)} / ${ours}))`, 'figure', name);
+const furthest = `topk(20, exp(max by (slurm_node) (${distance('power')} or ${distance('power_average')})))`;
 
 const comparison: Line[] = [
   "Slurm's watts beside ours",
@@ -154,14 +156,14 @@ const comparison: Line[] = [
       },
       WATTS,
     ),
-    table('Where they differ most', "The 20 nodes on which one of Slurm's two figures is furthest from the power of the processors, memory and GPUs. The ratio is the larger figure over the smaller.", {
+    table('Where they differ most', "The 20 nodes on which one of Slurm's two figures is furthest from the power of the processors, memory and GPUs. All are means over 10 minutes, and the ratio is the larger figure over the smaller.", {
       rows: `group by (slurm_node) (${furthest})`,
       columns: [
         { title: 'Node', label: 'slurm_node', link: NODE_LINK },
         { title: 'Ratio', query: furthest, format: { ...NUMBER, decimals: 2 } },
         { title: 'jobwatt', query: `${ours} and ${furthest}`, format: WATTS },
-        { title: 'CurrentWatts', query: `${slurms('power')} and ${furthest}`, format: WATTS, minWidth: 115 },
-        { title: 'AveWatts', query: `${slurms('power_average')} and ${furthest}`, format: WATTS, minWidth: 95 },
+        { title: 'CurrentWatts', query: `${slurms('power')} and ${furthest}`, format: WATTS, width: 115 },
+        { title: 'AveWatts', query: `${slurms('power_average')} and ${furthest}`, format: WATTS, width: 95 },
       ],
       sortBy: 'Ratio',
       descending: true,

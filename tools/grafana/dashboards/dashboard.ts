@@ -20,7 +20,7 @@ function layOut(lines: Line[]): DashboardJson['panels'] {
       y += 1;
       continue;
     }
-    const [w, h] = [GRID_COLUMNS / line.length, Math.max(...line.map((panel) => HEIGHTS[panel.type]))];
+    const [w, h] = [GRID_COLUMNS / line.length, Math.max(...line.map((panel) => panel.gridPos?.h ?? HEIGHTS[panel.type]))];
     for (const [index, panel] of line.entries()) {
       panels.push({ id: panels.length + 1, ...panel, gridPos: { x: index * w, y, w, h } });
     }

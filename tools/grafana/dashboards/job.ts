@@ -80,7 +80,7 @@ const doubts = {
   none: `count(${job.highest('jobwatt_job_(gpu_)?energy_joules_total')})`,
   '–': NO_ID,
 };
-const firstDoubt = Object.entries(doubts).map(([doubt, query]) => withLabel(query, 'doubt', doubt));
+const ranked = Object.entries(doubts).map(([doubt, query], rank) => withLabel(`${rank + 1} * group(${query})`, 'doubt', doubt));
 
 const gpusUsed = `sum by (${JOB}) (${job.highest('jobwatt_job_gpus_used')})`;
 // Runs on different nodes must not be added up, so each node counts as a share of one run.
@@ -90,6 +90,7 @@ const summary: Line[] = [
   [
     jobTable('Jobs', 'The job or the parts of the array. Without an id, the 50 running jobs that draw the most. Click a job to see it at its own times.', {
       scope: wholeJob('listed_ids'),
+      height: 6,
       whenEmpty: 'No such job ran in the time range or in the 90 days before it',
     }),
   ],
@@ -101,7 +102,7 @@ const summary: Line[] = [
     figure('CPU time', 'User and system time on all nodes.', cpuHours('job'), CPU_HOURS),
     figure('CPU efficiency', 'CPU time over the CPUs held times the time for which they were held. A hardware thread counts as a CPU.', job.cpuEfficiency(), PERCENT),
     figure('Average clock', 'The clock rate while the job ran, weighted by its CPU time.', job.averageClock('job'), HERTZ),
-    stat('Doubts', 'The first reason why the totals may be wrong. `jobwatt job` gives them all.', firstDoubt.join(' or on () '), TEXT, { text: '{{doubt}}' }),
+    stat('Doubts', 'The first reason why the totals may be wrong. `jobwatt job` gives them all.', `bottomk(1, ${ranked.join(' or ')})`, TEXT, { text: '{{doubt}}' }),
   ],
   [
     figure('Memory', 'The peak of main memory, without the page cache, on the node that came closest to its limit.', job.memoryPeak(), BYTES),
@@ -109,7 +110,7 @@ const summary: Line[] = [
     figure('GPUs held', 'The GPUs or MIG instances that Slurm gave the job.', `sum(${job.gpusHeld()})`, { ...COUNT, noValue: 'none known' }),
     figure('GPUs used', 'The GPUs on which the job had a process. For runs on different nodes, the mean.', `sum(${gpusUsed} * ${reportingInOneRun} or ${gpusUsed})`, { ...COUNT, noValue: 'none seen' }),
     figure('GPU memory', "The most that the job had on one node's GPUs together.", `max(${job.highest('jobwatt_job_gpu_memory_peak_bytes')})`, { ...BYTES, ...NONE_MEASURED }),
-    figure('Whole node, estimated', "The job's share of the meters of those nodes that have one, such as a BMC. It contains the job's energy there.", kwh(job.total('jobwatt_job_platform_estimate_joules_total')), { ...KWH, ...NONE_MEASURED }),
+    figure('Whole node, estimated', "The job's share of the meters of those nodes that have one, such as a BMC. It contains the job's energy there, and leaves out the other nodes. The table of nodes shows which they are.", kwh(job.total('jobwatt_job_platform_estimate_joules_total')), { ...KWH, ...NONE_MEASURED }),
     figure('Nodes covered', "The share of the job's nodes that reported energy. Under 100%, the totals are too low.", nodesCovered, PERCENT, 0.999),
     figure('Time covered', 'The share of the time in which neither RAPL nor a GPU went unmeasured.', timeCovered(), PERCENT, 0.99),
   ],
@@ -170,6 +171,7 @@ const nodes: Line[] = [
         { title: 'Node', label: 'slurm_node', link: NODE_LINK },
         { title: 'Energy', query: kwh(onEachNode(job.energy(NODE))), format: KWH },
         { title: 'On GPUs', query: onEachNode(gpuEnergy('job', NODE)), format: { ...KWH, noValue: '–' } },
+        { title: 'Whole node, estimated', query: kwh(onEachNode(job.total('jobwatt_job_platform_estimate_joules_total', NODE))), format: { ...KWH, noValue: '–' } },
         { title: 'CPU time', query: onEachNode(cpuHours('job', NODE)), format: CPU_HOURS },
         { title: 'CPU efficiency', query: onEachNode(job.cpuEfficiency(NODE)), format: PERCENT },
         { title: 'Average clock', query: onEachNode(job.averageClock('job', NODE)), format: HERTZ },

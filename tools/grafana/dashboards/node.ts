@@ -91,12 +91,13 @@ const lines: Line[] = [
       { unit: 'hertz' },
       { ...BY_JOB, overrides: [dashed('/^(minimum|maximum)$/')] },
     ),
-    graph('Busy CPUs by job', 'CPU seconds a second.', linkedJobs(`${rateBy(JOB, ofNode('jobwatt_job_cpu_seconds_total'))} > 0`), NUMBER, STACKED_BY_JOB),
+    graph('Busy CPUs by job', 'CPU seconds a second.', linkedJobs(`${rateBy(JOB, ofNode('jobwatt_job_cpu_seconds_total'))} > 0`), NUMBER, BY_JOB),
   ],
   'Jobs, Slurm and sources',
   [
     jobTable('Jobs on this node', "The 200 jobs of the time range that used the most energy here. The figures are this node's part, from each job's start.", {
       scope,
+      height: 10,
       only: `topk(200, sum by (${JOB}) (${totals.highest(JOB_ENERGY)}) or sum by (${JOB}) (0 * ${totals.highest('jobwatt_job_cpus')}))`,
       whenEmpty: 'No job ran here in the time range',
     }),

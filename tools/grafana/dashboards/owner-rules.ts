@@ -19,9 +19,10 @@ function rule(name: string, expression: string): string {
  * Adds up figures by the owners of their jobs. Each of `jobs` is a job that may have a figure.
  *
  * "(unknown)" is filled in by way of the label `owner`, because VictoriaMetrics 1.79 gives an absent label the
- * value of some other label when label_replace reads it.
+ * value of some other label when label_replace reads it. An ended job can stay on a node for longer than it is
+ * listed, so `filter` may leave out the zeros that it would give to "(unknown)".
  */
-function byOwner(figures: string, jobs: string): string {
+function byOwner(figures: string, jobs: string, filter = ''): string {
   return `sum by (cluster, ${OWNER}) (
   label_replace(label_replace(label_replace(label_join(
     sum by (cluster, ${OWNER}) (
@@ -37,7 +38,7 @@ function byOwner(figures: string, jobs: string): string {
     "slurm_account", "(unknown)", "owner", ",.*"),
     "slurm_partition", "(unknown)", "owner", "[^,]*,,.*"),
     "slurm_user", "(unknown)", "owner", ".*,")
-)`;
+)${filter}`;
 }
 
 const unlessStalled = (name: string): string => `${name}\n  unless on (cluster, job, instance) instance:jobwatt_stalled:info`;
@@ -101,7 +102,7 @@ const heldCpuSeconds = `${increase('jobwatt_job_allocated_cpu_seconds_total')}
   * on (${JOB}) group_left () ${nested(bySlurmOnEachNode('cpus'), 2)}
   / on (cluster, job, instance) group_left () last_over_time(jobwatt_node_cpus[5m])
   or group by (${JOB_ON_NODE}) (
-    ${STARTED}
+    ${inWindow('jobwatt_job_cpu_seconds_total{cpu_mode="user"}')}
       unless on (${JOB_ON_NODE})
       ${UNCONFINED}
   )
@@ -129,7 +130,7 @@ const usageRules = Object.entries({
   held_cpu_seconds: heldCpuSeconds,
   gpu_busy_seconds: increase('jobwatt_job_gpu_busy_seconds_total'),
   held_gpu_seconds: heldGpuSeconds,
-}).map(([name, figures]) => rule(`association:jobwatt_job_${name}:increase2m`, byOwner(figures, `\n          ${STARTED}\n        `)));
+}).map(([name, figures]) => rule(`association:jobwatt_job_${name}:increase2m`, byOwner(figures, `\n          ${STARTED}\n        `, ' > 0')));
 
 export const USAGE_RULES = `${GENERATED}
 #

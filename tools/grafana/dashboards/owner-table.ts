@@ -11,13 +11,13 @@ export function ownerTable(owner: 'account' | 'user', usage: Usage): PanelJson {
   const energy = usage.total('energy_joules', by);
   const description = `The jobs' processors, memory and GPUs in the time range, and what they held without using it. "(unknown)" is jobs that the cluster role did not list. For a bill, use \`jobwatt report\`.`;
   return table(`Energy by ${owner}`, description, {
-    rows: `group by (${by}) (${energy} or ${usage.total('held_cpu_seconds', by)})`,
+    rows: `group by (${by}) (${energy} > 0 or ${usage.total('held_cpu_seconds', by)} > 0)`,
     columns: [
       owner === 'account' ? { title: 'Account', label: by, link: ACCOUNT_LINK } : { title: 'User', label: by, link: USER_LINK },
       { title: 'Energy', query: `${energy} / ${JOULES_IN_A_KWH}`, format: KWH },
-      { title: 'CPU efficiency', query: usage.cpuEfficiency(by), format: PERCENT, minWidth: 125 },
-      { title: 'Unused CPU-hours', query: usage.unusedCpuHours(by), format: { ...NUMBER, decimals: 1 }, minWidth: 150 },
-      { title: 'Idle GPU-hours', query: usage.idleGpuHours(by), format: { ...NUMBER, decimals: 1, noValue: '–' }, minWidth: 130 },
+      { title: 'CPU efficiency', query: usage.cpuEfficiency(by), format: PERCENT, width: 125 },
+      { title: 'Unused CPU-hours', query: usage.unusedCpuHours(by), format: { ...NUMBER, decimals: 1 }, width: 150 },
+      { title: 'Idle GPU-hours', query: usage.idleGpuHours(by), format: { ...NUMBER, decimals: 1, noValue: '–' }, width: 130 },
     ],
     sortBy: 'Energy',
     descending: true,

@@ -17,8 +17,8 @@ export const NUMBER: Format = { unit: 'none' };
 export const TEXT: Format = { unit: 'string' };
 export const TIME: Format = { unit: 'dateTimeAsIso' };
 // Grafana's units of time would show 128 CPUs for a day as "18.3 weeks".
-export const CPU_HOURS: Format = { unit: 'suffix: CPU-hours' };
-export const GPU_HOURS: Format = { unit: 'suffix: GPU-hours' };
+export const CPU_HOURS: Format = { unit: 'suffix:CPU-hours' };
+export const GPU_HOURS: Format = { unit: 'suffix:GPU-hours' };
 
 const letter = (index: number): string => String.fromCharCode(65 + index);
 
@@ -122,7 +122,8 @@ export function graph(title: string, description: string, lines: Lines, format: 
       defaults: {
         ...format,
         min: 0,
-        color: { mode: 'palette-classic' },
+        // Colours by name give a job the same colour in every graph.
+        color: { mode: link ? 'palette-classic-by-name' : 'palette-classic' },
         custom: {
           drawStyle: 'line',
           lineWidth: 1,
@@ -161,7 +162,7 @@ export function timeline(title: string, description: string, lines: Lines): Pane
 }
 
 /** A table's column shows either a label of the query for the rows, or the value of a query of its own. */
-export type Column = { title: string; format?: Format; link?: Link; isHidden?: boolean; minWidth?: number } & (
+export type Column = { title: string; format?: Format; link?: Link; isHidden?: boolean; width?: number } & (
   | { label: string }
   | { query: string }
 );
@@ -183,12 +184,12 @@ export function table(title: string, description: string, options: TableOptions)
   );
   const byField = <T>(value: (column: Column, index: number) => T): Record<string, T> =>
     Object.fromEntries(columns.map((column, index) => [fields[index] ?? '', value(column, index)]));
-  const properties = ({ format = TEXT, link, isHidden, minWidth }: Column): Record<string, unknown> => ({
+  const properties = ({ format = TEXT, link, isHidden, width }: Column): Record<string, unknown> => ({
     noValue: 'unknown',
     ...format,
     ...(link && { links: [link] }),
-    ...(minWidth && { 'custom.minWidth': minWidth }),
-    ...(isHidden && { 'custom.hidden': true, 'custom.hideFrom.viz': true }),
+    ...(width && { 'custom.width': width }),
+    ...(isHidden && { 'custom.hidden': true }),
   });
   return {
     type: 'table',
@@ -211,4 +212,9 @@ export function table(title: string, description: string, options: TableOptions)
     },
     options: { showHeader: true, cellHeight: 'sm', sortBy: [{ displayName: sortBy, desc: descending }] },
   };
+}
+
+/** Gives a panel another height than that of its kind, in rows of Grafana's grid. */
+export function withHeight(h: number, panel: PanelJson): PanelJson {
+  return { ...panel, gridPos: { x: 0, y: 0, w: 0, h } };
 }

@@ -55,6 +55,7 @@ const lines: Line[] = [
   [
     jobTable('Jobs', `The ${LISTED_JOBS} jobs that ran longest in the time range. Each job's figures count from the start of its first run in the range.`, {
       scope,
+      height: 14,
       whenEmpty: 'No job of theirs ran in the time range',
     }),
   ],

@@ -6,12 +6,12 @@ import { JOB, rewrite, select, withLabel } from './promql.js';
 const POSITION = ['slurm_array_job_id', 'slurm_array_task_id', 'slurm_het_job_id', 'slurm_het_job_offset'];
 const OWNER = 'slurm_user, slurm_account, slurm_partition, slurm_job_name';
 
-/** Adds the label `id`, such as 123_4 for an element of an array. `plus` is what stands for the "+" of 123+1. */
-export function withSacctId(info: string, plus = '+'): string {
+/** Adds the label `id`, such as 123_4 for an element of an array, or 123+1 for a heterogeneous job's component. */
+export function withSacctId(info: string): string {
   const labels = [...POSITION, JOB].map((label) => `"${label}"`).join(', ');
   const joined = `label_join(${info}, "id", "_", ${labels})`;
   const ofArray = rewrite(joined, 'id', '([0-9]+_[0-9]+)_.*', '$1');
-  const ofHeterogeneous = rewrite(ofArray, 'id', '__([0-9]+)_([0-9]+)_.*', `$1${plus}$2`);
+  const ofHeterogeneous = rewrite(ofArray, 'id', '__([0-9]+)_([0-9]+)_.*', '$1+$2');
   return rewrite(ofHeterogeneous, 'id', '_.*_([0-9]+)', '$1');
 }
 

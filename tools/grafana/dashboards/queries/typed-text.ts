@@ -12,12 +12,13 @@ function parse(variable: string, pattern: string, value: string, otherwise: stri
 
 /** A decimal number such as 0.25, "0,25" or "-0.02 EUR". Anything else is NaN, and so is the ambiguous 1,000. */
 export function typedNumber(variable: string): string {
-  // PromQL would take a number with a leading 0 for an octal one, but not if it has a decimal point.
-  const number = parse(variable, '(-?[0-9]+)(?:(?:[.]|%2C)([0-9]+))?(?:%20)*[A-Za-z]*', '$1.${2}0', 'NaN');
+  // Leading zeros are dropped, because PromQL would take such a number for an octal one.
+  const number = parse(variable, '(-?)0*([0-9]+)(?:(?:[.]|%2C)([0-9]+))?(?:%20)*[A-Za-z]*', '$1$2.${3}0', 'NaN');
   return rewrite(number, 'result', '(?:%20)*-?[1-9][0-9]*%2C[0-9]{3}(?:[^0-9].*)?', 'NaN', 'typed');
 }
 
-const JOB_ID = '(([0-9]+)(?:(?:_|%2B)[0-9]+)?)';
+// Grafana decodes a link's URL once too often, so the "+" of 123+1 arrives as a space.
+const JOB_ID = '(([0-9]+)(?:(?:_|%2B|%20)[0-9]+)?)';
 
 /** The number at the start of an id such as 123, 123_4 or 123+1. It is 0 if nothing is typed, and 1 if no id is. */
 export function typedBaseId(variable: string): string {
@@ -26,10 +27,11 @@ export function typedBaseId(variable: string): string {
 
 /** The raw ids of the jobs that the id means. As in `jobwatt job`, 123 means all parts of the array 123. */
 export function typedRawIds(variable: string, window: string): string {
-  const asked = rewrite(withLabel(parse(variable, JOB_ID, '$1', 'none'), 'id', 'none'), 'id', '(.*)', '$1', 'result');
+  const typed = rewrite(withLabel(parse(variable, JOB_ID, '$1', 'none'), 'id', 'none'), 'id', '(.*)', '$1', 'result');
+  const asked = rewrite(typed, 'id', '([0-9]+)%2[B0]([0-9]+)', '$1+$2');
   const info = (label: string): string =>
     `max_over_time(${select('jobwatt_slurm_job_info', `${label}="$base_id"`)}[${window}])`;
   const parts = `(${info('slurm_array_job_id')} or ${info('slurm_het_job_id')})`;
   const whole = `${withLabel(parts, 'id', '$base_id')} or ${withLabel(withLabel('vector(1)', JOB, '$base_id'), 'id', '$base_id')}`;
-  return `group by (${JOB}) ((${withSacctId(parts, '%2B')} or ${whole}) and on (id) ${asked})`;
+  return `group by (${JOB}) ((${withSacctId(parts)} or ${whole}) and on (id) ${asked})`;
 }

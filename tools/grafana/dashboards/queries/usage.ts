@@ -14,21 +14,28 @@ export class Usage {
   }
 
   cpuEfficiency(by = ''): string {
-    return ratio(this.total('cpu_seconds', by), this.total('held_cpu_seconds', by));
+    return this.busyShare('held_cpu_seconds', 'cpu_seconds', by);
   }
 
   gpuBusyShare(by = ''): string {
-    const held = this.total('held_gpu_seconds', by);
-    return ratio(`${this.total('gpu_busy_seconds', by)} or 0 * ${held}`, held);
+    return this.busyShare('held_gpu_seconds', 'gpu_busy_seconds', by);
   }
 
   unusedCpuHours(by = ''): string {
-    return `clamp_min(${this.total('held_cpu_seconds', by)} - ${this.total('cpu_seconds', by)}, 0) / 3600`;
+    return this.unusedHours('held_cpu_seconds', 'cpu_seconds', by);
   }
 
   idleGpuHours(by = ''): string {
-    const held = this.total('held_gpu_seconds', by);
-    return `clamp_min(${held} - ${this.total('gpu_busy_seconds', by)} or ${held}, 0) / 3600`;
+    return this.unusedHours('held_gpu_seconds', 'gpu_busy_seconds', by);
+  }
+
+  // The rules record no zeros, and count what is held only where its use is known.
+  private busyShare(held: string, busy: string, by: string): string {
+    return ratio(`${this.total(busy, by)} or 0 * ${this.total(held, by)}`, this.total(held, by));
+  }
+
+  private unusedHours(held: string, busy: string, by: string): string {
+    return `clamp_min(${this.total(held, by)} - ${this.total(busy, by)} or ${this.total(held, by)}, 0) / 3600`;
   }
 
   /** The power of the ten owners, by `label`, whose jobs drew the most in the time range. */
