@@ -49,8 +49,11 @@ function serve(route: Route): Promise<void> {
     return route.fulfill({ contentType: "text/html", body: HTML });
   }
   const path = fileURLToPath(new URL(fileFor(pathname), import.meta.url));
-  // The package has only the most common icons.
-  return route.fulfill(existsSync(path) ? { path } : { contentType: "image/svg+xml", body: "<svg></svg>" });
+  if (existsSync(path)) {
+    return route.fulfill({ path });
+  }
+  // The package has only the most common icons, and none of the fonts.
+  return route.fulfill(/\.(svg|woff2)$/.test(path) ? { body: "" } : { status: 404 });
 }
 
 async function askStore(url: string, form: string | null): Promise<StoreReply> {

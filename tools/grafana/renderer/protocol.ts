@@ -84,6 +84,7 @@ export interface ShownValue {
   links: ShownLink[];
 }
 
+/** Where the panel shows names in place of values, `text` is the name too. */
 export interface ShownStat extends ShownValue {
   title: string;
 }

@@ -26,11 +26,14 @@ type QueryData =
   | { resultType: "vector" | "matrix"; result: StoredSeries[] }
   | { resultType: "scalar" | "string"; result: [number, string] };
 
-/** A variable that can have several values is meant for `=~`, and any other for `=`. */
+/**
+ * A variable that can have several values is meant for `=~`, and any other for `=`. Grafana leaves a double quote as
+ * it is, so a value that has one breaks the query here too.
+ */
 function escape(value: string | string[], variable: { multi?: boolean; includeAll?: boolean }): string {
-  const inString = (text: string) => text.replace(/["\\]/g, "\\$&");
+  const inString = (text: string) => text.replaceAll("\\", "\\\\");
   if (!variable.multi && !variable.includeAll) {
-    return typeof value === "string" ? inString(value) : String(value);
+    return inString(String(value).replaceAll("'", "\\'"));
   }
   const choices = [value].flat().map((text) => inString(text.replace(/[\\^$.|?*+()[\]{}]/g, "\\$&")));
   return choices.length === 1 ? choices.join() : `(${choices.join("|")})`;
@@ -71,7 +74,7 @@ export class PrometheusSource extends DataSourceApi {
 
   /** Starts the record of a query, which is filled in when the answer comes. */
   private record(scopedVars: ScopedVars | undefined, refId: string, expr: string, stepSeconds: number | null) {
-    const sender = scopedVars?.__sceneObject?.value.valueOf();
+    const sender = (scopedVars?.__sceneObject?.value as object | undefined)?.valueOf();
     const query: SentQuery = { refId, expr, stepSeconds, seconds: 0, results: 0 };
     this.sent.set(sender, [...(this.sent.get(sender) ?? []), query]);
     return query;
@@ -151,10 +154,15 @@ export class PrometheusSource extends DataSourceApi {
       throw new Error(`${sent.expr} is neither label_values(...) nor query_result(...), on one line`);
     }
     const data = await this.ask<QueryData>(sent, "query", { query, time: Math.ceil(to) });
-    if (data.resultType !== "vector") {
-      return [data.resultType === "matrix" ? "" : data.result[1]].map(String);
+    if (data.resultType === "scalar" || data.resultType === "string") {
+      return [data.result[1]];
     }
-    return data.result.map(({ metric, value = [0, ""] }) => `${seriesName(metric)} ${value[1]} ${value[0] * 1000}`);
+    if (data.resultType !== "vector") {
+      throw new Error(`${query} gives a range of samples, which a variable cannot use`);
+    }
+    return data.result.map(
+      ({ metric, value = [0, ""] }) => `${seriesName(metric, ",")} ${value[1]} ${value[0] * 1000}`,
+    );
   }
 
   testDatasource() {

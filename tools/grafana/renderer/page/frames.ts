@@ -23,9 +23,9 @@ function samples({ value, values }: StoredSeries) {
   }));
 }
 
-export function seriesName({ __name__: name = "", ...labels }: Labels): string {
+export function seriesName({ __name__: name = "", ...labels }: Labels, separator: string): string {
   const pairs = Object.entries(labels).map(([label, value]) => `${label}="${value}"`);
-  return `${name}{${pairs.join(", ")}}`;
+  return `${name}{${pairs.join(separator)}}`;
 }
 
 /** Returns nothing where Grafana is to make a name from the labels. */
@@ -37,7 +37,7 @@ function legend({ legendFormat, expr }: PrometheusTarget, labels: Labels): strin
   if (!hasLabels) {
     return expr;
   }
-  return legendFormat ? undefined : seriesName(labels).replace(/\{\}$/, "");
+  return legendFormat ? undefined : seriesName(labels, ", ").replace(/\{\}$/, "");
 }
 
 function seriesFrames({ target, step, series }: TargetResult): DataFrame[] {

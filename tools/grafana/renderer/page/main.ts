@@ -42,7 +42,7 @@ function readVariable(variable: SceneVariable, source: PrometheusSource): ShownV
     hidden: Number(hide) === 2,
     values,
     text: variable.getValueText?.() ?? values.join(),
-    options: choice?.options.map((option) => String(option.value)) ?? [],
+    options: choice?.options.map((option) => option.value as string) ?? [],
     queries: source.sentBy(variable),
   };
 }

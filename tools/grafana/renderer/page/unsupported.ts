@@ -26,6 +26,9 @@ function* unknownInPanel(panel: PanelJson): Generator<string> {
     yield `panel type ${panel.type}`;
     return;
   }
+  if (panel.type !== "text" && !panel.targets?.length) {
+    yield "kind of panel that has no query";
+  }
   for (const { id } of panel.transformations ?? []) {
     if (!standardTransformersRegistry.getIfExists(id)) {
       yield `transformation ${id}`;

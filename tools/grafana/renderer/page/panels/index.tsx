@@ -1,6 +1,6 @@
 // The panel types, as plugins for @grafana/scenes.
 
-import { LoadingState, PanelPlugin, type PanelPluginMeta, type PanelProps } from "@grafana/data";
+import { PanelPlugin, type PanelPluginMeta, type PanelProps } from "@grafana/data";
 import type { VizPanel } from "@grafana/scenes";
 
 import type { PanelContent } from "../../protocol.ts";
@@ -19,8 +19,9 @@ const readers = new WeakMap<Element, () => Reading>();
 function plugin<Options>(id: string, type: PanelType<Options>): [string, PanelPlugin] {
   const skipDataQuery = id === "text";
   function read(props: PanelProps<Options>, element: Element): Reading {
-    const { state, error, errors = error ? [error] : [] } = props.data;
-    const content = skipDataQuery || state !== LoadingState.Loading ? type.read(props, element) : undefined;
+    const { request, error, errors = error ? [error] : [] } = props.data;
+    const isLoaded = skipDataQuery || request !== undefined || errors.length > 0;
+    const content = isLoaded ? type.read(props, element) : undefined;
     return content && { ...content, errors: [...errors.map((one) => String(one.message)), ...(content.errors ?? [])] };
   }
   const made = new PanelPlugin((props: PanelProps<Options>) => (

@@ -72,12 +72,14 @@ export const stat: PanelType<StatOptions> = {
   configure: (plugin) => plugin.useFieldConfig().setNoPadding(),
   read(props) {
     const all = values(props);
+    const stats = all.map(({ display, getLinks }) => {
+      const stat = { title: display.title ?? "", ...showValue(display, getLinks?.()) };
+      const { textMode } = props.options;
+      const text =
+        textMode === BigValueTextMode.Name ? stat.title : textMode === BigValueTextMode.None ? "" : stat.text;
+      return { ...stat, text };
+    });
     // Without data there is one value that belongs to no frame. Its number is 0, which must not be passed on.
-    if (all[0] && !all[0].view) {
-      return { noValue: all[0].display.text };
-    }
-    return {
-      stats: all.map((one) => ({ title: one.display.title ?? "", ...showValue(one.display, one.getLinks?.()) })),
-    };
+    return all[0]?.view ? { stats } : { noValue: stats[0]?.text };
   },
 };
