@@ -7,6 +7,11 @@ route:
   group_interval: 10m
   repeat_interval: 12h
   routes:
+    # Only victoriametrics/agents.rules.yml has this alert. Its receiver must raise the alarm when the messages stop.
+    - matchers: ['alertname = "JobwattHeartbeat"']
+      receiver: heartbeat
+      group_interval: 1m
+      repeat_interval: 1m
     - matchers: ['alertname =~ "Jobwatt.*"', 'severity = "info"']
       receiver: nowhere
 
@@ -14,6 +19,10 @@ receivers:
   - name: administrators
     webhook_configs:
       - url: http://localhost:5001/
+  - name: heartbeat
+    webhook_configs:
+      - url: http://localhost:5002/
+        send_resolved: false
   - name: nowhere
 
 inhibit_rules:
@@ -42,3 +51,5 @@ inhibit_rules:
   - source_matchers: ['alertname = "JobwattSourceFailing"', 'source = "cgroup"']
     target_matchers: ['alertname = "JobwattJobsNotFound"']
     equal: [cluster, slurm_node]
+  - source_matchers: ['alertname = "JobwattAgentDown"']
+    target_matchers: ['alertname = "JobwattExporterMissing"']

@@ -1,5 +1,6 @@
 //! Tests against the real thing. `tests/run` installs what they need and runs them one at a time.
 
+mod agents;
 mod alerts;
 mod billing_on_slurm;
 mod bills;
