@@ -3,6 +3,7 @@
 //! The shipped alerts take minutes to fire. So that tests need not wait that long, this file can
 //! divide every duration in the shipped rules and configuration files by [`SPEED_UP`].
 
+mod receiver;
 mod rules;
 mod vmalert;
 
