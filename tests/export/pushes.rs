@@ -288,3 +288,50 @@ fn requests_stay_under_a_mebibyte_and_no_series_is_lost_or_sent_twice() {
     );
     assert!(scraped > 10_000);
 }
+
+/// `jobwatt job` joins a job's series by their timestamps, and may ask while a push is under way.
+#[test]
+fn a_push_of_many_requests_has_one_timestamp_and_ends_with_the_jobs_starts() {
+    let (tree, collector) = (Tree::new(1, 2), MockCollector::start("http/protobuf"));
+    tree.add_jobs(300, 1);
+    let mut node = command_for(&tree, PROGRAM);
+    node.args(&collector.flags()[..2]).arg("--otlp.interval=5m");
+    let mut node = Exporter::start(&mut node);
+    node.until("the jobs", |scrape| scrape.jobs().len() == 300);
+    assert!(node.stop().success());
+
+    let received = std::mem::take(&mut collector.inbox().received);
+    // The timer may have begun a push before the last one.
+    let is_first = |request: &Received| {
+        (request.points.iter()).any(|(series, _)| series.starts_with("node.info"))
+    };
+    let push = &received[received.iter().rposition(is_first).unwrap()..];
+    assert!(push.len() > 2);
+    let times = BTreeSet::from_iter(push.iter().flat_map(|request| &request.times));
+    assert_eq!(times.len(), 1, "{times:?}");
+    let starts_in = |request: &Received| {
+        let series = request.points.iter().map(|(series, _)| series);
+        (series.filter(|series| series.starts_with("job.start_time"))).count()
+    };
+    let from_first_start = push.iter().skip_while(|request| starts_in(request) == 0);
+    for request in from_first_start.skip(1) {
+        assert_eq!(starts_in(request), request.points.len());
+    }
+    assert_eq!(push.iter().map(starts_in).sum::<usize>(), 300);
+}
+
+#[test]
+fn the_flag_for_compression_wins_over_opentelemetry_s_variable() {
+    for (flag, variable, encoding) in [("none", "gzip", None), ("gzip", "gzip", Some("gzip"))] {
+        let collector = MockCollector::start("http/protobuf");
+        let mut demo = command(PROGRAM);
+        demo.args(["demo", "--otlp.compression", flag])
+            .args(collector.flags())
+            .env("OTEL_EXPORTER_OTLP_COMPRESSION", variable);
+        let _demo = Exporter::start(&mut demo);
+        let request = collector.after(1);
+        let sent = request.headers.get("content-encoding");
+        assert_eq!(sent.map(String::as_str), encoding);
+        assert!(!request.points.is_empty());
+    }
+}

@@ -1,6 +1,6 @@
 //! An OTLP receiver, over HTTP or gRPC, whose answers a test decides.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -43,6 +43,8 @@ pub struct Received {
     /// Each series and its value. A series is written without `jobwatt.` and with its labels sorted,
     /// as in `step.power slurm.job.id=1 slurm.step.id=0`.
     pub points: Vec<(String, f64)>,
+    /// The distinct timestamps of the points, in nanoseconds.
+    pub times: BTreeSet<u64>,
 }
 
 #[derive(Default)]
@@ -134,7 +136,7 @@ impl MockCollector {
         let [resource_metrics] = &request.resource_metrics[..] else {
             panic!("one resource for each request");
         };
-        let mut points = Vec::new();
+        let (mut points, mut times) = (Vec::new(), BTreeSet::new());
         for metric in resource_metrics
             .scope_metrics
             .iter()
@@ -155,6 +157,7 @@ impl MockCollector {
                 let Some(number_data_point::Value::AsDouble(value)) = point.value else {
                     panic!("{point:?}");
                 };
+                times.insert(point.time_unix_nano);
                 let labels = strings(&point.attributes)
                     .into_iter()
                     .map(|(name, value)| format!(" {name}={value}"));
@@ -178,6 +181,7 @@ impl MockCollector {
             bytes,
             resource,
             points,
+            times,
         });
         answer
     }

@@ -35,6 +35,14 @@ const RETRY_PAUSES: [Duration; 3] = [
 /// Up to this much is added to a pause, so that nodes that failed together do not retry together.
 const MAX_JITTER: Duration = Duration::from_millis(250);
 const THROTTLED_REMEDY: &str = "The collector asks jobwatt to wait, and jobwatt does. If that lasts, give the collector more capacity, or raise --otlp.interval.";
+/// What Prometheus answers to a sample that is not later than its series' last, or is far from the
+/// present.
+const WRONG_TIME_ERRORS: [&str; 4] = [
+    "out of order sample",
+    "duplicate sample for timestamp",
+    "out of bounds",
+    "too old sample",
+];
 
 pub struct OtlpClient {
     exporter: MetricExporter,
@@ -166,6 +174,12 @@ fn failure(
             "Check --otlp.ca-file, the client certificate, and that the endpoint has the name in the collector's certificate."
         }
         (None, FailureKind::PartlyRejected) => "The collector's log may say which, and why.",
+        (None, FailureKind::Refused) if WRONG_TIME_ERRORS.iter().any(|it| cause.contains(it)) => {
+            "Check that this machine's clock is right, and that no other pushes under the same name. If the clock was set back, pushes work again once it has caught up."
+        }
+        (None, FailureKind::Refused) if cause.contains("status code: 404") => {
+            "Check the endpoint's path. Prometheus's own receiver is at /api/v1/otlp, and needs Prometheus 3 with --web.enable-otlp-receiver."
+        }
         (None, FailureKind::Refused) => {
             "Check the endpoint's scheme and path, the headers, and the collector's log."
         }
@@ -196,17 +210,13 @@ fn build_exporter(
     let builder = MetricExporter::builder().with_temporality(Temporality::Cumulative);
     let url = settings.endpoint.to_string();
     Ok(match settings.protocol {
-        Protocol::Http => {
-            let builder = (builder.with_http().with_endpoint(url))
-                .with_protocol(opentelemetry_otlp::Protocol::HttpBinary)
-                .with_http_client(HttpTransport::new(connector))
-                .with_timeout(settings.timeout)
-                .with_retry_policy(retries);
-            match settings.gzip {
-                true => builder.with_compression(Compression::Gzip).build()?,
-                false => builder.build()?,
-            }
-        }
+        // The transport compresses a request, because it has to change it first.
+        Protocol::Http => (builder.with_http().with_endpoint(url))
+            .with_protocol(opentelemetry_otlp::Protocol::HttpBinary)
+            .with_http_client(HttpTransport::new(connector))
+            .with_timeout(settings.timeout)
+            .with_retry_policy(retries)
+            .build()?,
         Protocol::Grpc => {
             let endpoint = tonic::transport::Endpoint::from_shared(url)?;
             let headers = settings.headers.clone();

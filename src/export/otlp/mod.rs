@@ -20,6 +20,7 @@ mod series_key;
 pub mod settings;
 mod status;
 mod throttle;
+mod timestamps;
 mod transport;
 mod undelivered_file;
 

@@ -29,6 +29,7 @@ use super::resendable::Resendable;
 use super::sender::{BatchSender, RequestTally};
 use super::settings::OtlpSettings;
 use super::status::PushStatusHandle;
+use super::timestamps;
 use super::undelivered_file::UndeliveredFile;
 use crate::log_once::LogOnce;
 use crate::metrics::{ExporterSnapshot, Metric, MetricSelection, Published};
@@ -49,6 +50,7 @@ const MAX_TIME_PARTLY_REJECTED: Duration = Duration::from_secs(300);
 const LAST_PUSH_TIMEOUT: Duration = Duration::from_millis(4_500);
 /// The most of that time that is spent waiting because the collector has asked for it.
 const MAX_WAIT_AT_STOP: Duration = Duration::from_secs(2);
+const JOB_START: &str = "jobwatt.job.start_time";
 
 pub struct Pusher<S: ExporterSnapshot + Resendable> {
     queue: Arc<PushQueue<S>>,
@@ -82,8 +84,10 @@ impl<S: ExporterSnapshot + Resendable> Pusher<S> {
         file: Option<UndeliveredFile>,
     ) -> Self {
         // Jobs go last, so that a push which is cut short still shows that the exporter is running.
+        // Their start times go last of all, because a start that has arrived without an end marks a
+        // job as running.
         let mut metrics: Vec<_> = selection.metrics().collect();
-        metrics.sort_by_key(|metric| metric.has_job_label());
+        metrics.sort_by_key(|metric| (metric.has_job_label(), metric.otel_name == JOB_START));
         Self {
             persistence: QueuePersistence::restore(
                 queue.clone(),
@@ -153,7 +157,11 @@ impl<S: ExporterSnapshot + Resendable> Pusher<S> {
         } else {
             self.max_waiting
         };
-        let Some(snapshot) = self.queue.snapshot_to_push(max_waiting) else {
+        // A simulated node that has powered down makes the last push that a real one would.
+        let before_power_down = self.queue.take_snapshot_before_power_down();
+        let is_last = is_last || before_power_down.is_some();
+        let snapshot = before_power_down.or_else(|| self.queue.snapshot_to_push(max_waiting));
+        let Some(snapshot) = snapshot else {
             return false;
         };
         // These are the values that were still waiting when the last process stopped.
@@ -168,7 +176,7 @@ impl<S: ExporterSnapshot + Resendable> Pusher<S> {
             restored: &restored,
             is_last,
         };
-        let requests = self.sender.send(&contents).await;
+        let requests = timestamps::with_one_time(self.sender.send(&contents)).await;
 
         let is_delivered = self.counts_as_delivered(&requests);
         self.log_outcome(requests.first_problem.as_ref());

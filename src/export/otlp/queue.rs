@@ -25,6 +25,8 @@ pub struct PushQueue<S: Resendable> {
 
 struct QueueState<S: Resendable> {
     latest: Option<Arc<S>>,
+    /// The last snapshot of a node of `jobwatt demo` that has powered down, and so has no `latest`.
+    before_power_down: Option<Arc<S>>,
     /// The last snapshot that the collector received in full.
     delivered: Option<Arc<S>>,
     /// The jobs and steps that have left the snapshot and are still to be delivered.
@@ -37,6 +39,7 @@ impl<S: Resendable> PushQueue<S> {
     pub fn subscribe(publisher: &mut SnapshotPublisher<S>, status: PushStatusHandle) -> Arc<Self> {
         let state = Mutex::new(QueueState {
             latest: None,
+            before_power_down: None,
             delivered: None,
             waiting: BTreeMap::new(),
         });
@@ -53,11 +56,20 @@ impl<S: Resendable> PushQueue<S> {
     fn receive(&self, new: Option<Arc<S>>) {
         let mut state = self.state();
         let old = std::mem::replace(&mut state.latest, new.clone());
-        if let Some((old, new)) = old.zip(new) {
-            state.keep_removed_entries(&old, &new);
-            let dropped = drop_excess(&mut state.waiting, EntryKey::is_step);
-            self.status.add_dropped(dropped as u64);
+        match (old, new) {
+            (Some(old), Some(new)) => {
+                state.keep_removed_entries(&old, &new);
+                let dropped = drop_excess(&mut state.waiting, EntryKey::is_step);
+                self.status.add_dropped(dropped as u64);
+            }
+            (Some(old), None) => state.before_power_down = Some(old),
+            (None, _) => {}
         }
+    }
+
+    /// Returns a simulated node's last snapshot, once after each time that it has powered down.
+    pub fn take_snapshot_before_power_down(&self) -> Option<Arc<S>> {
+        self.state().before_power_down.take()
     }
 
     /// Returns the latest snapshot with up to `max_waiting` of the waiting jobs and steps added,

@@ -18,7 +18,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, ReadBuf};
 
 use super::settings::{OtlpSettings, Protocol};
-use super::{outcome, throttle};
+use super::{outcome, throttle, timestamps};
 use crate::net::tls::{HandshakeFailure, TlsError};
 use crate::net::{self, AnyError, Transport};
 
@@ -144,6 +144,7 @@ impl HttpTransport {
     }
 
     async fn post(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>, AnyError> {
+        timestamps::stamp(&mut request, self.settings.gzip)?;
         request.headers_mut().extend(self.settings.headers.clone());
         let (head, body) = self
             .pool
