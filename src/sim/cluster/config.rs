@@ -39,7 +39,7 @@ impl SimClusterConfig {
         Self {
             nodes,
             // With this one, the first minutes of 32 nodes have jobs of every kind.
-            seed: 7,
+            seed: 54,
             faults: Vec::new(),
             ledger_config: LedgerConfig::default(),
             demand: |second| 0.55 + 0.3 * (second as f64 / 200.0).sin(),
