@@ -26,9 +26,8 @@ impl TimeRange {
         Self::before(self.to + seconds, self.seconds() + 2 * seconds)
     }
 
-    /// The length, as PromQL wants it in square brackets. It is a millisecond short, because
-    /// Prometheus 2 would otherwise include a sample at `from`, and count it in two ranges.
+    /// The length, as PromQL wants it in square brackets.
     pub fn as_promql(self) -> String {
-        format!("{}ms", (self.seconds() * 1_000 - 1).max(1))
+        format!("{}s", self.seconds().max(1))
     }
 }

@@ -1,5 +1,5 @@
-//! Sends PromQL to Prometheus's query API, which Thanos, Mimir and VictoriaMetrics have too, and
-//! returns the series of each response.
+//! Sends PromQL to Prometheus's query API, which other stores such as VictoriaMetrics have too, and
+//! returns the series of each response. Queries are sent so that they cover the same time in each.
 //!
 //! A response may be partial, as when one of Thanos's stores is down. That is no error, but is
 //! remembered, so that the command can warn of it once at the end.
@@ -17,6 +17,18 @@ use crate::query::series::TimeSeries;
 use crate::query::time_range::TimeRange;
 
 const WITHHELD_NOTICE: &str = "Because of Slurm's PrivateData, jobwatt has withheld jobs or their owners from Prometheus, which does not authenticate. Give both roles a --web.config.file and Prometheus its password, or give them --web.allow-anonymous.";
+
+/// Each query is evaluated this many seconds late. A range in square brackets includes its first
+/// millisecond in Prometheus 2, but not in Prometheus 3 or VictoriaMetrics. With the delay, a sample
+/// on the whole second at which two ranges meet is in the earlier range alone, and no sample falls
+/// between them. Prometheus 2 has a sample from the next millisecond in both, which changes neither
+/// a least nor a greatest value. The fifth more than a millisecond is for stores that truncate.
+const EVALUATION_DELAY: f64 = 0.0012;
+/// VictoriaMetrics replaces a range query's points in the last 30 s with an earlier one, unless the
+/// query goes on into the future. So this many seconds more are asked for, and then dropped.
+const RANGE_QUERY_OVERRUN: i64 = 120;
+/// A longer message is cut down to its cause.
+const MAX_MESSAGE_BYTES: usize = 200;
 
 pub struct Prometheus {
     client: QueryClient,
@@ -54,21 +66,29 @@ impl Prometheus {
 
     /// Evaluates `query` at one time, in Unix seconds.
     pub fn instant_query(&self, query: &str, time: i64) -> Result<Vec<TimeSeries>> {
-        self.request(
-            "query",
-            &[("query", query.into()), ("time", time.to_string())],
-        )
+        self.request("query", query, &[("time", evaluation_time(time))])
     }
 
     /// Evaluates `query` every `step` seconds, from the start of `range` to its end.
     pub fn range_query(&self, query: &str, range: TimeRange, step: i64) -> Result<Vec<TimeSeries>> {
         let form = [
-            ("start", range.from.to_string()),
-            ("end", range.to.to_string()),
+            ("start", evaluation_time(range.from)),
+            (
+                "end",
+                evaluation_time(range.to + RANGE_QUERY_OVERRUN + step),
+            ),
             ("step", step.to_string()),
-            ("query", query.into()),
         ];
-        self.request("query_range", &form)
+        let mut all = self.request("query_range", query, &form)?;
+        all.retain_mut(|series| {
+            series
+                .samples
+                .iter_mut()
+                .for_each(|(at, _)| *at = at.round());
+            series.samples.retain(|&(at, _)| at <= range.to as f64);
+            !series.samples.is_empty()
+        });
+        Ok(all)
     }
 
     /// Applies a function such as `max_over_time` to the metric's series that fit any of the
@@ -97,7 +117,14 @@ impl Prometheus {
         range: TimeRange,
     ) -> Result<Vec<TimeSeries>> {
         let selector = self.selector(metric, matchers);
-        self.instant_query(&format!("{selector}[{}]", range.as_promql()), range.to)
+        let mut all =
+            self.instant_query(&format!("{selector}[{}]", range.as_promql()), range.to)?;
+        // Prometheus 2 adds a sample that belongs to the range before.
+        all.retain_mut(|series| {
+            (series.samples).retain(|&(at, _)| at > range.from as f64 + EVALUATION_DELAY);
+            !series.samples.is_empty()
+        });
+        Ok(all)
     }
 
     /// If Slurm has `PrivateData`, jobwatt hides jobs from a scraper that has not authenticated. If
@@ -128,16 +155,29 @@ impl Prometheus {
         (reasons.map(|reason| format!(". {}", reason.trim_end_matches('.')))).collect()
     }
 
-    fn request(&self, route: &str, form: &[(&str, String)]) -> Result<Vec<TimeSeries>> {
-        let (status, body) = self.client.ask(&format!("/api/v1/{route}"), form)?;
+    fn request(
+        &self,
+        route: &str,
+        query: &str,
+        times: &[(&str, String)],
+    ) -> Result<Vec<TimeSeries>> {
+        // Without `nocache`, VictoriaMetrics answers a query about the present as of 30 s ago, and
+        // moves a range query's points to suit its cache. Prometheus ignores the parameter.
+        let form = [times, &[("query", query.into()), ("nocache", "1".into())]].concat();
+        let (status, body) = self.client.ask(&format!("/api/v1/{route}"), &form)?;
         match parse_response(&body) {
-            Some(Ok(result)) if status.is_success() => {
+            Some(Ok(mut result)) if status.is_success() => {
                 self.warnings.borrow_mut().extend(result.warnings);
+                // Stores differ in which functions keep a metric's name, and in the order of series.
+                for series in &mut result.series {
+                    series.labels.remove("__name__");
+                }
+                result.series.sort_by(|a, b| a.labels.cmp(&b.labels));
                 Ok(result.series)
             }
             Some(Err(error)) if !matches!(status.as_u16(), 401 | 403) => Err(self.client.failure(
-                &error,
-                "If the query was too large or too slow, give a shorter --report.slice or --since.",
+                cause_in(&error),
+                "If the query was too large or too slow, give a shorter --report.slice or --since, or raise the server's limit.",
             )),
             _ if status.is_success() => Err(self.client.failure(
                 "its answer is not that of Prometheus's query API",
@@ -145,6 +185,20 @@ impl Prometheus {
             )),
             _ => Err(self.client.refusal(status, &body)),
         }
+    }
+}
+
+fn evaluation_time(unix_seconds: i64) -> String {
+    format!("{:.4}", unix_seconds as f64 + EVALUATION_DELAY)
+}
+
+/// VictoriaMetrics begins a message by quoting the query several times, with a colon after each.
+/// The cause comes last, and names a `-search.*` flag if it is a limit.
+fn cause_in(message: &str) -> &str {
+    let up_to_flag = message.split("-search.").next().unwrap_or(message);
+    match up_to_flag.rfind(": ") {
+        Some(colon) if message.len() > MAX_MESSAGE_BYTES => &message[colon + 2..],
+        _ => message,
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use super::api::Prometheus;
-use super::times::is_same_time;
+use super::rounding::is_same_time;
 use crate::query::error::Result;
 use crate::query::series::TimeSeries;
 use crate::query::time_range::TimeRange;

@@ -13,6 +13,7 @@ mod jobs;
 mod matchers;
 mod nodes;
 mod period;
+mod rounding;
 mod runs;
 mod times;
 

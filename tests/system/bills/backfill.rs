@@ -1,24 +1,21 @@
-//! Loads made-up samples into a real Prometheus, and runs `jobwatt job` and `jobwatt report` on it.
+//! Loads made-up samples into real stores, and runs `jobwatt job` and `jobwatt report` on them.
 //!
 //! Times are in seconds after the *origin*, which is a recent midnight (UTC), so that the samples
-//! are in the past and within Prometheus's retention.
+//! are in the past and within the stores' retention.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
-use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
-use tempfile::TempDir;
+use tempfile::NamedTempFile;
 
+use super::answers::{AskedStore, check_and_compare};
+use super::stores::StoreLoader;
 use crate::support::command_output::CommandOutput;
-use crate::support::exporter::{PROGRAM, command};
-use crate::support::prometheus::Prometheus;
 use crate::support::shipped::json_items;
-use crate::system::succeed;
+use crate::support::store_kind::StoreKind;
 
 pub const MINUTE: i64 = 60;
 pub const HOUR: i64 = 3_600;
@@ -34,17 +31,11 @@ pub fn rfc3339(unix_seconds: i64) -> String {
     humantime::format_rfc3339(time).to_string()
 }
 
-/// Adds the samples in a file of OpenMetrics text to a Prometheus's data folder.
-pub fn create_blocks(text: &Path, data: &Path) {
-    let arguments = ["tsdb", "create-blocks-from", "openmetrics"];
-    succeed(Command::new("promtool").args(arguments).args([text, data]));
-}
-
-/// Samples that are being collected for a Prometheus.
+/// Samples that are being collected for the stores.
 pub struct Backfill {
     /// In Unix seconds.
     pub origin: i64,
-    /// Each series' values by Unix time. A series is written as in a scrape, with its labels.
+    /// Each series' values by Unix time in milliseconds. A series is written as in a scrape, with its labels.
     series: BTreeMap<String, BTreeMap<i64, f64>>,
 }
 
@@ -57,41 +48,41 @@ impl Backfill {
     }
 
     pub fn put(&mut self, series: String, at: i64, value: f64) {
-        (self.series.entry(series).or_default()).insert(self.origin + at, value);
+        self.put_at_millis(series, at * 1_000, value);
     }
 
-    /// Starts a Prometheus that has the samples, with this `--query.lookback-delta`.
-    pub fn load(self, lookback_seconds: u64) -> Backfilled {
-        let folder = TempDir::new().unwrap();
-        let (text, data) = (folder.path().join("text"), folder.path().join("data"));
-        let mut out = BufWriter::new(File::create(&text).unwrap());
+    pub fn put_at_millis(&mut self, series: String, at: i64, value: f64) {
+        (self.series.entry(series).or_default()).insert(self.origin * 1_000 + at, value);
+    }
+
+    /// Loads the samples into these stores, and runs `check` on each. All must answer alike.
+    pub fn check_on(self, kinds: Vec<StoreKind>, check: impl Fn(&Backfilled) + Sync) {
+        let mut out = BufWriter::new(NamedTempFile::new().unwrap());
         for (series, samples) in self.series {
             for (at, value) in samples {
-                writeln!(out, "{series} {value} {at}").unwrap();
+                // The last digit keeps a store that truncates from losing a millisecond.
+                writeln!(out, "{series} {value} {}.{:03}2", at / 1_000, at % 1_000).unwrap();
             }
         }
-        writeln!(out, "# EOF").and_then(|()| out.flush()).unwrap();
-        create_blocks(&text, &data);
-        Backfilled {
-            prometheus: Prometheus::on_data(&data, lookback_seconds),
-            origin: self.origin,
-            _folder: folder,
-        }
+        writeln!(out, "# EOF").unwrap();
+        let (loader, origin) = (StoreLoader::new(kinds), self.origin);
+        loader.add(out.into_inner().unwrap().path());
+        check_and_compare(&loader.finish().all, |store| {
+            check(&Backfilled { store, origin })
+        });
     }
 }
 
-/// A running Prometheus that has the samples.
-pub struct Backfilled {
-    prometheus: Prometheus,
+/// A running store that has the samples.
+pub struct Backfilled<'a> {
+    store: &'a AskedStore<'a>,
     origin: i64,
-    _folder: TempDir,
 }
 
-impl Backfilled {
-    /// Runs jobwatt on this Prometheus, without `--cluster.name`.
+impl Backfilled<'_> {
+    /// Runs jobwatt on this store, without `--cluster.name`.
     pub fn ask_all_clusters(&self, arguments: &[&str]) -> CommandOutput {
-        let source = ["--prometheus", &self.prometheus.address];
-        CommandOutput::of(command(PROGRAM).args(arguments).args(source))
+        self.store.ask(arguments)
     }
 
     pub fn ask(&self, cluster: &str, arguments: &[&str]) -> CommandOutput {

@@ -2,7 +2,7 @@
 //! misbehaves, job ids come back, or nodes are missing.
 //!
 //! Each case is a *scene*: a small made-up cluster with one such fault. All scenes are loaded into
-//! one Prometheus, and the checks pick them by their cluster's name.
+//! one store of each kind, and the checks pick them by their cluster's name.
 
 use std::ops::Range;
 
@@ -13,6 +13,7 @@ use super::scene::{JobRun, NODE_THAT_IS_DOWN, NODE_WITHOUT_EXPORTER, Scene, at};
 use crate::support::assert_near;
 use crate::support::command_output::number;
 use crate::support::shipped::json_items;
+use crate::support::store_kind::StoreKind;
 
 const PERIOD: Range<i64> = at(6, 0)..at(9, 0);
 
@@ -504,13 +505,14 @@ fn each_stored_fault_gives_the_right_figure_or_says_that_it_cannot() {
     for scene in scenes.iter().flatten() {
         scene.write(&mut backfill);
     }
-    let stored = backfill.load(300);
-    a_decrease_is_no_reset(&stored);
-    a_lagging_scrape_does_not_hide_what_a_crash_lost(&stored);
-    owners_belong_to_runs(&stored);
-    clusters_are_kept_apart(&stored);
-    every_caveat_reaches_the_reader(&stored);
-    gaps_have_their_true_length(&stored);
-    an_id_gives_the_whole_array_or_heterogeneous_job(&stored);
-    rows_and_total_agree_to_the_cent(&stored);
+    backfill.check_on(StoreKind::under_test(), |stored| {
+        a_decrease_is_no_reset(stored);
+        a_lagging_scrape_does_not_hide_what_a_crash_lost(stored);
+        owners_belong_to_runs(stored);
+        clusters_are_kept_apart(stored);
+        every_caveat_reaches_the_reader(stored);
+        gaps_have_their_true_length(stored);
+        an_id_gives_the_whole_array_or_heterogeneous_job(stored);
+        rows_and_total_agree_to_the_cent(stored);
+    });
 }

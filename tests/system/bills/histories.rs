@@ -1,12 +1,13 @@
 //! `jobwatt report` and `jobwatt job` bill nothing twice when a node's labels change, it reboots,
 //! or its series have gaps. Each case is a cluster of one node, whose series are written by hand
-//! and loaded into a real Prometheus. Times are in seconds after the start of the report's period.
+//! and loaded into real stores. Times are in seconds after the start of the report's period.
 
 use std::ops::Range;
 
-use super::backfill::{Backfill, HOUR};
+use super::backfill::{Backfill, Backfilled, HOUR};
 use crate::support::assert_near;
 use crate::support::command_output::number;
+use crate::support::store_kind::StoreKind;
 
 /// The power of every RAPL counter that rises.
 const WATTS: i64 = 200;
@@ -161,7 +162,12 @@ fn new_labels_reboots_and_gaps_bill_nothing_twice() {
         backfill: Backfill::new(),
     };
     write_histories(&mut history);
-    let stored = history.backfill.load(90);
+    history
+        .backfill
+        .check_on(StoreKind::under_test(), check_histories);
+}
+
+fn check_histories(stored: &Backfilled) {
     let ask = |cluster, arguments: &[&str]| stored.ask(cluster, &[arguments, &["--json"]].concat());
     let [from, to] = [0, 9 * HOUR].map(|at| stored.time(at));
     let bill = |cluster| {

@@ -1,16 +1,20 @@
-//! Tests of `jobwatt report` and `jobwatt job` on made-up histories, which promtool loads into a
-//! real Prometheus. They need no Slurm.
+//! Tests of `jobwatt report` and `jobwatt job` on made-up histories, in real stores. They need no
+//! Slurm. Each test also checks that all its stores give the same answers.
 //!
-//! The tests are in `faults`, `histories`, `properties`, `resources` and `two_days`. The other
-//! modules make their histories.
+//! The tests in `faults`, `histories`, `limits`, `played` and `resources` run on every kind of store.
+//! Those in `properties` and `two_days` take minutes, and run on Debian's Prometheus unless the
+//! variable `STORES` names others. The other modules make and load the histories.
 
+mod answers;
 mod backfill;
 mod faults;
 mod histories;
+mod limits;
 mod properties;
 mod random_history;
 mod resources;
 mod scene;
 mod simulated_exporters;
+mod stores;
 mod two_day_cluster;
 mod two_days;

@@ -4,10 +4,13 @@
 //!
 //! The histories come from 48 fixed seeds. The variable `HISTORIES=0..500` chooses other seeds.
 
+use std::sync::Mutex;
+
 use serde_json::Value;
 
 use super::backfill::{Backfill, Backfilled, MINUTE, row};
 use super::random_history::{ACCOUNTS, HistoryTruth, LENGTH, simulate};
+use super::stores::{in_parallel, kinds_for_long_test};
 use crate::support::command_output::CommandOutput;
 use crate::support::shipped::json_items;
 
@@ -37,6 +40,13 @@ fn json_and_warnings(output: &CommandOutput) -> (Value, Vec<String>) {
 }
 
 impl Tally {
+    fn add(&mut self, other: Self) {
+        self.right += other.right;
+        self.right_and_warned += other.right_and_warned;
+        self.wrong_and_warned += other.wrong_and_warned;
+        self.failures.extend(other.failures);
+    }
+
     /// `what` names the figure, for the message if it is not acceptable.
     fn add_figure(
         &mut self,
@@ -134,8 +144,8 @@ fn figures_are_within_a_thousandth_or_warn_and_harmless_histories_never_warn() {
     let seeds = std::env::var("HISTORIES").unwrap_or("0..48".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let seeds = Vec::from_iter(first.parse::<u64>().unwrap()..end.parse().unwrap());
-    let mut tally = Tally::default();
-    // Each batch of histories shares one Prometheus, in which each is a cluster.
+    let tally = Mutex::new(Tally::default());
+    // Each batch of histories shares one store, in which each is a cluster.
     for seeds in seeds.chunks(48) {
         let mut backfill = Backfill::new();
         let all = Vec::from_iter(
@@ -143,11 +153,15 @@ fn figures_are_within_a_thousandth_or_warn_and_harmless_histories_never_warn() {
                 .iter()
                 .map(|&seed| (seed, simulate(seed, &mut backfill))),
         );
-        let stored = backfill.load(300);
-        for (seed, history) in &all {
-            tally.check_history(&stored, *seed, history);
-        }
+        backfill.check_on(kinds_for_long_test(), |stored| {
+            in_parallel(&all, |(seed, history)| {
+                let mut own = Tally::default();
+                own.check_history(stored, *seed, history);
+                tally.lock().unwrap().add(own);
+            });
+        });
     }
+    let mut tally = tally.into_inner().unwrap();
     let failures = std::mem::take(&mut tally.failures);
     println!("{tally:?}");
     assert!(failures.is_empty(), "{}", failures.join("\n"));

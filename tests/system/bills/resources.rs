@@ -1,4 +1,4 @@
-//! `jobwatt job` reads from a real Prometheus whether a job used the GPUs and memory that it asked
+//! `jobwatt job` reads from real stores whether a job used the GPUs and memory that it asked
 //! for, and says what its nodes' meters lacked.
 
 use std::ops::Range;
@@ -8,6 +8,7 @@ use serde_json::json;
 use super::backfill::{Backfill, Backfilled, row};
 use super::scene::{JobRun, Scene, at};
 use crate::commands::job_resources::resources;
+use crate::support::store_kind::StoreKind;
 
 const GIB: f64 = (1 << 30) as f64;
 
@@ -69,7 +70,7 @@ fn run_on(node: &'static str, time: Range<i64>) -> JobRun {
 }
 
 /// Each scene is listed with the GPUs that Slurm gave its job.
-fn load() -> Backfilled {
+fn scenes() -> Backfill {
     let (early, late) = (at(6, 20)..at(7, 0), at(7, 2)..at(8, 0));
     let scene = |cluster, runs: Vec<JobRun>, extra_samples| Scene {
         nodes: vec!["n0".into(), "n1".into()],
@@ -102,13 +103,16 @@ fn load() -> Backfilled {
             backfill.put(format!("jobwatt_slurm_job_gpus{{{labels}}}"), time, gpus);
         }
     }
-    backfill.load(300)
+    backfill
 }
 
 #[test]
 #[ignore = "needs Prometheus and promtool; tests/run runs it"]
 fn prometheus_tells_whether_a_job_used_what_it_asked_for() {
-    let stored = load();
+    scenes().check_on(StoreKind::under_test(), check_scenes);
+}
+
+fn check_scenes(stored: &Backfilled) {
     let only_held = [Some(2), None, None, None, None];
     for (cluster, code, expected) in [
         ("prolog", 0, [2, 1, 10, 4, 16].map(Some)),

@@ -1,4 +1,4 @@
-//! Simulates two days of a cluster of 100 nodes. It fills a Prometheus's data folder with what the
+//! Simulates two days of a cluster of 100 nodes. It fills stores with what the
 //! exporters would have published, and returns what the jobs really used.
 //!
 //! Jobs of six accounts come and go, and some are requeued; each start of a job is a *run*. Idle
@@ -8,7 +8,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{BufWriter, Write};
 use std::ops::Range;
-use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
 
@@ -16,11 +15,11 @@ use fastrand::Rng;
 use jobwatt::internals::*;
 use tempfile::NamedTempFile;
 
-use super::backfill::create_blocks;
 use super::simulated_exporters::{
     ClusterRole, change_jobs, exact_hardware, ledger, metrics_without, scrape_node,
     series_and_values, with_target_labels,
 };
+use super::stores::{LoadedStores, StoreLoader};
 
 pub const DAY: u64 = 86_400;
 pub const NODES: usize = 100;
@@ -100,9 +99,9 @@ pub fn node_name(node: usize) -> String {
     format!("node{node:03}")
 }
 
-/// Simulates the two days from `start` into the folder `data`. The last node has no exporter, and
+/// Simulates the two days from `start` into the stores. The last node has no exporter, and
 /// takes no jobs.
-pub fn simulate(start: u64, data: &Path) -> ClusterTruth {
+pub fn simulate(start: u64, stores: StoreLoader) -> (LoadedStores, ClusterTruth) {
     let node = |_| Node {
         machine: None,
         ledger: ledger(SAMPLE_SECONDS, LedgerState::default()),
@@ -123,11 +122,11 @@ pub fn simulate(start: u64, data: &Path) -> ClusterTruth {
     };
     // One block is loaded while the next is simulated.
     let (written, to_load) = mpsc::sync_channel::<NamedTempFile>(0);
-    let data = data.to_owned();
     let loader = thread::spawn(move || {
         for text in to_load {
-            create_blocks(text.path(), &data);
+            stores.add(text.path());
         }
+        stores.finish()
     });
     while cluster.now < start + 2 * DAY {
         let mut out = BufWriter::new(NamedTempFile::new().unwrap());
@@ -142,8 +141,7 @@ pub fn simulate(start: u64, data: &Path) -> ClusterTruth {
         written.send(out.into_inner().unwrap()).unwrap();
     }
     drop(written);
-    loader.join().unwrap();
-    cluster.truth
+    (loader.join().unwrap(), cluster.truth)
 }
 
 impl Node {

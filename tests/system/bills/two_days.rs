@@ -1,27 +1,26 @@
 //! Checks `jobwatt report` and `jobwatt job` against what jobs really used, on two simulated days
-//! of 100 nodes in a real Prometheus.
+//! of 100 nodes in a real store.
 
 use std::time::Instant;
 
 use serde_json::Value;
-use tempfile::TempDir;
 
+use super::answers::{AskedStore, check_and_compare};
 use super::backfill::{midnight, rfc3339};
+use super::stores::{StoreLoader, in_parallel, kinds_for_long_test};
 use super::two_day_cluster::{
     self, ACCOUNTS, ClusterTruth, DAY, JobTruth, NODE_SCRAPED_TWICE, NODES, node_name,
 };
 use crate::support::assert_near;
 use crate::support::command_output::{CommandOutput, number};
-use crate::support::exporter::{PROGRAM, command};
-use crate::support::prometheus::Prometheus;
 use crate::support::shipped::json_items;
 
-/// A Prometheus that holds the two days, and the truth about them.
-struct Site {
+/// A store that holds the two days, and the truth about them.
+struct Site<'a> {
     /// The Unix time at which the first day begins.
     start: u64,
-    prometheus: Prometheus,
-    truth: ClusterTruth,
+    store: &'a AskedStore<'a>,
+    truth: &'a ClusterTruth,
 }
 
 /// The energy in the report's row of this kind and name.
@@ -34,13 +33,9 @@ fn joules(bill: &Value, kind: &str, name: Option<&str>) -> f64 {
     )
 }
 
-impl Site {
+impl Site<'_> {
     fn ask(&self, arguments: &[&str]) -> CommandOutput {
-        CommandOutput::of(
-            command(PROGRAM)
-                .args(arguments)
-                .env("JOBWATT_PROMETHEUS", &self.prometheus.address),
-        )
+        self.store.ask(arguments)
     }
 
     /// `from` and `to` are in seconds after the start of the first day.
@@ -115,8 +110,8 @@ impl Site {
                 1.0,
             );
         }
-        // A reboot takes ten minutes, of which Prometheus's look-back hides one.
-        let unmeasured = 48.0 + self.truth.reboots as f64 * 9.0 / 60.0;
+        // A reboot takes ten minutes, of which the wait for a scrape hides two.
+        let unmeasured = 48.0 + self.truth.reboots as f64 * 8.0 / 60.0;
         assert_near(number(&whole["unmeasured_node_hours"]), unmeasured, 0.5);
     }
 
@@ -205,21 +200,28 @@ impl Site {
 #[test]
 #[ignore = "needs Prometheus and promtool; tests/run runs it"]
 fn two_days_of_100_nodes_are_billed_within_half_a_percent() {
-    let (start, folder) = (midnight(3) as u64, TempDir::new().unwrap());
-    let data = folder.path().join("data");
-    let truth = two_day_cluster::simulate(start, &data);
+    let start = midnight(3) as u64;
+    let (stores, truth) = two_day_cluster::simulate(start, StoreLoader::new(kinds_for_long_test()));
     println!("{} jobs, {} reboots", truth.jobs.len(), truth.reboots);
-    let prometheus = Prometheus::on_data(&data, 90);
-    let site = Site {
-        start,
-        prometheus,
-        truth,
-    };
+    let truth = &truth;
+    check_and_compare(&stores.all, |store| {
+        let site = Site {
+            start,
+            store,
+            truth,
+        };
+        in_parallel(&[check_reports, check_jobs], |check| check(&site));
+    });
+}
 
+fn check_reports(site: &Site) {
     let whole = site.accounts_are_within_half_a_percent();
     site.the_rows_add_up_to_the_meter(&whole);
+}
+
+fn check_jobs(site: &Site) {
     site.the_table_and_the_csv_have_names_prices_and_warnings();
-    let first_midnight = start + DAY;
+    let first_midnight = site.start + DAY;
     site.jobs_are_found("across midnight", |job| {
         job.runs
             .iter()

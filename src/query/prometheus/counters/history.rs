@@ -16,12 +16,12 @@
 
 use super::increases::{Increase, Increases, SeriesValues, StateLoss};
 use super::start_times::StartTimes;
-use crate::query::prometheus::times::is_same_time;
+use crate::query::prometheus::rounding::{is_above, is_later, is_same_time};
 
 /// Several segments are kept, because a stale sample may be from before the last few resets.
 const REMEMBERED_SEGMENTS: usize = 4;
-/// A store that rounds may lower a value by this fraction of it, which is no decrease.
-const ROUNDING_SHARE: f64 = 1e-9;
+/// A value that is lower by this fraction of it is no decrease, which leaves room for rounding.
+const TOLERATED_FALL: f64 = 1e-9;
 /// A longer gap in a series is more than the usual time between two scrapes.
 const LONG_GAP_SECONDS: f64 = 150.0;
 
@@ -94,14 +94,15 @@ fn same_start(a: Option<f64>, b: Option<f64>) -> Option<bool> {
 impl CounterSegment {
     /// Whether the scrape is stale: its values were read no later than some that this segment has.
     fn finds_stale(&self, scrape: &ScrapedCounter) -> bool {
-        (scrape.sampled_at.zip(self.sampled_at)).is_some_and(|(sampled, newest)| sampled <= newest)
+        (scrape.sampled_at.zip(self.sampled_at))
+            .is_some_and(|(sampled, newest)| !is_later(sampled, newest))
     }
 
     /// How far `values` are below the highest values, added up over the series.
     fn shortfall(&self, values: &SeriesValues) -> f64 {
         let below = values.iter().filter_map(|(series, value)| {
             let highest = self.highest.get(series)?;
-            (*value < highest * (1.0 - ROUNDING_SHARE)).then_some(highest - value)
+            (*value < highest * (1.0 - TOLERATED_FALL)).then_some(highest - value)
         });
         below.sum()
     }
@@ -164,11 +165,16 @@ impl CounterSegment {
                     value
                 }
             };
-            let amount = (value - baseline).max(0.0);
+            // A rise by rounding alone would put a job that has ended on the next period's bill.
+            let value = if is_above(value, baseline) {
+                value
+            } else {
+                baseline
+            };
+            let amount = value - baseline;
             *increases.by_series.entry(series.clone()).or_default() += amount;
             sum += amount;
-            let highest = self.highest.entry(series.clone()).or_insert(value);
-            *highest = highest.max(value);
+            self.highest.insert(series.clone(), value);
         }
         sum
     }
@@ -259,9 +265,9 @@ impl CounterHistory {
         // A stale scrape from just before a restart has the old process's start time, which may fit
         // only an earlier segment. So one from the midst of a segment is assigned by its time.
         let is_from_within = |segment: &CounterSegment| {
-            let is_later = (segment.first_sampled_at.zip(scrape.sampled_at))
-                .is_some_and(|(first, sampled)| first <= sampled);
-            is_possible(segment) && is_later && segment.finds_stale(scrape)
+            let is_after_first = (segment.first_sampled_at.zip(scrape.sampled_at))
+                .is_some_and(|(first, sampled)| !is_later(first, sampled));
+            is_possible(segment) && is_after_first && segment.finds_stale(scrape)
         };
         if let Some(index) = self.segments.iter().rposition(is_from_within) {
             return Some(index);
@@ -401,6 +407,13 @@ mod tests {
         let values = [1e9, 1e9 - 1e-3, 1e9 - 1e-3, 1e9 - 1e-3, 1e9 + 5.0];
         let found = total_and_decrease(StartTimes::default(), &values);
         assert_eq!(found, (1e9 + 5.0, 0.0));
+    }
+
+    #[test]
+    fn rounding_is_no_increase() {
+        let scrapes = [(1.0, 6390.899780999999), (2.0, 6390.899781)]
+            .map(|(time, value)| scrape(time, StartTimes::default(), &[value]));
+        assert_eq!(increases(FROM_ZERO, &scrapes).timeline.len(), 1);
     }
 
     #[test]

@@ -16,6 +16,7 @@ use std::collections::{BTreeMap, HashMap};
 use crate::query::error::Result;
 use crate::query::prometheus::api::Prometheus;
 use crate::query::prometheus::gauges::{GaugeExtremes, JOB_START, ValueRange, value_ranges};
+use crate::query::prometheus::rounding::is_later;
 use crate::query::prometheus::times::to_millis;
 use crate::query::series::{JOB_ID, TimeSeries};
 use crate::query::time_range::TimeRange;
@@ -236,7 +237,7 @@ impl TargetStartTimes<'_> {
         let bounds = self.sample_time(first).zip(self.sample_time(second));
         (self.sample_time.zip(bounds)).is_some_and(|(sample_times, (after, before))| {
             let mut between = sample_times.range(first..second);
-            between.any(|(_, &sampled)| after < sampled && sampled < before)
+            between.any(|(_, &sampled)| is_later(sampled, after) && is_later(before, sampled))
         })
     }
 }

@@ -72,9 +72,12 @@ fn first_start_to_last_end(jobs: &[JobUsage]) -> Option<RunTime> {
 }
 
 /// PromQL for the power of the jobs that fit the label matcher `jobs`. `level` is `job` or `step`.
+/// It says for how long a sample holds, which VictoriaMetrics would otherwise guess for each series.
 fn watts_query(prometheus: &Prometheus, level: &str, jobs: &str) -> String {
-    let rapl = prometheus.selector(&format!("{level}_power_watts"), &[jobs]);
-    let gpu = prometheus.selector(&format!("{level}_gpu_power_watts"), &[jobs]);
+    let [rapl, gpu] = ["power_watts", "gpu_power_watts"].map(|metric| {
+        let selector = prometheus.selector(&format!("{level}_{metric}"), &[jobs]);
+        format!("last_over_time({selector}[{MAX_SCRAPE_DELAY}s])")
+    });
     format!("{rapl} + {gpu} or {rapl} or {gpu}")
 }
 
@@ -104,11 +107,14 @@ fn add_curves(
             };
             // Another job may have had the id at another time.
             let own_time = lifetime.start - 1.0..=lifetime.end + 1.0;
-            for &(at, watts) in series
-                .samples
-                .iter()
-                .filter(|(at, _)| own_time.contains(at))
-            {
+            // A node that went away never brought the job's power down to 0.
+            let runs = node.is_cut_off.then(|| node.totals.runs.clone());
+            let ran_at = |at: f64| {
+                (runs.as_ref())
+                    .is_none_or(|runs| runs.iter().any(|run| (run.start..=run.end).contains(&at)))
+            };
+            let samples = series.samples.iter();
+            for &(at, watts) in samples.filter(|&&(at, _)| own_time.contains(&at) && ran_at(at)) {
                 // The job may already have a peak on this node, but only of RAPL's power. It is
                 // raised if this point, which includes GPUs, is higher.
                 node.note_peak_watts(watts);

@@ -15,7 +15,7 @@ use crate::query::series::{JOB_ID, TimeSeries};
 use crate::query::time_range::TimeRange;
 
 const GPUS_BY_SLURM: &str = "slurm_job_gpus";
-/// A function over time drops a series' name, so the query keeps it in this label.
+/// An answer does not have a series' name, so the query keeps it in this label.
 const GAUGE: &str = "jobwatt_gauge";
 /// The query names the jobs once for each gauge. This many keep it under 16 KiB, which is the most
 /// that VictoriaMetrics takes by default.

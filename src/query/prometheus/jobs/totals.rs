@@ -24,6 +24,7 @@ use crate::query::prometheus::counters::{
 use crate::query::prometheus::gauges::GaugeExtremes;
 use crate::query::prometheus::matchers::label_is_any;
 use crate::query::prometheus::nodes::{NodeJobStep, NodesByInstance};
+use crate::query::prometheus::rounding::is_later;
 use crate::query::prometheus::runs::{SlurmRun, divide_among_runs, has_several_owners};
 use crate::query::series::JOB_ID;
 use crate::query::time_range::TimeRange;
@@ -148,8 +149,8 @@ fn add_counters(scope: ReadScope, since: Option<i64>, jobs: &mut JobsById) -> Re
                 // things: it is counted from a time before that job ended, and the series' start
                 // time is from before then too, so that the series was that job's.
                 let earlier_end = earlier.latest_end.min(since as f64);
-                node.may_include_earlier_job |=
-                    first.since < earlier_end && first.job_start.is_some_and(|at| at < earlier_end);
+                node.may_include_earlier_job |= is_later(earlier_end, first.since)
+                    && first.job_start.is_some_and(|at| at < earlier_end);
             }
             if let JobQuantity::Energy(kind @ (MeterKind::Rapl | MeterKind::Gpu)) = quantity {
                 charge_owners(job, &key.node, kind, &increases, &mut usage.energy_by_owner);

@@ -18,8 +18,9 @@ use crate::query::caveats::Caveat;
 use crate::query::period_usage::PeriodRequest;
 use crate::query::prometheus::counters::Increases;
 use crate::query::prometheus::nodes::NodeJobStep;
+use crate::query::prometheus::rounding::is_same_time;
 use crate::query::prometheus::runs::{RunSegment, RunState, SlurmRun, is_wait_for_nodes};
-use crate::query::prometheus::times::{MAX_SCRAPE_DELAY, is_same_time, may_await_scrape};
+use crate::query::prometheus::times::{MAX_SCRAPE_DELAY, may_await_scrape};
 use crate::query::usage_totals::RunTime;
 
 /// The time that a job takes to start on a node. One that is cancelled sooner may never get there.

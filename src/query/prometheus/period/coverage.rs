@@ -18,6 +18,11 @@ use crate::query::prometheus::nodes::NodesByInstance;
 use crate::query::prometheus::times::MAX_SCRAPE_DELAY;
 use crate::query::time_range::TimeRange;
 
+/// A node's conditions are checked every minute, by this many subqueries that take the minutes in
+/// turn. One with a point every minute will not do. VictoriaMetrics looks back for a sample only as
+/// far as the previous point, and the conditions need [`MAX_SCRAPE_DELAY`].
+const SUBQUERIES: i64 = 3;
+
 #[derive(Debug, Default)]
 pub struct CoverageReader {
     /// All but the gaps, which are added at the end.
@@ -140,15 +145,24 @@ impl CoverageReader {
         slice: &PeriodSlice,
     ) -> Result<BTreeMap<String, NodeSeconds>> {
         let mut by_node = BTreeMap::<String, NodeSeconds>::new();
-        for (condition, field) in node_conditions(prometheus, slice) {
-            let length = slice.range.as_promql();
-            let query = format!("60 * count_over_time(({condition})[{length}:1m])");
-            for series in prometheus.instant_query(&query, slice.range.to)? {
-                let (name, domain) = (nodes.name(&series), series.label("domain"));
-                let seconds = field(by_node.entry(name.into()).or_default());
-                *seconds = seconds.max(series.value());
-                if !domain.is_empty() && slice.is_billed(MeterKind::Rapl, name) {
-                    self.coverage.rapl_domains.insert(domain.into());
+        // By the condition's index and the series' labels.
+        let mut seconds_by_series = BTreeMap::<_, f64>::new();
+        for offset in (1..=SUBQUERIES).map(|minutes| minutes * 60) {
+            let conditions = node_conditions(prometheus, slice, offset);
+            for (index, (condition, field)) in conditions.into_iter().enumerate() {
+                let length = slice.range.as_promql();
+                let query = format!("60 * count_over_time(({condition})[{length}:{SUBQUERIES}m])");
+                for series in prometheus.instant_query(&query, slice.range.to + offset)? {
+                    let (name, domain) = (nodes.name(&series), series.label("domain"));
+                    let sum = seconds_by_series
+                        .entry((index, series.labels.clone()))
+                        .or_default();
+                    *sum += series.value();
+                    let seconds = field(by_node.entry(name.into()).or_default());
+                    *seconds = seconds.max(*sum);
+                    if !domain.is_empty() && slice.is_billed(MeterKind::Rapl, name) {
+                        self.coverage.rapl_domains.insert(domain.into());
+                    }
                 }
             }
         }
@@ -164,14 +178,25 @@ impl CoverageReader {
     }
 }
 
-fn node_conditions(prometheus: &Prometheus, slice: &PeriodSlice) -> Vec<NodeCondition> {
+/// Each condition is about the time `offset` seconds before its evaluation.
+fn node_conditions(
+    prometheus: &Prometheus,
+    slice: &PeriodSlice,
+    offset: i64,
+) -> Vec<NodeCondition> {
+    let selector = |metric, matcher| {
+        format!(
+            "{} offset {offset}s",
+            prometheus.selector(metric, &[matcher])
+        )
+    };
     // A series that was pushed over OTLP gets no staleness marker, so a query finds its last sample
     // for five minutes. The sample's age is therefore checked.
     let recent = |metric, matcher| {
-        let selector = prometheus.selector(metric, &[matcher]);
-        format!("({selector} and (time() - timestamp({selector}) < {MAX_SCRAPE_DELAY}))")
+        let (selector, oldest) = (selector(metric, matcher), MAX_SCRAPE_DELAY + offset as f64);
+        format!("({selector} and (time() - timestamp({selector}) < {oldest}))")
     };
-    let is_set = |metric, matcher| prometheus.selector(metric, &[matcher]) + " == 1";
+    let is_set = |metric, matcher| selector(metric, matcher) + " == 1";
     let power_flags = recent(
         "slurm_node_flag",
         r#"flag=~"powered_down|powering_down|powering_up""#,

@@ -103,7 +103,7 @@ impl PrometheusPeriods {
         let [from, to] = [request.period.from, request.period.to].map(|time| date(time as f64));
         let reasons = self.prometheus.reasons_for_finding_nothing(withheld_notice);
         let remedy = if !has_data {
-            "The period may be beyond its retention, which is 15 days by default. Also check --cluster.name."
+            "The period may be beyond its retention, which by default is 15 days in Prometheus and a month in VictoriaMetrics. Also check --cluster.name."
         } else if request.whole_node {
             "No node has a whole-node meter. Run `jobwatt doctor` on one, or leave out --whole-node."
         } else {

@@ -23,7 +23,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::MeterKind;
-use crate::query::prometheus::times::{MAX_SCRAPE_DELAY, is_same_time, to_millis};
+use crate::query::prometheus::rounding::{is_later, is_same_time};
+use crate::query::prometheus::times::{MAX_SCRAPE_DELAY, to_millis};
 
 /// The seconds that are kept between two runs, because runs that touch are later merged into one.
 const MIN_GAP_BETWEEN_RUNS: f64 = 0.001;
@@ -167,9 +168,10 @@ fn runs_with_one_job_start(scrapes: &[JobScrape]) -> Vec<NodeRun> {
 fn last_scrape_of_run(scrapes: &[JobScrape], start: f64) -> Option<&JobScrape> {
     let is_of_run =
         |scrape: &&JobScrape| scrape.run_start.is_some_and(|at| is_same_time(at, start));
+    let has_run_longer = |a: &JobScrape, b: &JobScrape| is_later(a.seconds_run(), b.seconds_run());
     scrapes.iter().filter(is_of_run).max_by(|a, b| {
         (a.end.is_some().cmp(&b.end.is_some()))
-            .then(a.seconds_run().total_cmp(&b.seconds_run()))
+            .then(has_run_longer(a, b).cmp(&has_run_longer(b, a)))
             .then(b.scraped_at.total_cmp(&a.scraped_at))
     })
 }
@@ -189,7 +191,7 @@ fn runs_without_run_start(job_start: f64, scrapes: &[&JobScrape]) -> Vec<NodeRun
         Some(ended) if ended.seconds_run() == 0.0 => {
             scrape.scraped_at > ended.seen_until() + MAX_SCRAPE_DELAY
         }
-        Some(ended) => scrape.seconds_run() > ended.seconds_run(),
+        Some(ended) => is_later(scrape.seconds_run(), ended.seconds_run()),
         None => true,
     };
     let of_further_run = running.iter().copied().filter(is_of_a_further_run);
@@ -203,7 +205,7 @@ fn runs_without_run_start(job_start: f64, scrapes: &[&JobScrape]) -> Vec<NodeRun
         let end = last.seen_until();
         let start = match previous.replace(last) {
             None => job_start,
-            Some(previous) if last.seconds_run() > previous.seconds_run() => {
+            Some(previous) if is_later(last.seconds_run(), previous.seconds_run()) => {
                 let length = last.seconds_run() - previous.seconds_run();
                 (end - length).max(previous.seen_until() + MIN_GAP_BETWEEN_RUNS)
             }
@@ -265,6 +267,15 @@ mod tests {
             (195.0, 199.0, Ended),
         ];
         assert_eq!(runs(scrapes), expected);
+    }
+
+    #[test]
+    fn a_rounded_elapsed_time_is_no_further_run() {
+        let scrapes = vec![
+            scrape(10.0, 5.0, None, None, 7.100001),
+            scrape(20.0, 5.0, None, Some(12.1), 7.100000999999),
+        ];
+        assert_eq!(runs(scrapes), [(5.0, 12.1, Ended)]);
     }
 
     #[test]

@@ -107,9 +107,10 @@ impl JobGauges {
                 [JOB_START, END].map(|metric| prometheus.selector(metric, &[matcher]));
             // A job still runs if its latest scrape has a start but no end. The timestamps are
             // compared because a series that was pushed over OTLP gets no staleness marker, so a
-            // query still finds an earlier run's end for five minutes.
-            let query =
-                format!("timestamp({start}) unless (timestamp({end}) >= timestamp({start}))");
+            // query still finds an earlier run's end for five minutes. `and` is for VictoriaMetrics,
+            // whose `timestamp` looks past a staleness marker.
+            let has_end = format!("timestamp({end}) >= timestamp({start})");
+            let query = format!("(timestamp({start}) and {start}) unless ({has_end})");
             running.extend(prometheus.instant_query(&query, range.to)?);
         }
         let ends = GaugeExtremes::read(prometheus, END, matchers, range)?;

@@ -13,7 +13,8 @@ use super::job_scrapes::RunState;
 use super::segments::RunSegment;
 use crate::model::MeterKind;
 use crate::query::prometheus::counters::Increase;
-use crate::query::prometheus::times::{MAX_SCRAPE_DELAY, is_same_time};
+use crate::query::prometheus::rounding::{is_above, is_later, is_same_time};
+use crate::query::prometheus::times::MAX_SCRAPE_DELAY;
 
 /// The part of an increase that belongs to one run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,7 +48,10 @@ pub fn divide_among_runs(
     // value goes to the segments from then on, and the next pass divides the rest.
     while upper > value_before {
         let (first, lower) = match latest_known_value(&remaining, kind) {
-            Some((index, joules)) => (index, joules.clamp(value_before, upper)),
+            // What differs only by rounding gives no run a share.
+            Some((index, joules)) if !is_above(joules, value_before) => (index, value_before),
+            Some((index, joules)) if !is_above(upper, joules) => (index, upper),
+            Some(known) => known,
             None => (0, value_before),
         };
         let later_segments = remaining.split_off(first);
@@ -88,11 +92,13 @@ fn divide_by_time(increase: &Increase, joules: f64, segments: &[&RunSegment]) ->
         }
     };
     let mut shares = Vec::from_iter(segments.iter().map(empty_share));
-    shares.retain(|share| share.to > share.from);
+    shares.retain(|share| is_later(share.to, share.from));
     let Some(first_run) = shares.first().map(|share| share.slurm_index) else {
         // No segment overlaps the increase, as when a lagging scrape makes a run seem later than it
         // was. The energy goes to the first run that had not yet ended, or else to the last.
-        let not_ended = segments.iter().find(|segment| segment.to >= increase.since);
+        let not_ended = segments
+            .iter()
+            .find(|segment| !is_later(increase.since, segment.to));
         return vec![RunShare {
             slurm_index: (not_ended.or(segments.last())).and_then(|segment| segment.slurm_index),
             joules,

@@ -24,6 +24,8 @@ const START: &str = "slurm_job_start_time_seconds";
 const END: &str = "slurm_job_end_time_seconds";
 const NODES: &str = "slurm_job_nodes";
 const CPUS: &str = "slurm_job_cpus";
+/// Older releases of VictoriaMetrics refuse more than 30,000.
+const MAX_POINTS_IN_A_SUBQUERY: i64 = 25_000;
 
 /// A name that was not published is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -173,37 +175,19 @@ impl SlurmRuns {
         if infos.is_empty() {
             return Ok(runs);
         }
-        let by_job = |min_or_max: &str, query: String| {
-            let query = format!("{min_or_max} by ({JOB_ID}) ({query})");
-            let all = prometheus.instant_query(&query, range.to)?;
-            let values =
-                (all.iter()).map(|series| (series.label(JOB_ID).to_owned(), series.value()));
-            Result::Ok(HashMap::<_, _>::from_iter(values))
-        };
         let extreme = |min_or_max: &str, metric| {
-            let query = format!("{min_or_max}_over_time({}[{length}])", selector(metric));
-            by_job(min_or_max, query)
+            let over_time = format!("{min_or_max}_over_time({}[{length}])", selector(metric));
+            let query = format!("{min_or_max} by ({JOB_ID}) ({over_time})");
+            values_by_job(prometheus, &query, range.to)
         };
         let (starts, latest_starts) = (extreme("min", START)?, extreme("max", START)?);
         let (ends, nodes) = (extreme("min", END)?, extreme("min", NODES)?);
         let cpus = extreme("max", CPUS)?;
 
-        // PromQL has no function for the time of a series' last sample. So a subquery asks for the
-        // timestamp every minute, or every four minutes in a long range. `step` is that resolution,
-        // not a job step. It misses no last sample, because each evaluation looks back five
-        // minutes. To save work, the subquery begins ten minutes before the first job's start.
+        // To save work, the search begins ten minutes before the first job's start.
         let first_start = (starts.values()).fold(range.to, |first, &at| first.min(at as i64));
         let searched = TimeRange::before(range.to, range.to - range.from.max(first_start - 600));
-        let step = if searched.seconds() > 86_400 {
-            "4m"
-        } else {
-            "1m"
-        };
-        let (start, length) = (selector(START), searched.as_promql());
-        let last_scrapes = by_job(
-            "max",
-            format!("max_over_time(timestamp({start})[{length}:{step}])"),
-        )?;
+        let last_scrapes = last_scrapes(prometheus, &selector(START), searched)?;
 
         let single_run = |info: &TimeSeries| {
             let id = info.label(JOB_ID);
@@ -280,6 +264,32 @@ impl SlurmRuns {
         }
         Ok(runs)
     }
+}
+
+fn values_by_job(prometheus: &Prometheus, query: &str, time: i64) -> Result<HashMap<String, f64>> {
+    let all = prometheus.instant_query(query, time)?;
+    let values = (all.iter()).map(|series| (series.label(JOB_ID).to_owned(), series.value()));
+    Ok(values.collect())
+}
+
+/// About when each job's series was last scraped. PromQL has no function for that, so a subquery
+/// asks for the timestamp every minute, or every four minutes in a long range.
+fn last_scrapes(
+    prometheus: &Prometheus,
+    selector: &str,
+    range: TimeRange,
+) -> Result<HashMap<String, f64>> {
+    let resolution = if range.seconds() > 86_400 { 240 } else { 60 };
+    // `and` is for VictoriaMetrics, whose `timestamp` looks past a staleness marker.
+    let scraped_at = format!("(timestamp({selector}) and {selector})");
+    let (mut all, longest) = (HashMap::new(), resolution * MAX_POINTS_IN_A_SUBQUERY);
+    for from in (range.from..range.to).step_by(longest as usize) {
+        let to = range.to.min(from + longest);
+        let points = format!("{scraped_at}[{}s:{resolution}s]", to - from);
+        let query = format!("max by ({JOB_ID}) (max_over_time({points}))");
+        all.extend(values_by_job(prometheus, &query, to)?);
+    }
+    Ok(all)
 }
 
 /// A job's series in one scrape of `jobwatt cluster`.
