@@ -15,9 +15,9 @@ use crate::support::exporter::{PROGRAM, command, http};
 use crate::support::prometheus::Prometheus;
 use crate::support::shipped::json_items;
 
-/// Returns the exact usage of the demo's jobs that end in its first ten minutes. The simulation is
-/// deterministic, so this plays it again.
-fn true_usage() -> BTreeMap<JobId, TrueUsage> {
+/// Returns the number of runs and the exact usage of the demo's jobs that end in its first ten
+/// minutes. The simulation is deterministic, so this plays it again.
+fn true_usage() -> BTreeMap<JobId, (usize, TrueUsage)> {
     let config = SimClusterConfig {
         faults: InjectedFault::named("all").unwrap().into(),
         ..SimClusterConfig::new(NODES as _)
@@ -26,7 +26,8 @@ fn true_usage() -> BTreeMap<JobId, TrueUsage> {
     let mut cluster = SimCluster::new(config, UnixMicros::ZERO);
     while cluster.second < last {
         cluster.advance_one_second(false);
-        ended.extend(cluster.just_ended().iter().copied());
+        let jobs = cluster.just_ended().iter();
+        ended.extend(jobs.map(|job| (job.listed.id, (job.runs.len(), job.usage))));
     }
     ended
 }
@@ -53,8 +54,13 @@ pub fn assert_jobs_are_exact(
     let mut true_jobs = 0;
     for &id in &ended {
         let [found, right] = [store, reference].map(|store| ask(store, &["job", id]));
-        if right["running"] == true {
-            // The job was requeued, so its totals are not final.
+        let truth = truth.get(&JobId(id.parse().unwrap()));
+        let is_one_job = json_items(&right["parts"]).count() == 0;
+        // A requeued job's totals are not final until its last run ends, nor are an array's.
+        let Some(&(runs, truth)) = truth.filter(|_| is_one_job) else {
+            continue;
+        };
+        if right["runs"] != runs || right["running"] == true {
             continue;
         }
         for member in ["running", "runs", "user", "account", "partition"] {
@@ -71,7 +77,7 @@ pub fn assert_jobs_are_exact(
         if json_items(&found["nodes"])
             .all(|node| node["name"] != "node02" && node["name"] != "node03")
         {
-            let joules = truth[&JobId(id.parse().unwrap())].joules;
+            let joules = truth.joules;
             let domains = &found["total"]["joules_by_domain"];
             let rapl = number(&domains["package"]) + number(&domains["dram"]);
             assert_near(rapl, joules, joules / 100.0);

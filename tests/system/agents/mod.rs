@@ -18,7 +18,7 @@ use super::alerts::FAULT_ALERTS;
 use super::succeed;
 use crate::support::exporter::{Exporter, PROGRAM, command};
 use crate::support::prometheus::{Prometheus, shipped_configuration};
-use crate::support::shipped::{json_items, json_str};
+use crate::support::shipped::json_items;
 use crate::support::store_kind::StoreKind;
 use crate::support::{project_file, wait_for};
 
@@ -40,25 +40,29 @@ fn until_stored(store: &Prometheus, time: f64) {
     ));
 }
 
-/// Returns the longest time within `period` for which one of these nodes has no stored scrape.
+/// Returns the longest time within `period` for which one of these nodes has no stored scrape. Nodes
+/// that have ever been powered down are left out.
 fn longest_hole(store: &Prometheus, nodes: &BTreeSet<String>, period: &Range<f64>) -> f64 {
-    let answer = store.api("query", &[("query", "up{job='jobwatt'}[10m]")]);
-    let answer = answer.unwrap();
-    let holes = json_items(&answer["result"])
-        .filter(|series| nodes.contains(json_str(&series["metric"]["slurm_node"])))
-        .filter_map(|series| {
-            // A node that was powered down has a stale marker, and then a hole by right.
-            let samples = json_items(&series["values"]);
-            let is_unbroken = samples.clone().all(|sample| sample[1] != "NaN");
-            let times = Vec::from_iter(samples.map(|sample| sample[0].as_f64().unwrap()));
-            let within = |pair: &[f64]| pair[1].min(period.end) - pair[0].max(period.start);
-            let is_long_enough = times[0] < period.start && times[times.len() - 1] > period.end;
-            (is_unbroken && is_long_enough)
-                .then(|| times.windows(2).map(within).fold(0.0, f64::max))
-        });
-    let holes = Vec::from_iter(holes);
-    assert!(holes.len() > nodes.len() / 2, "{holes:?}");
-    holes.into_iter().fold(0.0, f64::max)
+    let sleepers = store.series("count_over_time(up{job='jobwatt-off'}[1h])");
+    let is_awake = |node: &&String| sleepers.keys().all(|off| off["slurm_node"] != **node);
+    let hole = |node| {
+        let query = format!("up{{job='jobwatt', slurm_node='{node}'}}[1h]");
+        let answer = store.api("query", &[("query", &query)]).unwrap();
+        let samples = json_items(&answer["result"][0]["values"]);
+        let times = samples.map(|sample| sample[0].as_f64().unwrap());
+        let within = times.filter(|time| period.contains(time));
+        let times = Vec::from_iter([period.start].into_iter().chain(within).chain([period.end]));
+        times
+            .windows(2)
+            .map(|pair| pair[1] - pair[0])
+            .fold(0.0, f64::max)
+    };
+    nodes
+        .iter()
+        .filter(is_awake)
+        .map(hole)
+        .reduce(f64::max)
+        .unwrap()
 }
 
 /// Asserts that every node has exactly one agent, and returns each agent's nodes.
@@ -109,14 +113,16 @@ fn kill_an_agent_and_the_store(kind: StoreKind, demo: &Exporter, reference: &Pro
     drop(agent);
     store.until_firing(&["AgentDown"]);
     store.until("ALERTS{alertname='JobwattExporterMissing', alertstate='firing'} offset 5s");
-    // This fault is seen only in the cluster role's series, whichever agent has the node.
-    store.until("jobwatt_slurm_node_power_average_watts{slurm_node='node01'}");
+    // The other agent still brings Slurm's view of every node.
+    let states = store.value("count(slurm_node:jobwatt_state:info)");
+    assert!(states >= NODES as f64);
     let agent_outage = killed..now();
     let _agent = deployment.start_agent(1);
     wait_for("the agent's alert to end", || {
         (!store.firing().contains("AgentDown")).then_some(())
     });
     store.until_firing(&FAULT_ALERTS);
+    until_stored(store, agent_outage.end);
     let hole = longest_hole(store, survivors, &agent_outage);
     assert!(hole < 5.0, "the other agent paused for {hole} s");
 
