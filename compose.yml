@@ -14,7 +14,7 @@ services:
       - "127.0.0.1:3000:3000"
 
   prometheus:
-    image: prom/prometheus:v3.5.0
+    image: prom/prometheus:v3.16.0
     command:
       - --config.file=/etc/jobwatt/deploy/prometheus.yml
       - --storage.tsdb.path=/prometheus

@@ -3,7 +3,8 @@ rule_files: [state.rules.yml, power.rules.yml, node.rules.yml, slurm.rules.yml]
 evaluation_interval: 1m
 group_eval_order:
   [jobwatt-state, jobwatt-power, jobwatt-values, jobwatt-job-values, jobwatt-exporters,
-   jobwatt-node-states, jobwatt-slurm-against-nodes, jobwatt-cluster-role]
+   jobwatt-power-saving, jobwatt-node-states, jobwatt-slurm-against-nodes, jobwatt-slurm-against-jobs,
+   jobwatt-cluster-role]
 tests:
   - name: CurrentWatts=180 AveWatts=27042
     interval: 1m
@@ -31,18 +32,20 @@ tests:
           - {labels: '{alertname="JobwattSlurmPowerImplausible"}', value: 1}
 
   - name: 3,844, 3,863, 7,600 and 11,907 J for four steps of a minute at 64 W
-    interval: 1m
+    # At longer intervals, the ratio would depend on whether a range includes its start, which it does only before
+    # Prometheus 3.
+    interval: 30s
     input_series:
-      - {series: 'jobwatt_slurm_up{instance="ctl"}', values: 1x40}
-      - {series: 'jobwatt_slurm_last_poll_time_seconds{instance="ctl"}', values: 0+60x40}
-      - {series: 'jobwatt_node_info{instance="n1", slurm_node="n1", cpu_model="A"}', values: 1x40}
-      - {series: 'jobwatt_last_sample_time_seconds{instance="n1"}', values: 0+60x40}
-      - {series: 'jobwatt_rapl_energy_joules_total{instance="n1", domain="package", package="0"}', values: 0+3850x40}
-      - {series: 'jobwatt_job_energy_joules_total{instance="n1", slurm_job_id="1"}', values: _x5 0 3844 7707 15307 27214x5 stale}
-      - {series: 'jobwatt_step_energy_joules_total{instance="n1", slurm_job_id="1", slurm_step_id="0"}', values: _x5 0 3844x5 stale}
-      - {series: 'jobwatt_step_energy_joules_total{instance="n1", slurm_job_id="1", slurm_step_id="1"}', values: _x6 0 3863x5 stale}
-      - {series: 'jobwatt_step_energy_joules_total{instance="n1", slurm_job_id="1", slurm_step_id="2"}', values: _x7 0 7600x5 stale}
-      - {series: 'jobwatt_step_energy_joules_total{instance="n1", slurm_job_id="1", slurm_step_id="3"}', values: _x8 0 11907x5 stale}
+      - {series: 'jobwatt_slurm_up{instance="ctl"}', values: 1x80}
+      - {series: 'jobwatt_slurm_last_poll_time_seconds{instance="ctl"}', values: 0+30x80}
+      - {series: 'jobwatt_node_info{instance="n1", slurm_node="n1", cpu_model="A"}', values: 1x80}
+      - {series: 'jobwatt_last_sample_time_seconds{instance="n1"}', values: 0+30x80}
+      - {series: 'jobwatt_rapl_energy_joules_total{instance="n1", domain="package", package="0"}', values: 0+1925x80}
+      - {series: 'jobwatt_job_energy_joules_total{instance="n1", slurm_job_id="1"}', values: _x10 0 1922 3844 5775.5 7707 11507 15307 21260.5 27214x11 stale}
+      - {series: 'jobwatt_step_energy_joules_total{instance="n1", slurm_job_id="1", slurm_step_id="0"}', values: _x10 0 1922 3844x11 stale}
+      - {series: 'jobwatt_step_energy_joules_total{instance="n1", slurm_job_id="1", slurm_step_id="1"}', values: _x12 0 1931.5 3863x11 stale}
+      - {series: 'jobwatt_step_energy_joules_total{instance="n1", slurm_job_id="1", slurm_step_id="2"}', values: _x14 0 3800 7600x11 stale}
+      - {series: 'jobwatt_step_energy_joules_total{instance="n1", slurm_job_id="1", slurm_step_id="3"}', values: _x16 0 5953.5 11907x11 stale}
     alert_rule_test:
       - alertname: JobwattEnergyNotConserved
         eval_time: 11m

@@ -22,7 +22,7 @@ groups:
               or jobwatt_rapl_power_watts{domain="dram"} > 250  # threshold: watts of memory without a rated power
             ) unless jobwatt_rapl_tdp_watts
             or (
-              max by (cluster, job, instance) ({__name__=~"jobwatt_node_power(_average)?_watts"})
+              max by (cluster, job, instance) ({__name__=~"jobwatt_node_power_watts|jobwatt_node_power_average_watts"})
                 > 10000  # threshold: watts of all of a node's processors and memory
             )
           )
@@ -95,7 +95,7 @@ groups:
 
       - alert: JobwattEnergyCounterStuck
         expr: |
-          (changes(jobwatt_rapl_energy_joules_total{domain="package"}[5m]) == 0)
+          (stddev_over_time(jobwatt_rapl_energy_joules_total{domain="package"}[5m]) < 1)
           * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
         for: 5m
         labels:
@@ -146,14 +146,20 @@ groups:
     interval: 2m
     rules:
       # This compares energy, not power, because a new job's power is a mean over less time than the node's.
+      # VictoriaMetrics may count all of a new series' first value as an increase. That is right for a job that
+      # has just started. So the rule skips what has older energy in its first value: a node that was not
+      # reporting 5 minutes ago, and a requeued job that has come back to the node since then.
       - alert: JobwattEnergyNotConserved
         expr: |
           max by (cluster, job, instance) (
             sum by (cluster, job, instance) (
               increase(jobwatt_job_energy_joules_total{domain!="dram"}[5m])
+                unless on (cluster, job, instance, slurm_job_id) (
+                  jobwatt_job_run_start_time_seconds unless jobwatt_job_run_start_time_seconds offset 5m
+                )
             ) / (sum by (cluster, job, instance) (
               increase(jobwatt_rapl_energy_joules_total{domain!="dram"}[5m])
-            ) > 0)
+            ) > 1)
               > 1.2  # threshold: times the processors' energy, with room for increase()'s extrapolation
             or
             sum by (cluster, job, instance, slurm_job_id) (jobwatt_step_energy_joules_total{domain!="dram"})
@@ -162,11 +168,16 @@ groups:
               ) > 0)
               > 1.01  # threshold: the energy of a job's steps, divided by the job's
             or
-            sum by (cluster, job, instance) (increase(jobwatt_job_gpu_energy_joules_total[5m]))
-              / (sum by (cluster, job, instance) (increase(jobwatt_gpu_energy_joules_total[5m])) > 0)
+            sum by (cluster, job, instance) (
+              increase(jobwatt_job_gpu_energy_joules_total[5m])
+                unless on (cluster, job, instance, slurm_job_id) (
+                  jobwatt_job_run_start_time_seconds unless jobwatt_job_run_start_time_seconds offset 5m
+                )
+            ) / (sum by (cluster, job, instance) (increase(jobwatt_gpu_energy_joules_total[5m])) > 1)
               > 1.2  # threshold: times the GPUs' energy
           )
           * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
+          and on (cluster, job, instance) jobwatt_last_sample_time_seconds offset 5m
         for: 2m
         labels:
           severity: critical
@@ -178,11 +189,12 @@ groups:
           runbook_url: docs/alerts.md#jobwattenergynotconserved
 
       # An exporter that was stalled in the last 6 minutes is skipped, because its counters catch up in one jump.
+      # So is a job in its first 2 minutes, whose rate VictoriaMetrics would take from too few samples.
       - alert: JobwattCpuTimeImplausible
         expr: |
           max by (cluster, job, instance) (
             sum by (cluster, job, instance, slurm_job_id) (rate(jobwatt_job_cpu_seconds_total[5m]))
-              / (max by (cluster, job, instance, slurm_job_id) (max_over_time(jobwatt_job_cpus[6m])) > 0)
+              / (max by (cluster, job, instance, slurm_job_id) (max_over_time(jobwatt_job_cpus[4m] offset 2m)) > 0)
               > 1.2  # threshold: CPU seconds a second, for each CPU in the job's cpuset
           )
           * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
@@ -201,11 +213,11 @@ groups:
         expr: |
           (
             min by (cluster, job, instance) (
-              {__name__=~"jobwatt_((node|job)_cpu_frequency|step_cpu_frequency_average)_hertz"}
+              {__name__=~"jobwatt_node_cpu_frequency_hertz|jobwatt_job_cpu_frequency_hertz|jobwatt_step_cpu_frequency_average_hertz"}
             ) < 50e6  # threshold: fewer hertz than any throttled processor has
             or
             max by (cluster, job, instance) (
-              {__name__=~"jobwatt_(node|job)_cpu_frequency_hertz"}
+              {__name__=~"jobwatt_node_cpu_frequency_hertz|jobwatt_job_cpu_frequency_hertz"}
             ) > 7e9  # threshold: more hertz than any processor reaches
           )
           * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info

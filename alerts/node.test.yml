@@ -3,7 +3,8 @@ rule_files: [state.rules.yml, power.rules.yml, node.rules.yml, slurm.rules.yml]
 evaluation_interval: 1m
 group_eval_order:
   [jobwatt-state, jobwatt-power, jobwatt-values, jobwatt-job-values, jobwatt-exporters,
-   jobwatt-node-states, jobwatt-slurm-against-nodes, jobwatt-cluster-role]
+   jobwatt-power-saving, jobwatt-node-states, jobwatt-slurm-against-nodes, jobwatt-slurm-against-jobs,
+   jobwatt-cluster-role]
 tests:
   - name: power far above the rating, or above any part
     interval: 1m

@@ -3,7 +3,8 @@ rule_files: [state.rules.yml, power.rules.yml, node.rules.yml, slurm.rules.yml, 
 evaluation_interval: 1m
 group_eval_order:
   [jobwatt-state, jobwatt-power, jobwatt-values, jobwatt-job-values, jobwatt-exporters,
-   jobwatt-node-states, jobwatt-slurm-against-nodes, jobwatt-cluster-role, jobwatt-losses]
+   jobwatt-power-saving, jobwatt-node-states, jobwatt-slurm-against-nodes, jobwatt-slurm-against-jobs,
+   jobwatt-cluster-role, jobwatt-losses]
 tests:
   - name: one cluster role is no operator, one missed the jobs for a moment, and one does not ask for them
     interval: 1m

@@ -5,6 +5,22 @@
 # the reason does not start the alert anew. Older releases of vmalert give nil for a label that is
 # absent, which is why the lookup has `or` for the label cluster.
 groups:
+  # This alert has no delay and a short interval, so that it fires in time to inhibit other exporters' alerts
+  # for the node.
+  - name: jobwatt-power-saving
+    interval: 30s
+    rules:
+      - alert: JobwattNodePoweredDown
+        expr: |
+          group by (cluster, slurm_node) (slurm_node:jobwatt_flag:info{flag=~"powered_down|powering_down|powering_up"})
+        labels:
+          severity: info
+        annotations:
+          summary: A node is powered down
+          description: >-
+            {{ $labels.slurm_node }} is powered down, or on its way down or up.
+          runbook_url: docs/alerts.md#jobwattnodepowereddown
+
   - name: jobwatt-node-states
     interval: 1m
     rules:
@@ -110,22 +126,26 @@ groups:
             {{ $labels.slurm_node }} does not answer slurmctld, which has not marked it down.
           runbook_url: docs/alerts.md#jobwattnodenotresponding
 
-      # This alert has no delay, so that it fires in time to inhibit other exporters' alerts for the node.
-      - alert: JobwattNodePoweredDown
+      # Gives the time of a node's drain, with a margin, for each job that reached the node after that time.
+      - record: slurm_job_id:jobwatt_drain_time_seconds:min
         expr: |
-          group by (cluster, slurm_node) (slurm_node:jobwatt_flag:info{flag=~"powered_down|powering_down|powering_up"})
-        labels:
-          severity: info
-        annotations:
-          summary: A node is powered down
-          description: >-
-            {{ $labels.slurm_node }} is powered down, or on its way down or up.
-          runbook_url: docs/alerts.md#jobwattnodepowereddown
+          min by (cluster, slurm_node, slurm_job_id) (
+            min by (cluster, slurm_node) (
+              jobwatt_slurm_node_drain_start_time_seconds
+                unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
+            ) + 1 * 60  # threshold: seconds after the drain, allowing for clock differences and prologs
+            < on (cluster, slurm_node) group_right () (
+              jobwatt_job_start_time_seconds
+              * on (cluster, job, instance) group_left (slurm_node)
+                topk by (cluster, job, instance) (1, jobwatt_node_info == 1)
+            )
+          )
 
       # A job counts only if both the node and the controller say that it started after the drain. The node's
       # start alone can be late, because a job may reach a node long after it was given that node. The
       # controller's alone can be late, because a requeued job starts again elsewhere. So while PrivateData
-      # hides the controller's start times, the node's start is not used by itself.
+      # hides the controller's start times, the node's start is not used by itself. Otherwise it is, for a job
+      # that the controller does not list.
       - alert: JobwattDrainedNodeAllocated
         expr: |
           (
@@ -134,22 +154,14 @@ groups:
               and on (cluster, slurm_node) slurm_node:jobwatt_state:info{state=~"allocated|mixed"}
             or
             group by (cluster, slurm_node) (
-              min by (cluster, slurm_node) (
-                jobwatt_slurm_node_drain_start_time_seconds
-                  unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
-              ) + 1 * 60  # threshold: seconds after the drain, allowing for clock differences and prologs
-              < on (cluster, slurm_node) group_right () (
-                jobwatt_job_start_time_seconds
-                * on (cluster, job, instance) group_left (slurm_node)
-                  topk by (cluster, job, instance) (1, jobwatt_node_info == 1)
-              )
-              < on (cluster, slurm_job_id) group_left () (
-                min by (cluster, slurm_job_id) (jobwatt_slurm_job_start_time_seconds)
-                or max by (cluster, slurm_job_id) (jobwatt_job_start_time_seconds)
-                  unless on (cluster) (
-                    jobwatt_withheld_info{data="jobs"} and on (cluster, job, instance) jobwatt_slurm_up
-                  )
-              )
+              slurm_job_id:jobwatt_drain_time_seconds:min
+                < on (cluster, slurm_job_id) group_left () (
+                  min by (cluster, slurm_job_id) (jobwatt_slurm_job_start_time_seconds)
+                  or max by (cluster, slurm_job_id) (slurm_job_id:jobwatt_drain_time_seconds:min) + 1
+                    unless on (cluster) (
+                      jobwatt_withheld_info{data="jobs"} and on (cluster, job, instance) jobwatt_slurm_up
+                    )
+                )
             ) and on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag="drain"}
           )
           unless on (cluster) cluster:jobwatt_slurm_outdated:info
@@ -173,7 +185,7 @@ groups:
               slurm_node:jobwatt_flag:info{flag="powered_down"} offset 15m
                 and on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag="drain"} offset 15m
                 unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"powered_down|powering_down"}
-                unless on (cluster, slurm_node) changes(jobwatt_slurm_node_drain_start_time_seconds[15m]) > 0
+                unless on (cluster, slurm_node) stddev_over_time(jobwatt_slurm_node_drain_start_time_seconds[15m]) > 0.1
             )
             unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"reboot_requested|reboot_issued"}
         for: 1m
@@ -227,7 +239,7 @@ groups:
           group by (cluster, slurm_node) (slurm_node:jobwatt_flag:info{flag="powered_down"})
             and on (cluster, slurm_node) (
               jobwatt_node_info == 1
-                and on (cluster, job, instance) changes(jobwatt_last_sample_time_seconds[3m]) > 0
+                and on (cluster, job, instance) stddev_over_time(jobwatt_last_sample_time_seconds[3m]) > 0.1
             )
             unless on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"powering_down|powering_up"}
             unless on (cluster) cluster:jobwatt_slurm_outdated:info
@@ -265,7 +277,7 @@ groups:
         expr: |
           max by (cluster, slurm_node) (
             max by (cluster, job, instance) (
-              {__name__=~"jobwatt_node_power(_average)?_watts|instance:jobwatt_measured_power_watts:sum"} > 0
+              {__name__=~"jobwatt_node_power_watts|jobwatt_node_power_average_watts|instance:jobwatt_measured_power_watts:sum"} > 0
             )
               * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
           )
@@ -273,7 +285,7 @@ groups:
       - record: slurm_node:jobwatt_power_watts:min
         expr: |
           min by (cluster, slurm_node) (
-            min by (cluster, job, instance) ({__name__=~"jobwatt_node_power(_average)?_watts"} > 0)
+            min by (cluster, job, instance) ({__name__=~"jobwatt_node_power_watts|jobwatt_node_power_average_watts"} > 0)
               * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info
           )
 
@@ -281,12 +293,12 @@ groups:
         expr: |
           (
             max by (cluster, slurm_node) (
-              {__name__=~"jobwatt_slurm_node_power(_average)?_watts"}
+              {__name__=~"jobwatt_slurm_node_power_watts|jobwatt_slurm_node_power_average_watts"}
                 unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
             ) > 20000  # threshold: more watts than any node draws
             or
             max by (cluster, slurm_node) (
-              {__name__=~"jobwatt_slurm_node_power(_average)?_watts"}
+              {__name__=~"jobwatt_slurm_node_power_watts|jobwatt_slurm_node_power_average_watts"}
                 unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
             ) > max_over_time(slurm_node:jobwatt_power_watts:max[15m])
               * 10  # threshold: times the highest measured power, with room for a BMC that sees the whole node
@@ -326,6 +338,10 @@ groups:
             Slurm says that {{ $labels.slurm_node }} is up, and no exporter reports for it.
           runbook_url: docs/alerts.md#jobwattexportermissing
 
+  # Reading a metric with a job id is costly, so this group runs as seldom as a query's lookback of 5 minutes allows.
+  - name: jobwatt-slurm-against-jobs
+    interval: 4m
+    rules:
       - alert: JobwattJobsNotFound
         expr: |
           instance:jobwatt_node_sampling:info

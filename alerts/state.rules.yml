@@ -1,6 +1,14 @@
 # Recording rules that the other rule files and the dashboards need. Always load this file.
 # A series that ends in :info is 1 while its condition holds, and absent otherwise. None has a job id.
 # A "cluster role" is a process `jobwatt cluster`, which polls Slurm. A cluster may have two for failover.
+#
+# All the rule files run on VictoriaMetrics too, which differs from Prometheus in these ways:
+# - vmalert shows a rule the previous evaluation's results of the other rules in its group, not the present one's.
+# - A stored value keeps about 12 digits, so a constant may seem to change. The rules therefore compare with a
+#   small number instead of 0.
+# - changes() and increase() may count a series' first value, as if it had risen from 0. The rules use
+#   stddev_over_time() to ask whether a value moves.
+# - rate() divides by the time for which the series has samples, not by the whole range.
 groups:
   - name: jobwatt-state
     interval: 30s
@@ -33,29 +41,46 @@ groups:
           group by (cluster) (max_over_time(jobwatt_slurm_up[1d]))
             unless on (cluster) max_over_time(jobwatt_slurm_up[3m]) == 1
 
+      # The next three rules repeat the conditions of the first two instead of reading their series. Under vmalert
+      # those come one evaluation late, so the states would be lost at the moment when a role stops.
       - record: slurm_node:jobwatt_state:info
         expr: |
           group by (cluster, slurm_node, state) (
             jobwatt_slurm_node_state == 1
-              unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
+              unless on (cluster, job, instance) jobwatt_slurm_last_poll_time_seconds < on (cluster) group_left ()
+                max by (cluster) (
+                  jobwatt_slurm_last_poll_time_seconds unless on (cluster, job, instance) jobwatt_withheld_info{data="nodes"}
+                )
           )
-          or slurm_node:jobwatt_state:info and on (cluster) cluster:jobwatt_slurm_silent:info
+          or slurm_node:jobwatt_state:info
+            and on (cluster) max_over_time(jobwatt_slurm_up[1d])
+            unless on (cluster) (jobwatt_slurm_up == 1 or jobwatt_slurm_last_poll_time_seconds)
 
       - record: slurm_node:jobwatt_flag:info
         expr: |
           group by (cluster, slurm_node, flag) (
             jobwatt_slurm_node_flag == 1
-              unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
+              unless on (cluster, job, instance) jobwatt_slurm_last_poll_time_seconds < on (cluster) group_left ()
+                max by (cluster) (
+                  jobwatt_slurm_last_poll_time_seconds unless on (cluster, job, instance) jobwatt_withheld_info{data="nodes"}
+                )
           )
-          or slurm_node:jobwatt_flag:info and on (cluster) cluster:jobwatt_slurm_silent:info
+          or slurm_node:jobwatt_flag:info
+            and on (cluster) max_over_time(jobwatt_slurm_up[1d])
+            unless on (cluster) (jobwatt_slurm_up == 1 or jobwatt_slurm_last_poll_time_seconds)
 
       - record: slurm_node:jobwatt_reason:info
         expr: |
           group by (cluster, slurm_node, reason) (
             jobwatt_slurm_node_reason_info == 1
-              unless on (cluster, job, instance) instance:jobwatt_outdated_replica:info
+              unless on (cluster, job, instance) jobwatt_slurm_last_poll_time_seconds < on (cluster) group_left ()
+                max by (cluster) (
+                  jobwatt_slurm_last_poll_time_seconds unless on (cluster, job, instance) jobwatt_withheld_info{data="nodes"}
+                )
           )
-          or slurm_node:jobwatt_reason:info and on (cluster) cluster:jobwatt_slurm_silent:info
+          or slurm_node:jobwatt_reason:info
+            and on (cluster) max_over_time(jobwatt_slurm_up[1d])
+            unless on (cluster) (jobwatt_slurm_up == 1 or jobwatt_slurm_last_poll_time_seconds)
 
       # A node with the flag drain or fail counts as drained once no job is left on it. Before that it is draining.
       - record: slurm_node:jobwatt_drained:info
@@ -83,7 +108,7 @@ groups:
       - record: instance:jobwatt_stalled:info
         expr: |
           group by (cluster, job, instance) (
-            changes(jobwatt_last_sample_time_seconds[3m]) == 0
+            stddev_over_time(jobwatt_last_sample_time_seconds[3m]) < 0.1
               and count_over_time(jobwatt_last_sample_time_seconds[3m]) > 1
             or
             jobwatt_last_sample_time_seconds

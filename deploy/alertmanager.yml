@@ -12,7 +12,9 @@ route:
       receiver: heartbeat
       group_interval: 1m
       repeat_interval: 1m
-    - matchers: ['alertname =~ "Jobwatt.*"', 'severity = "info"']
+    # A node that merely sleeps is no news. A drained one that sleeps has the severity info too, but is sent,
+    # because it stays out of service until somebody resumes it.
+    - matchers: ['alertname = "JobwattNodePoweredDown"']
       receiver: nowhere
 
 receivers:
