@@ -7,13 +7,24 @@ route:
   group_interval: 10m
   repeat_interval: 12h
   routes:
-    - matchers: ['alertname =~ "Jobwatt.*"', 'severity = "info"']
+    # Only victoriametrics/agents.rules.yml has this alert. Its receiver must raise the alarm when the messages stop.
+    - matchers: ['alertname = "JobwattHeartbeat"']
+      receiver: heartbeat
+      group_interval: 1m
+      repeat_interval: 1m
+    # A node that merely sleeps is no news. A drained one that sleeps has the severity info too, but is sent,
+    # because it stays out of service until somebody resumes it.
+    - matchers: ['alertname = "JobwattNodePoweredDown"']
       receiver: nowhere
 
 receivers:
   - name: administrators
     webhook_configs:
       - url: http://localhost:5001/
+  - name: heartbeat
+    webhook_configs:
+      - url: http://localhost:5002/
+        send_resolved: false
   - name: nowhere
 
 inhibit_rules:
@@ -42,3 +53,5 @@ inhibit_rules:
   - source_matchers: ['alertname = "JobwattSourceFailing"', 'source = "cgroup"']
     target_matchers: ['alertname = "JobwattJobsNotFound"']
     equal: [cluster, slurm_node]
+  - source_matchers: ['alertname = "JobwattAgentDown"']
+    target_matchers: ['alertname = "JobwattExporterMissing"']
