@@ -11,7 +11,8 @@ use crate::support::grafana::{RenderRequest, Renderer, SentQuery};
 use crate::support::prometheus::Prometheus;
 use crate::support::shipped::{dashboards, json_items, json_str};
 
-/// The limit for the time that all the queries of one panel or variable take together.
+/// The limit for the wait for one panel or variable. Its queries are sent side by side, so that is
+/// the time of the slowest.
 const MAX_PANEL_SECONDS: f64 = 2.0;
 /// A panel that takes less than this is rendered once, and any other three times.
 const QUICK_SECONDS: f64 = MAX_PANEL_SECONDS / 10.0;
@@ -69,13 +70,13 @@ fn report_view(renderer: &mut Renderer, request: &RenderRequest, dashboard: &Val
         .chain(outer.flat_map(|row| json_items(&row["panels"])));
     let with_queries = all.filter(|panel| json_items(&panel["targets"]).next().is_some());
     let titles = BTreeSet::from_iter(with_queries.map(|panel| json_str(&panel["title"])));
-    let total = |queries: &[SentQuery]| queries.iter().map(|query| query.seconds).sum::<f64>();
+    let wait = |queries: &[SentQuery]| queries.iter().map(|it| it.seconds).fold(0.0, f64::max);
     let (mut times, mut errors) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
     let mut empty = BTreeSet::new();
     for title in &titles {
         for _ in 0..3 {
             let shown = renderer.render_with_errors(&request.clone().panels(&[title]));
-            let is_quick = (shown.panels.iter()).all(|it| total(&it.queries) < QUICK_SECONDS);
+            let is_quick = (shown.panels.iter()).all(|it| wait(&it.queries) < QUICK_SECONDS);
             let variables =
                 (shown.variables.iter()).map(|it| (format!("{} (variable)", it.name), &it.queries));
             let panels = (shown.panels.iter())
@@ -84,7 +85,7 @@ fn report_view(renderer: &mut Renderer, request: &RenderRequest, dashboard: &Val
                 if queries.iter().all(|query| query.results == 0) {
                     empty.insert(name.clone());
                 }
-                times.entry(name).or_default().push(total(queries));
+                times.entry(name).or_default().push(wait(queries));
             }
             errors.extend(shown.errors);
             if is_quick {
