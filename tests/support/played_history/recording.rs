@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use regex_lite::Regex;
 use serde_json::Value;
 
 use super::super::exporter::http;
@@ -78,7 +79,13 @@ impl<'a> RuleBackfill<'a> {
             let times = Vec::from_iter(due.step_by(rule.interval as usize));
             if let Some(last) = times.last() {
                 rule.next_evaluation = last + rule.interval;
-                let results = rule.evaluate(self.store, &times);
+                // In a range query, this release's `or on` fills the gaps of a series on its left
+                // with values from its right, whatever their labels. vmalert would never see that.
+                let is_stepped =
+                    self.kind == StoreKind::DebianVictoriaMetrics && rule.has_or_with_matching();
+                let queries = times.chunks(if is_stepped { 1 } else { times.len() });
+                let results: Vec<_> =
+                    (queries.flat_map(|times| rule.evaluate(self.store, times))).collect();
                 if !results.is_empty() {
                     RemoteWrite::of(results).send_to(self.store);
                     flush();
@@ -93,6 +100,11 @@ impl BackfilledRule {
         let is_boundary = |letter: char| !letter.is_alphanumeric() && !"_:".contains(letter);
         let mut words = self.expression.split(is_boundary);
         other.name != self.name && words.any(|word| word == other.name)
+    }
+
+    fn has_or_with_matching(&self) -> bool {
+        let operator = Regex::new(r"\bor\s+(on|ignoring)\b").unwrap();
+        operator.is_match(&self.expression)
     }
 
     fn evaluate(&mut self, store: &Prometheus, times: &[i64]) -> Vec<WrittenSeries> {
