@@ -36,6 +36,8 @@ impl FleetStore {
         } else {
             fs::write(folder.join("prometheus.yml"), "").unwrap();
             server = kind.command("prometheus");
+            // Debian's defaults for these are the machine's own configuration and database.
+            server.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
             server.args(prometheus_flags());
             server.args(["--web.enable-remote-write-receiver", "--log.level=error"]);
             server.args(["--web.listen-address", &address]);
