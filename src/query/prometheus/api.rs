@@ -261,3 +261,18 @@ pub fn parse_response(body: &[u8]) -> Option<std::result::Result<QueryResult, St
         warnings: warnings.collect(),
     }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_message_is_cut_down_to_the_limit_that_it_names() {
+        let cause =
+            "more than -search.maxSamplesPerQuery=9 samples; possible solutions: ask for less";
+        let query = "jobwatt_job_cpus or ".repeat(20);
+        let message = format!("cannot execute {query:?}: cannot evaluate {query:?}: {cause}");
+        assert_eq!(cause_in(&message), cause);
+        assert_eq!(cause_in("1:5: parse error"), "1:5: parse error");
+    }
+}

@@ -10,6 +10,7 @@ mod backfill;
 mod faults;
 mod histories;
 mod limits;
+mod played;
 mod properties;
 mod random_history;
 mod resources;

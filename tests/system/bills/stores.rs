@@ -40,6 +40,17 @@ fn start(kind: StoreKind, folder: &TempDir) -> (StoreKind, Prometheus) {
     (kind, Prometheus::writable(kind, &data))
 }
 
+impl LoadedStores {
+    /// For a history that comes by remote write.
+    pub fn empty(kinds: Vec<StoreKind>) -> Self {
+        let folder = TempDir::new().unwrap();
+        Self {
+            all: kinds.into_iter().map(|kind| start(kind, &folder)).collect(),
+            _folder: folder,
+        }
+    }
+}
+
 impl StoreLoader {
     pub fn new(mut kinds: Vec<StoreKind>) -> Self {
         let folder = TempDir::new().unwrap();
