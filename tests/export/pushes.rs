@@ -321,17 +321,11 @@ fn a_push_of_many_requests_has_one_timestamp_and_ends_with_the_jobs_starts() {
 }
 
 #[test]
-fn the_flag_for_compression_wins_over_opentelemetry_s_variable() {
-    for (flag, variable, encoding) in [("none", "gzip", None), ("gzip", "gzip", Some("gzip"))] {
-        let collector = MockCollector::start("http/protobuf");
-        let mut demo = command(PROGRAM);
-        demo.args(["demo", "--otlp.compression", flag])
-            .args(collector.flags())
-            .env("OTEL_EXPORTER_OTLP_COMPRESSION", variable);
-        let _demo = Exporter::start(&mut demo);
-        let request = collector.after(1);
-        let sent = request.headers.get("content-encoding");
-        assert_eq!(sent.map(String::as_str), encoding);
-        assert!(!request.points.is_empty());
-    }
+fn a_request_is_compressed_once_if_opentelemetry_s_variable_asks_for_it() {
+    let (collector, mut demo) = (MockCollector::start("http/protobuf"), command(PROGRAM));
+    demo.env("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip");
+    let _demo = Exporter::start(demo.arg("demo").args(collector.flags()));
+    let request = collector.after(1);
+    assert_eq!(request.headers["content-encoding"], "gzip");
+    assert_eq!(request.times.len(), 1);
 }

@@ -15,6 +15,7 @@ mod installed;
 mod kernel;
 mod lab;
 mod node_states;
+mod otlp_receiver;
 mod packages;
 mod perf;
 mod private_data;
