@@ -44,10 +44,12 @@ impl PublishedJob {
 
 #[test]
 fn for_an_hour_nodes_sleep_wake_and_drain_and_each_job_gets_its_true_energy() {
-    let mut cluster = SimCluster::new(
-        SimClusterConfig::new(16),
-        UnixMicros::from_secs(1_800_000_000),
-    );
+    // With this seed, a requeued job returns to a node that has powered down meanwhile.
+    let config = SimClusterConfig {
+        seed: 7,
+        ..SimClusterConfig::new(16)
+    };
+    let mut cluster = SimCluster::new(config, UnixMicros::from_secs(1_800_000_000));
     let (mut flags, mut jobs) = (BTreeSet::new(), 0);
     let (mut components, mut returns_after_sleep) = (0, 0);
     let mut published = BTreeMap::<JobId, PublishedJob>::new();

@@ -2,7 +2,8 @@
 //! a simulated Slurm.
 //!
 //! `simulation` advances the nodes (`node`) and Slurm (`scheduler`) a second at a time, and `live`
-//! does so at the speed of the real clock. The same `config` always gives the same jobs.
+//! does so at the speed of the real clock. The same `config` always gives the same jobs. A `job` is
+//! made from a `request`, may wait in the `queue`, and adds up its `truth` for the tests.
 
 mod arrays;
 mod config;
