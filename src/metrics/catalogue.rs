@@ -13,13 +13,12 @@ use crate::model::{ClusterSnapshot, ProcessStats, Snapshot, Withheld};
 
 impl ExporterSnapshot for Snapshot {
     const SERVICE: &str = "jobwatt";
-    const SECTIONS: &[&[Metric]] = &[
-        node::METRICS,
-        job::METRICS,
-        device::METRICS,
-        job_resources::METRICS,
-        exporter::METRICS,
-        both_roles::metrics(),
+    const SECTIONS: &[(&str, &[Metric])] = &[
+        ("Node", node::METRICS),
+        ("Jobs and steps", job::METRICS),
+        ("GPUs and whole-node meters", device::METRICS),
+        ("Jobs' GPUs and memory", job_resources::METRICS),
+        ("The node's exporter", exporter::METRICS),
     ];
 
     fn process(&self) -> Option<ProcessStats> {
@@ -33,10 +32,9 @@ impl ExporterSnapshot for Snapshot {
 
 impl ExporterSnapshot for ClusterSnapshot {
     const SERVICE: &str = "jobwatt-cluster";
-    const SECTIONS: &[&[Metric<Self>]] = &[
-        cluster::METRICS,
-        cluster_jobs::METRICS,
-        both_roles::metrics(),
+    const SECTIONS: &[(&str, &[Metric<Self>])] = &[
+        ("Slurm's nodes and polls", cluster::METRICS),
+        ("Slurm's jobs", cluster_jobs::METRICS),
     ];
 
     fn process(&self) -> Option<ProcessStats> {
@@ -50,7 +48,8 @@ impl ExporterSnapshot for ClusterSnapshot {
 
 /// Every metric of one role.
 pub fn catalogue<S: ExporterSnapshot>() -> impl Iterator<Item = &'static Metric<S>> {
-    S::SECTIONS.iter().copied().flatten()
+    let own = S::SECTIONS.iter().flat_map(|&(_, metrics)| metrics);
+    own.chain(both_roles::metrics())
 }
 
 /// The site's choice of which metrics to publish, and under which `cluster` label.

@@ -19,8 +19,9 @@ pub const NODE: &str = "slurm.node";
 pub trait ExporterSnapshot: Sized + Send + Sync + 'static {
     /// OpenTelemetry's `service.name`, which Prometheus makes the label `job`.
     const SERVICE: &str;
-    /// The role's metrics, in the order of a scrape.
-    const SECTIONS: &[&[Metric<Self>]];
+    /// The metrics that only this role has, in the order of a scrape. Each section has its heading
+    /// in `docs/reference/metrics.md`.
+    const SECTIONS: &[(&str, &[Metric<Self>])];
 
     fn process(&self) -> Option<ProcessStats>;
 

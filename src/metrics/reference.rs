@@ -1,17 +1,16 @@
 //! Generates `docs/reference/metrics.md` from the catalogue of metrics. A test checks that the file
 //! is current.
 
-use super::metric::{Metric, MetricKind};
-use super::{both_roles, cluster, cluster_jobs, device, exporter, job, node};
-use crate::model::Snapshot;
+use super::both_roles;
+use super::metric::{ExporterSnapshot, Metric, MetricKind};
+use crate::model::{ClusterSnapshot, Snapshot};
 
 const INTRODUCTION: &str = "\
 # Metrics
 
 <!-- Generated from src/metrics by `UPDATE=1 cargo test exposition`. -->
 
-The node role publishes the metrics in the first four sections. The [glossary](../glossary.md) explains the terms,
-and [Accounting](accounting.md) says how each value is obtained.
+The [glossary](../glossary.md) explains the terms, and [Accounting](accounting.md) says how each value is obtained.
 
 - **A value that is unknown has no series.** It is never published as 0.
 - `slurm_job_id` is Slurm's raw job id, so each element of an array has its own.
@@ -34,38 +33,43 @@ A job's counters start at 0, so its total is the last value, not an `increase()`
 ```promql
 # kWh of job 4242 over all its nodes, with its GPUs, even after it has ended
 sum(max_over_time(jobwatt_job_energy_joules_total{slurm_job_id=\"4242\"}[7d]) or max_over_time(jobwatt_job_gpu_energy_joules_total{slurm_job_id=\"4242\"}[7d])) / 3.6e6
-# The ten jobs that draw the most power now, without their GPUs
-topk(10, sum by (slurm_job_id) (jobwatt_job_power_watts))
+# The ten jobs that draw the most power now, with their GPUs
+topk(10, sum by (slurm_job_id) ({__name__=~\"jobwatt_job_power_watts|jobwatt_job_gpu_power_watts\"}))
 # The share of its CPUs that each job keeps busy
-sum by (slurm_job_id) (rate(jobwatt_job_cpu_seconds_total[5m])) / sum by (slurm_job_id) (jobwatt_job_cpus > 0)
+sum by (slurm_job_id) (rate(jobwatt_job_cpu_seconds_total[5m])) / sum by (slurm_job_id) (rate(jobwatt_job_allocated_cpu_seconds_total[5m]) > 0)
 ```
 ";
 
-/// The heading of the cluster role's section, and the paragraph under it. The *cluster role* is
-/// `jobwatt cluster`, which polls Slurm, and the *node role* is the exporter on each node.
-const CLUSTER: &str = "\
-The cluster role
+/// The *cluster role* is `jobwatt cluster`, which polls Slurm, and the *node role* is the exporter
+/// on each node.
+const CLUSTER: &str = "
+## The cluster role
 
 These values come from the last poll of Slurm that worked. [The cluster role](../guide/cluster.md) says how Slurm is polled, and
-[Alerts](../alerts.md#recording-rules) lists the series that the recording rules add.";
+[Alerts](../alerts.md#recording-rules) lists the series that the recording rules add.
+";
 
 pub fn markdown() -> String {
     [
         INTRODUCTION.into(),
-        section("Node", node::METRICS),
-        section("Jobs and steps", job::METRICS),
-        section("GPUs and whole-node meters", device::METRICS),
-        section("The node's exporter", exporter::METRICS),
-        section(CLUSTER, cluster::METRICS),
-        section("The cluster role's jobs", cluster_jobs::METRICS),
-        section("Both roles", both_roles::metrics::<Snapshot>()),
+        "\n## The node role\n".into(),
+        sections::<Snapshot>(),
+        CLUSTER.into(),
+        sections::<ClusterSnapshot>(),
+        section("## Both roles", both_roles::metrics::<Snapshot>()),
     ]
     .concat()
 }
 
+fn sections<S: ExporterSnapshot>() -> String {
+    let all = S::SECTIONS.iter();
+    all.map(|(title, metrics)| section(&format!("### {title}"), metrics))
+        .collect()
+}
+
 fn section<S>(heading: &str, metrics: &[Metric<S>]) -> String {
     let mut text =
-        format!("\n## {heading}\n\n| Name | Type | Labels | Meaning |\n|---|---|---|---|\n");
+        format!("\n{heading}\n\n| Name | Type | Labels | Meaning |\n|---|---|---|---|\n");
     for metric in metrics {
         let kind = match metric.kind {
             MetricKind::Counter => "counter",

@@ -10,9 +10,9 @@ use jobwatt::internals::{
     SimDevices, Snapshot, Source, SourceStatus, UnixMicros, Withheld, catalogue, parse, reference,
 };
 
-use crate::support::assert_golden;
 use crate::support::scrape::{Scrape, snapshot};
 use crate::support::simulation::Simulation;
+use crate::support::{assert_golden, project_file};
 
 /// A node on which every metric has a series.
 pub fn full_snapshot() -> Snapshot {
@@ -150,6 +150,19 @@ fn assert_scrape_is<S: ExporterSnapshot>(snapshot: &S, path: &str) {
 #[test]
 fn the_reference_is_current() {
     assert_golden("docs/reference/metrics.md", &reference::markdown());
+}
+
+#[test]
+fn the_reference_has_one_row_for_each_metric() {
+    let reference = std::fs::read_to_string(project_file("docs/reference/metrics.md")).unwrap();
+    let names = catalogue::<Snapshot>().map(|metric| metric.name);
+    for name in names.chain(catalogue::<ClusterSnapshot>().map(|metric| metric.name)) {
+        assert_eq!(
+            reference.matches(&format!("\n| `{name}` |")).count(),
+            1,
+            "{name}"
+        );
+    }
 }
 
 #[test]
