@@ -5,5 +5,6 @@ pub mod private_data;
 pub mod push_queue;
 pub mod push_restarts;
 pub mod pushes;
+pub mod status_page;
 pub mod throttling;
 pub mod web_config;

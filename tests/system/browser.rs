@@ -77,7 +77,8 @@ fn the_demo_shows_who_draws_the_power() {
 
     let node = watts_after(&page, "id=\"node-power\">")[0];
     // The page rounds to 0.1 W.
-    assert!((node - scrape.sum("node_power_watts")).abs() < 0.06);
+    let measured = scrape.sum("node_power_watts") + scrape.sum("gpu_power_watts");
+    assert!((node - measured).abs() < 0.06);
     let legend = page
         .split("id=\"legend\"")
         .nth(1)

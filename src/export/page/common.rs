@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::model::{Microwatts, PushStatus, UnixMicros, Withheld};
+use crate::model::{Kilohertz, Microwatts, PushStatus, UnixMicros, Withheld};
 
 /// Shown in place of a value that is unknown.
 pub const UNKNOWN: &str = "–";
@@ -73,7 +73,15 @@ pub fn or_unknown(value: Option<impl ToString>) -> String {
 }
 
 pub fn watts(power: Option<Microwatts>) -> String {
-    or_unknown(power.map(|power| format!("{:.1} W", power.watts())))
+    or_unknown(power.map(known_watts))
+}
+
+pub fn known_watts(power: Microwatts) -> String {
+    format!("{:.1} W", power.watts())
+}
+
+pub fn gigahertz(rate: Option<Kilohertz>) -> String {
+    or_unknown(rate.map(|rate| format!("{:.2} GHz", rate.hertz() / 1e9)))
 }
 
 pub fn date(time: UnixMicros) -> humantime::Rfc3339Timestamp {

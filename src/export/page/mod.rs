@@ -5,6 +5,8 @@
 
 mod cluster;
 mod common;
+mod figures;
+mod job_table;
 mod node;
 mod power_bar;
 
