@@ -1,5 +1,6 @@
 //! Tests against the real thing. `tests/run` installs what they need and runs them one at a time.
 
+mod agents;
 mod alerts;
 mod billing_on_slurm;
 mod bills;
@@ -18,6 +19,7 @@ mod node_states;
 mod otlp_receiver;
 mod packages;
 mod perf;
+mod played_history;
 mod private_data;
 mod privileges;
 mod protected;
