@@ -16,6 +16,7 @@ mod installed;
 mod kernel;
 mod lab;
 mod node_states;
+mod otlp_receiver;
 mod packages;
 mod perf;
 mod played_history;
