@@ -45,7 +45,7 @@ groups:
               "slurm_account", "(unknown)", "owner", ",.*"),
               "slurm_partition", "(unknown)", "owner", "[^,]*,,.*"),
               "slurm_user", "(unknown)", "owner", ".*,")
-          )
+          ) > 0
 
       - record: association:jobwatt_job_cpu_seconds:increase2m
         expr: |
@@ -77,7 +77,7 @@ groups:
               "slurm_account", "(unknown)", "owner", ",.*"),
               "slurm_partition", "(unknown)", "owner", "[^,]*,,.*"),
               "slurm_user", "(unknown)", "owner", ".*,")
-          )
+          ) > 0
 
       - record: association:jobwatt_job_held_cpu_seconds:increase2m
         expr: |
@@ -108,7 +108,7 @@ groups:
                     )
                     / on (cluster, job, instance) group_left () last_over_time(jobwatt_node_cpus[5m])
                     or group by (cluster, job, instance, slurm_job_id) (
-                      last_over_time(jobwatt_job_start_time_seconds[2m] offset 1m)
+                      last_over_time(jobwatt_job_cpu_seconds_total{cpu_mode="user"}[2m] offset 1m)
                         unless on (cluster, job, instance, slurm_job_id)
                         last_over_time(jobwatt_job_estimated_seconds_total{reason="unconfined"}[2m] offset 1m)
                     )
@@ -125,7 +125,7 @@ groups:
               "slurm_account", "(unknown)", "owner", ",.*"),
               "slurm_partition", "(unknown)", "owner", "[^,]*,,.*"),
               "slurm_user", "(unknown)", "owner", ".*,")
-          )
+          ) > 0
 
       - record: association:jobwatt_job_gpu_busy_seconds:increase2m
         expr: |
@@ -157,7 +157,7 @@ groups:
               "slurm_account", "(unknown)", "owner", ",.*"),
               "slurm_partition", "(unknown)", "owner", "[^,]*,,.*"),
               "slurm_user", "(unknown)", "owner", ".*,")
-          )
+          ) > 0
 
       - record: association:jobwatt_job_held_gpu_seconds:increase2m
         expr: |
@@ -206,4 +206,4 @@ groups:
               "slurm_account", "(unknown)", "owner", ",.*"),
               "slurm_partition", "(unknown)", "owner", "[^,]*,,.*"),
               "slurm_user", "(unknown)", "owner", ".*,")
-          )
+          ) > 0

@@ -18,19 +18,22 @@ use crate::support::shipped::{
 
 /// The units that a panel may use, by Grafana's names for them. Add any other of Grafana's units
 /// when a panel needs it.
-const ALLOWED_UNITS: [&str; 12] = [
+const ALLOWED_UNITS: [&str; 15] = [
     "watt",
     "kwatth",
     "hertz",
     "s",
     "percentunit",
     "none",
-    "short",
+    "bytes",
+    "massg",
+    "dthms",
     "cpm",
     "string",
     "bool_yes_no",
-    "dateTimeFromNow",
-    "dateTimeAsLocal",
+    "dateTimeAsIso",
+    "suffix:CPU-hours",
+    "suffix:GPU-hours",
 ];
 
 /// Returns the name of every metric that jobwatt can publish from a node's or a cluster's snapshot.
@@ -51,7 +54,11 @@ fn every_series_that_is_asked_for_exists() {
 
     known.extend(rules.iter().map(|rule| json_str(&rule["record"]).into()));
     let asked = rules.iter().map(|rule| json_str(&rule["expr"]));
-    let asked = asked.chain(dashboards.iter().flat_map(queries).map(|(_, query)| query));
+    let variables = (dashboards.iter()).flat_map(|it| json_items(&it["templating"]["list"]));
+    let asked = asked
+        .chain(dashboards.iter().flat_map(queries).map(|(_, query)| query))
+        .chain(variables.map(|variable| json_str(&variable["query"])));
+    let name_pattern = Regex::new(r#"__name__=~"([^"]*)""#).unwrap();
     let (quoted, name) = (
         Regex::new("\"[^\"]*\"").unwrap(),
         Regex::new(r"[\w:]*jobwatt[\w:]*").unwrap(),
@@ -61,6 +68,11 @@ fn every_series_that_is_asked_for_exists() {
         let without_strings = quoted.replace_all(query, "");
         for name in name.find_iter(&without_strings) {
             assert!(known.contains(name.as_str()), "{}", name.as_str());
+        }
+        for found in name_pattern.captures_iter(query) {
+            let pattern = Regex::new(&format!("^(?:{})$", &found[1])).unwrap();
+            let matching = known.iter().filter(|name| pattern.is_match(name));
+            assert!(matching.count() > 1, "{} is not several series", &found[1]);
         }
         // The rules and dashboards must also work where nodes push over OTLP. There, a node has no
         // `up` series, and a query cannot rely on a fixed value of the label `job`.
@@ -183,9 +195,8 @@ fn prometheus_is_told_everywhere_to_keep_last_month_and_more() {
 /// needs no other program. Returns each violation as the rule's name and the panel's title. The
 /// title is empty if the rule is about the whole dashboard.
 ///
-/// The rules named `cluster`, `job` and `instance` are this project's. Every selector must follow
-/// the dashboard's `$cluster`, and a selector of a node's metric must also follow `$job` and
-/// `$instance`.
+/// The rule named `cluster` is this project's: every selector must follow the dashboard's
+/// `$cluster`.
 fn lint_violations(dashboard: &Value) -> Vec<(String, &str)> {
     let mut violations = Vec::new();
     let mut require = |is_met: bool, rule: &str, panel| {
@@ -223,7 +234,8 @@ fn lint_violations(dashboard: &Value) -> Vec<(String, &str)> {
             "",
         );
         require(
-            json_str(&variable["query"]).starts_with("label_values("),
+            (["label_values(", "query_result("].iter())
+                .any(|function| json_str(&variable["query"]).starts_with(function)),
             "template-label-promql-rule",
             "",
         );
@@ -263,7 +275,7 @@ fn lint_violations(dashboard: &Value) -> Vec<(String, &str)> {
     // This matches a PromQL selector. Its groups are the function around it, the metric's name, the
     // label matchers and the range.
     let selector =
-        Regex::new(r"(?:(\w+)\()?([\w:]*(?:jobwatt|ALERTS)[\w:]*)(\{[^}]*\})?(\[[^\]]*\])?")
+        Regex::new(r#"(?:(\w+)\()?(?:\{__name__=~")?([\w:]*(?:jobwatt|ALERTS)[\w:]*(?:\([\w|]+\)\??[\w:]*)?)([{"](?:\$\{[^}]*\}|[^}])*\})?(\[[^\]]*\])?"#)
             .unwrap();
     for (panel, query) in queries(dashboard) {
         for found in selector.captures_iter(query) {
@@ -277,9 +289,6 @@ fn lint_violations(dashboard: &Value) -> Vec<(String, &str)> {
             for label in ["job", "instance"] {
                 let matches = matchers.contains(&format!(r#"{label}=~"${label}""#));
                 require(matches, &format!("target-{label}-rule"), title);
-                let is_node_metric =
-                    name.starts_with("jobwatt_") && !name.starts_with("jobwatt_slurm_");
-                require(matches || !is_node_metric, label, title);
             }
             require(
                 !is_rate || range == "[$__rate_interval]",
@@ -339,7 +348,7 @@ fn the_dashboards_link_to_each_other_by_variables_that_exist() {
             );
             linked_dashboards.insert(json_str(&other["uid"]));
         }
-        // There are three dashboards, and each must link to both others.
-        assert_eq!(linked_dashboards.len(), 3);
+        // There are four dashboards, and each must link to all the others.
+        assert_eq!(linked_dashboards.len(), 4);
     }
 }

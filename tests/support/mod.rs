@@ -32,7 +32,6 @@ pub mod shipped;
 pub mod simulation;
 pub mod store_kind;
 pub mod tree;
-pub mod variables;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};

@@ -5,8 +5,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use jobwatt::internals::JobId;
-
 use super::alerts::FAULT_ALERTS;
 use crate::export::pushes::{empty_slurm_tree, run_short_job};
 use crate::slurm::listings::fixture;
@@ -14,13 +12,12 @@ use crate::support::certificates::Certificates;
 use crate::support::collector::Collector;
 use crate::support::controller::FakeCommands;
 use crate::support::exporter::{Exporter, PROGRAM, command, command_for};
+use crate::support::grafana::{RenderRequest, Renderer};
 use crate::support::mock_collector::PROTOCOLS;
 use crate::support::prometheus::{
     Labels, Prometheus, shipped_configuration, with_shorter_durations,
 };
 use crate::support::real_node::{SimulatedMeter, metered_tree};
-use crate::support::shipped::dashboards;
-use crate::support::variables::Variables;
 use crate::support::{assert_near, project_file, wait_for};
 
 const PUSH_OFTEN: &str = "--otlp.interval=500ms";
@@ -167,7 +164,7 @@ fn prometheus_holds_the_same_series_either_way() {
 }
 
 #[test]
-#[ignore = "needs the Collector and Prometheus; tests/run runs it"]
+#[ignore = "needs the Collector, Prometheus, Node.js and Chromium; tests/run runs it"]
 fn dashboards_and_alerts_give_the_same_answers_either_way() {
     const SAMPLE_SECONDS: f64 = 5.0;
     let collector = started(Collector::new(with_shorter_durations));
@@ -175,7 +172,7 @@ fn dashboards_and_alerts_give_the_same_answers_either_way() {
     demo.args([
         "demo",
         "--nodes=16",
-        "--fault=all",
+        "--fault=all,idle-gpu",
         "--cluster.name=c1",
         "--sample.interval=5s",
         PUSH_OFTEN,
@@ -196,19 +193,15 @@ fn dashboards_and_alerts_give_the_same_answers_either_way() {
         (prometheuses[0].firing() == prometheuses[1].firing()).then_some(())
     });
 
-    // The dashboards are pointed at job 4204 on node04, which the demo's fourth fault keeps running
-    // for ever. Grafana's time ranges are set to 15 s, and both servers have seen that job for
-    // longer.
-    let mut queries = Vec::new();
-    for dashboard in dashboards() {
-        let mut variables = Variables::choose(&prometheuses[0], &dashboard, "node04", JobId(4_204));
-        variables.set("__", "15s");
-        queries.extend(
-            variables
-                .queries(&dashboard)
-                .into_iter()
-                .map(|query| query.promql),
-        );
+    // The dashboards are pointed at job 4206 on node06, which the demo's last fault keeps running
+    // on GPUs for ever. They show the last 15 s, and both servers have seen that job for longer.
+    let (mut renderer, mut queries) = (Renderer::start(), Vec::new());
+    for name in ["cluster", "node", "job", "user"] {
+        let variables = "var-node=node06&var-job_id=4206&var-price=1&var-carbon=1";
+        let url = format!("/d/jobwatt-{name}?from=now-15s&to=now&{variables}");
+        let request = RenderRequest::new(&prometheuses[0].address, &url).scrape_seconds(4);
+        let panels = renderer.render(&request).panels.into_iter();
+        queries.extend(panels.flat_map(|it| it.queries).map(|query| query.expr));
     }
     let (asked, mut with_data) = (queries.len(), 0);
     wait_for("every query to agree", || {
@@ -244,11 +237,13 @@ fn dashboards_and_alerts_give_the_same_answers_either_way() {
     println!("{asked} queries agree, {with_data} of them with data");
     // Two empty answers agree too, so at least nine queries in ten must have data.
     assert!(with_data * 10 >= asked * 9);
-    let fired_without_info = prometheuses.map(|prometheus| {
-        let fired = prometheus.ever_fired().into_iter();
-        Vec::from_iter(fired.filter(|alert| !alert.ends_with("(info)")))
+    wait_for("the same alerts to have fired", || {
+        let [scraped, pushed] = prometheuses.each_ref().map(|prometheus| {
+            let fired = prometheus.ever_fired().into_iter();
+            Vec::from_iter(fired.filter(|alert| !alert.ends_with("(info)")))
+        });
+        (scraped == pushed).then_some(())
     });
-    assert_eq!(fired_without_info[0], fired_without_info[1]);
 }
 
 /// OpenTelemetry's SDKs limit a metric to 2,000 series by default, and merge the rest into an

@@ -1,9 +1,10 @@
-// Bundles the renderer into build/: render.js runs under Node, and page.js and page.css run in Chromium.
+// Bundles the programs into build/: render.js and dashboards.js run under Node,
+// and page.js and page.css run in Chromium.
 
 import { build } from "esbuild";
 
 await build({
-  entryPoints: { render: "renderer/main.ts" },
+  entryPoints: { render: "renderer/main.ts", dashboards: "dashboards/main.ts" },
   outdir: "build",
   bundle: true,
   platform: "node",

@@ -90,10 +90,19 @@ impl GpuCounts {
         };
         let held = in_largest_run(|node| node.resources.gpus_held).max(by_slurm);
         let seen = in_largest_run(|node| node.resources.gpus_used.or(Some(0)));
+        // If the prolog has accounted for all of Slurm's GPUs, the other nodes gave the job none.
+        let are_all_placed = |run: &[&JobOnNode]| {
+            let by_prolog = add_up(run.iter().map(|node| node.resources.gpus_held.or(Some(0))));
+            by_slurm.is_some() && by_prolog >= by_slurm
+        };
+        let saw_every_use_in = |run: &Vec<&JobOnNode>| {
+            let needs_proof = held.is_some() && !are_all_placed(run);
+            run.iter().all(|node| saw_every_use(node, needs_proof))
+        };
         let is_known = match held {
             Some(_) if seen >= held => true,
             None if seen == Some(0) => false,
-            _ => (runs.iter().flatten()).all(|node| saw_every_use(node, held.is_some())),
+            _ => runs.iter().all(saw_every_use_in),
         };
         Self {
             held,

@@ -20,7 +20,11 @@ const FIGURES: [(&str, &str, f64); 12] = [
     ("GPUs held", "/gpus_held", 1.0),
     ("GPUs used", "/gpus_used", 1.0),
     ("GPU memory", "/gpu_memory_peak_bytes", 1.0),
-    ("Whole node, estimated", "/whole_node_estimate_joules", 1.0 / 3.6e6),
+    (
+        "Whole node, estimated",
+        "/whole_node_estimate_joules",
+        1.0 / 3.6e6,
+    ),
 ];
 
 /// The job's id as sacct shows it.
@@ -55,7 +59,8 @@ pub fn fifty_jobs(ended: &[TrueJob]) -> Vec<&TrueJob> {
 }
 
 pub fn ask_job(store: &str, id: &str) -> Value {
-    let output = CommandOutput::of(command(PROGRAM).args(["job", id, "--json", "--prometheus", store]));
+    let output =
+        CommandOutput::of(command(PROGRAM).args(["job", id, "--json", "--prometheus", store]));
     assert!(output.code < 2, "{id}: {}", output.stderr);
     output.json(output.code)
 }
@@ -76,7 +81,9 @@ impl Comparison {
         for (title, field, unit) in FIGURES {
             let right = answer["total"].pointer(field).and_then(Value::as_f64);
             // A job without GPUs may have 0 of something in one place, and nothing in the other.
-            let right = right.map(|value| value * unit).filter(|&value| value != 0.0);
+            let right = right
+                .map(|value| value * unit)
+                .filter(|&value| value != 0.0);
             let shown = shown.stat(title).numeric.filter(|&value| value != 0.0);
             let error = match (shown, right) {
                 (Some(shown), Some(right)) => (shown / right - 1.0).abs(),
@@ -94,7 +101,11 @@ impl Comparison {
 
     #[track_caller]
     pub fn assert_agreement(self, what: &str) {
-        assert!(self.differences.is_empty(), "{what}: {:#?}", self.differences);
+        assert!(
+            self.differences.is_empty(),
+            "{what}: {:#?}",
+            self.differences
+        );
         let (count, percent) = (self.compared, self.worst * 100.0);
         println!("{what}: of {count} figures, the worst differs by {percent:.3}%");
     }

@@ -55,9 +55,18 @@ fn fifty_jobs_have_the_figures_of_the_command(viewer: &mut LiveViewer) {
 fn the_job_dashboard_agrees_with_the_command_on_every_store() {
     let receiver = Prometheus::receiving_otlp(&[]);
     let nodes = format!("--nodes={NODES}");
-    let mut demo = Exporter::start(command(PROGRAM).args(["demo", &nodes]).args(receiver.push_flags()));
+    let mut demo = Exporter::start(
+        command(PROGRAM)
+            .args(["demo", &nodes])
+            .args(receiver.push_flags()),
+    );
     let configuration = shipped_configuration(&demo.address, None);
-    let scraping = |kind| (format!("{kind:?}"), Prometheus::live(kind, &configuration, &[]));
+    let scraping = |kind| {
+        (
+            format!("{kind:?}"),
+            Prometheus::live(kind, &configuration, &[]),
+        )
+    };
     let mut stores = Vec::from_iter(StoreKind::under_test().into_iter().map(scraping));
     stores.push(("Prometheus3 by OTLP".into(), receiver));
     let ended = Arc::new(ending_jobs());
@@ -66,11 +75,19 @@ fn the_job_dashboard_agrees_with_the_command_on_every_store() {
     sleep(Duration::from_secs(SECONDS + 15));
     demo.stop();
 
-    let addresses = Vec::from_iter(stores.iter().map(|(name, store)| (name.clone(), store.address.clone())));
+    let addresses = Vec::from_iter(
+        stores
+            .iter()
+            .map(|(name, store)| (name.clone(), store.address.clone())),
+    );
     let open = |store: &String| LiveViewer {
         renderer: Renderer::start(),
         store: store.clone(),
         ended: ended.clone(),
     };
-    run_checks(&addresses, open, &named![fifty_jobs_have_the_figures_of_the_command]);
+    run_checks(
+        &addresses,
+        open,
+        &named![fifty_jobs_have_the_figures_of_the_command],
+    );
 }

@@ -65,7 +65,10 @@ fn run_checks<Subject: Sync, Viewer>(
     let failed: Vec<_> = thread::scope(|scope| {
         let halves = subjects.chunks(subjects.len().div_ceil(2));
         let threads = Vec::from_iter(halves.map(|half| scope.spawn(|| check_each(half))));
-        threads.into_iter().flat_map(|it| it.join().unwrap()).collect()
+        threads
+            .into_iter()
+            .flat_map(|it| it.join().unwrap())
+            .collect()
     });
     assert!(failed.is_empty(), "failed: {failed:#?}");
 }

@@ -13,7 +13,8 @@ use crate::support::shipped::{json_items, json_str};
 /// the Unix times between which those evaluations counted. The rules count up to a minute before
 /// their time.
 fn recorded_period(viewer: &HistoryViewer) -> (String, [u64; 2]) {
-    let evaluated = viewer.at_end("timestamp(cluster:jobwatt_usage_recorded:info offset 5m)") as u64;
+    let evaluated =
+        viewer.at_end("timestamp(cluster:jobwatt_usage_recorded:info offset 5m)") as u64;
     let (from, to) = (evaluated - 24 * 60, evaluated);
     let range = format!("from={}&to={}", (from + 10) * 1_000, (to + 10) * 1_000);
     (range, [from - 60, to - 60])
@@ -21,18 +22,33 @@ fn recorded_period(viewer: &HistoryViewer) -> (String, [u64; 2]) {
 
 pub fn accounts_and_users_have_the_energy_of_the_report(viewer: &mut HistoryViewer) {
     let (range, period) = recorded_period(viewer);
-    let [from, to] = period.map(|at| humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(at)).to_string());
+    let [from, to] = period
+        .map(|at| humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(at)).to_string());
     for (dashboard, by, column) in [("cluster", "account", "Account"), ("user", "user", "User")] {
-        let flags = ["--by", by, "--from", &from, "--to", &to, "--prometheus", &viewer.store.address];
+        let flags = [
+            "--by",
+            by,
+            "--from",
+            &from,
+            "--to",
+            &to,
+            "--prometheus",
+            &viewer.store.address,
+        ];
         let output = CommandOutput::of(command(PROGRAM).args(["report", "--json"]).args(flags));
         let report = output.json(output.code);
         let title = format!("Energy by {by}");
         let shown = viewer.panels(&format!("/d/jobwatt-{dashboard}?{range}"), &[&title]);
-        let owners = Vec::from_iter(json_items(&report["rows"]).filter(|row| row["name"].is_string()));
+        let owners =
+            Vec::from_iter(json_items(&report["rows"]).filter(|row| row["name"].is_string()));
         assert!(owners.len() >= 4);
         for right in &owners {
             let row = shown.table(&title).row(column, json_str(&right["name"]));
-            assert_close(json_str(&right["name"]), row.cell("Energy").number(), number(&right["energy_kwh"]));
+            assert_close(
+                json_str(&right["name"]),
+                row.cell("Energy").number(),
+                number(&right["energy_kwh"]),
+            );
         }
         assert_eq!(shown.table(&title).rows().len(), owners.len());
     }
@@ -40,19 +56,43 @@ pub fn accounts_and_users_have_the_energy_of_the_report(viewer: &mut HistoryView
 
 pub fn waste_is_what_the_jobs_held_and_did_not_use(viewer: &mut HistoryViewer) {
     let (range, [from, to]) = recorded_period(viewer);
-    let titles = ["CPU efficiency", "Unused CPUs", "GPUs busy", "Idle GPUs", "Time covered"];
+    let titles = [
+        "CPU efficiency",
+        "Unused CPUs",
+        "GPUs busy",
+        "Idle GPUs",
+        "Time covered",
+    ];
     let shown = viewer.panels(&format!("/d/jobwatt-user?{range}"), &titles);
     // The right figures come from other series: the nodes' busy time, and every scrape of what the
     // jobs held.
-    let at = |query: &str, time: u64| viewer.store.series_at(query, Some(time as f64)).unwrap().into_values().sum::<f64>();
+    let at = |query: &str, time: u64| {
+        viewer
+            .store
+            .series_at(query, Some(time as f64))
+            .unwrap()
+            .into_values()
+            .sum::<f64>()
+    };
     let window = to - from;
-    let held = |gauge: &str| at(&format!("sum_over_time(sum({gauge})[{window}s:5s]) * 5 / 3600"), to);
+    let held = |gauge: &str| {
+        at(
+            &format!("sum_over_time(sum({gauge})[{window}s:5s]) * 5 / 3600"),
+            to,
+        )
+    };
     let cpus = held("jobwatt_job_cpus");
-    let busy = at(&format!("increase(jobwatt_node_cpu_busy_seconds_total[{window}s]) / 3600"), to);
+    let busy = at(
+        &format!("increase(jobwatt_node_cpu_busy_seconds_total[{window}s]) / 3600"),
+        to,
+    );
     let gpus = held("jobwatt_job_gpus_held and jobwatt_job_cpus > 0");
     let near = |title: &str, right: f64| {
         let value = shown.stat(title).number();
-        assert!((value / right - 1.0).abs() < 0.05, "{title} is {value}, not {right}");
+        assert!(
+            (value / right - 1.0).abs() < 0.05,
+            "{title} is {value}, not {right}"
+        );
     };
     near("CPU efficiency", busy / cpus);
     near("Unused CPUs", cpus - busy);
@@ -82,10 +122,26 @@ pub fn a_user_finds_their_jobs(viewer: &mut HistoryViewer) {
         let (id, held) = (sacct_id(job), job.cpu_seconds_held() as f64);
         let cell = |column| table.row("Job", &id).cell(column);
         assert_close(&id, cell("Energy").number() * 3.6e6, job.joules());
-        assert_close(&id, cell("CPU efficiency").number(), job.usage.cpu.total.seconds() / held);
-        assert_close(&id, cell("Memory of limit").number(), job.memory_peak as f64 / job.memory_limit as f64);
-        assert_eq!(cell("GPUs held").numeric, job.listed.gpus.map(f64::from), "{id}");
-        assert_eq!(cell("GPUs busy").numeric.map(|share| share > 0.0), job.listed.gpus.map(|_| job.gpus_used > 0), "{id}");
+        assert_close(
+            &id,
+            cell("CPU efficiency").number(),
+            job.usage.cpu.total.seconds() / held,
+        );
+        assert_close(
+            &id,
+            cell("Memory of limit").number(),
+            job.memory_peak as f64 / job.memory_limit as f64,
+        );
+        assert_eq!(
+            cell("GPUs held").numeric,
+            job.listed.gpus.map(f64::from),
+            "{id}"
+        );
+        assert_eq!(
+            cell("GPUs busy").numeric.map(|share| share > 0.0),
+            job.listed.gpus.map(|_| job.gpus_used > 0),
+            "{id}"
+        );
     }
 }
 
@@ -94,7 +150,11 @@ pub fn cost_and_carbon_follow_from_what_is_typed(viewer: &mut HistoryViewer) {
     let cases = [
         ("", None, None),
         ("var-price=0.25&var-carbon=230", Some(0.25), Some(230.0)),
-        ("var-price=%200%2C25%20EUR&var-carbon=010&var-pue=1%2C5", Some(0.375), Some(15.0)),
+        (
+            "var-price=%200%2C25%20EUR&var-carbon=010&var-pue=1%2C5",
+            Some(0.375),
+            Some(15.0),
+        ),
         ("var-price=-0.02&var-carbon=1%2C000", Some(-0.02), None),
         ("var-price=1%22)%20or%20vector(1&var-carbon=%5C", None, None),
         ("var-price=1&var-carbon=1&var-pue=0.5", None, None),
@@ -103,7 +163,11 @@ pub fn cost_and_carbon_follow_from_what_is_typed(viewer: &mut HistoryViewer) {
         let shown = viewer.panels(&viewer.url("user", typed), &["Energy", "Cost", "Carbon"]);
         for (title, factor) in [("Cost", price), ("Carbon", grams)] {
             match factor {
-                Some(factor) => assert_close(typed, shown.stat(title).number(), factor * shown.stat("Energy").number()),
+                Some(factor) => assert_close(
+                    typed,
+                    shown.stat(title).number(),
+                    factor * shown.stat("Energy").number(),
+                ),
                 None => assert!(shown.stat(title).text.starts_with("needs"), "{typed}"),
             }
         }

@@ -45,7 +45,9 @@ impl HistoryViewer {
     pub fn follow(&mut self, url: &str) -> RenderedDashboard {
         let request = RenderRequest::new(&self.store.address, url);
         let shown = self.seen.entry(url.into());
-        shown.or_insert_with(|| self.renderer.render(&request)).clone()
+        shown
+            .or_insert_with(|| self.renderer.render(&request))
+            .clone()
     }
 
     pub fn open(&mut self, dashboard: &str, variables: &str) -> RenderedDashboard {
@@ -107,23 +109,37 @@ fn steps_and_nodes_include_gpus(viewer: &mut HistoryViewer) {
     let shown = viewer.gpu_job();
     let answer = ask_job(&viewer.store.address, &shown.variable("job_id").text);
     for (title, column, field) in [("Steps", "Step", "steps"), ("Nodes", "Node", "nodes")] {
-        assert_eq!(shown.table(title).rows().len(), json_items(&answer[field]).count());
+        assert_eq!(
+            shown.table(title).rows().len(),
+            json_items(&answer[field]).count()
+        );
         for right in json_items(&answer[field]) {
-            let row = shown.table(title).row(column, right["name"].as_str().unwrap());
-            assert_close(title, row.cell("Energy").number(), number(&right["energy_kwh"]));
+            let row = shown
+                .table(title)
+                .row(column, right["name"].as_str().unwrap());
+            assert_close(
+                title,
+                row.cell("Energy").number(),
+                number(&right["energy_kwh"]),
+            );
         }
     }
     let joules = number(&answer["total"]["energy_joules"]);
     assert!(number(&answer["total"]["joules_by_domain"]["gpu"]) > joules / 4.0);
     let by_node = &shown.panel("Power by node").series;
-    let peaks = by_node.iter().map(|node| node.values().into_iter().fold(0.0, f64::max));
+    let peaks = by_node
+        .iter()
+        .map(|node| node.values().into_iter().fold(0.0, f64::max));
     assert!(peaks.sum::<f64>() > 0.9 * number(&answer["total"]["average_watts"]));
 }
 
 fn the_power_of_clusters_nodes_and_jobs_includes_gpus(viewer: &mut HistoryViewer) {
     let (cluster, node) = (viewer.open("cluster", ""), viewer.gpu_node());
     let of_node = |name| viewer.at_end(&format!("{name}{{slurm_node='{GPU_NODE}'}}"));
-    let (rapl, gpus) = (of_node("jobwatt_node_power_watts"), of_node("jobwatt_gpu_power_watts"));
+    let (rapl, gpus) = (
+        of_node("jobwatt_node_power_watts"),
+        of_node("jobwatt_gpu_power_watts"),
+    );
     assert!(gpus > 100.0);
     assert_close("the node's power", node.stat("Power").number(), rapl + gpus);
 
@@ -131,28 +147,48 @@ fn the_power_of_clusters_nodes_and_jobs_includes_gpus(viewer: &mut HistoryViewer
     let evaluated = viewer.at_end(&format!("timestamp({recorded})"));
     let both = "jobwatt_node_power_watts or jobwatt_gpu_power_watts";
     let power = viewer.store.series_at(both, Some(evaluated)).unwrap();
-    assert_close("the cluster's power", cluster.stat("Power").number(), power.values().sum());
+    assert_close(
+        "the cluster's power",
+        cluster.stat("Power").number(),
+        power.values().sum(),
+    );
 
     let by_job = "sum by (slurm_job_id) (jobwatt_job_power_watts or label_replace(jobwatt_job_gpu_power_watts, 'gpu', 'all', '', ''))";
     let rows = cluster.table("Jobs that draw the most").rows();
     let listed = rows.iter().map(|row| row.cell("Power").number());
     assert_close("the jobs' power", listed.sum(), viewer.at_end(by_job));
-    assert!(rows.iter().any(|row| row.cell("On GPUs").numeric > Some(100.0)));
+    assert!(
+        rows.iter()
+            .any(|row| row.cell("On GPUs").numeric > Some(100.0))
+    );
 }
 
 fn every_link_to_a_job_opens_it_at_its_own_times(viewer: &mut HistoryViewer) {
     let (history, mut linking_panels) = (viewer.history.clone(), BTreeSet::new());
     let ended = BTreeMap::from_iter(history.ended_jobs.iter().map(|job| (sacct_id(job), job)));
     let user = format!("var-user={}", history.ended_jobs[0].listed.user);
-    let all = [viewer.open("cluster", ""), viewer.gpu_node(), viewer.open("job", ""), viewer.open("user", &user)];
+    let all = [
+        viewer.open("cluster", ""),
+        viewer.gpu_node(),
+        viewer.open("job", ""),
+        viewer.open("user", &user),
+    ];
     for panel in all.iter().flat_map(|dashboard| &dashboard.panels) {
-        let cells = panel.table.iter().flat_map(|table| table.rows()).flat_map(|row| row.cells);
-        let links = cells.flat_map(|cell| &cell.links).chain(panel.series.iter().flat_map(|series| &series.links));
+        let cells = panel
+            .table
+            .iter()
+            .flat_map(|table| table.rows())
+            .flat_map(|row| row.cells);
+        let links = cells
+            .flat_map(|cell| &cell.links)
+            .chain(panel.series.iter().flat_map(|series| &series.links));
         for link in links.filter(|link| link.href.starts_with("/d/jobwatt-job?")) {
             linking_panels.insert(panel.title.as_str());
             let parameter = |name: &str| {
                 let mut parameters = link.href.split(['?', '&']);
-                parameters.find_map(|it| it.strip_prefix(name)).expect(&link.href)
+                parameters
+                    .find_map(|it| it.strip_prefix(name))
+                    .expect(&link.href)
             };
             let from = parameter("from=").parse::<f64>().expect(&link.href) / 1e3;
             let id = parameter("var-job_id=").to_owned();
@@ -168,31 +204,63 @@ fn every_link_to_a_job_opens_it_at_its_own_times(viewer: &mut HistoryViewer) {
             }
             let to = parameter("to=").parse::<f64>().expect(&link.href) / 1e3;
             let margins = [end - length as f64 - from, to - end];
-            assert!(margins.iter().all(|margin| (20.0..100.0).contains(margin)), "{}: {margins:?}", link.href);
+            assert!(
+                margins.iter().all(|margin| (20.0..100.0).contains(margin)),
+                "{}: {margins:?}",
+                link.href
+            );
         }
     }
-    for title in ["Jobs that draw the most", "Power by job", "GPU power by job", "Jobs on this node", "Jobs"] {
+    for title in [
+        "Jobs that draw the most",
+        "Power by job",
+        "GPU power by job",
+        "Jobs on this node",
+        "Jobs",
+    ] {
         assert!(linking_panels.contains(title), "{title} has no link");
     }
     let user = viewer.open("user", "");
     let rows = user.table("Jobs").rows();
-    let component = rows.iter().find(|row| row.cell("Job").text.contains('+')).unwrap().cell("Job");
-    assert_eq!(viewer.panels(component.href(), &["Jobs"]).table("Jobs").texts("Job"), [&component.text]);
+    let component = rows
+        .iter()
+        .find(|row| row.cell("Job").text.contains('+'))
+        .unwrap()
+        .cell("Job");
+    assert_eq!(
+        viewer
+            .panels(component.href(), &["Jobs"])
+            .table("Jobs")
+            .texts("Job"),
+        [&component.text]
+    );
     // At those times, a job of a few minutes fills its graphs.
     let job = viewer.gpu_job();
     for graph in job.panels.iter().filter(|panel| panel.kind == "timeseries") {
-        assert!(graph.series.iter().any(|series| series.values().len() >= 2), "{} is blank", graph.title);
+        assert!(
+            graph.series.iter().any(|series| series.values().len() >= 2),
+            "{} is blank",
+            graph.title
+        );
     }
 }
 
 fn no_step_or_node_is_over_100_percent_efficient(viewer: &mut HistoryViewer) {
     let history = viewer.history.clone();
-    let on_several = history.ended_jobs.iter().filter(|job| job.listed.nodes > Some(1));
+    let on_several = history
+        .ended_jobs
+        .iter()
+        .filter(|job| job.listed.nodes > Some(1));
     let titles = ["CPU efficiency by step", "CPU efficiency by node"];
     let mut highest = 0.0_f64;
     for job in on_several.take(12) {
         let url = viewer.url("job", &job_variable(&sacct_id(job)));
-        for series in viewer.panels(&url, &titles).panels.iter().flat_map(|panel| &panel.series) {
+        for series in viewer
+            .panels(&url, &titles)
+            .panels
+            .iter()
+            .flat_map(|panel| &panel.series)
+        {
             highest = series.values().into_iter().fold(highest, f64::max);
         }
     }
@@ -216,7 +284,9 @@ fn the_node_whose_watts_are_wrong_comes_first(viewer: &mut HistoryViewer) {
     assert_close("27,042 W over 180 W", rows[0].cell("Ratio").number(), 150.0);
     let ratios = Vec::from_iter(rows.iter().map(|row| row.cell("Ratio").number()));
     assert!(ratios.is_sorted_by(|a, b| a >= b), "{ratios:?}");
-    let ours = viewer.at_end(&format!("slurm_node:jobwatt_compared_power_watts:max{{slurm_node='{GPU_NODE}'}}"));
+    let ours = viewer.at_end(&format!(
+        "slurm_node:jobwatt_compared_power_watts:max{{slurm_node='{GPU_NODE}'}}"
+    ));
     let rapl = format!("max_over_time(jobwatt_node_power_watts{{slurm_node='{GPU_NODE}'}}[2m])");
     assert!(ours > viewer.at_end(&rapl) + 100.0, "its GPUs are left out");
 }
@@ -228,25 +298,56 @@ fn drained_nodes_are_called_drained(viewer: &mut HistoryViewer) {
     assert_eq!(woken.cell("State").text, "draining");
     assert_eq!(woken.cell("Reason").text, "testing power saving");
     let states = BTreeSet::from_iter(table.texts("State"));
-    assert!(states.len() > 1 && states.is_subset(&["drained", "draining", "drained, asleep"].into()), "{states:?}");
+    assert!(
+        states.len() > 1 && states.is_subset(&["drained", "draining", "drained, asleep"].into()),
+        "{states:?}"
+    );
     let node = viewer.panels(woken.cell("Node").href(), &["State in Slurm", "Processor"]);
     assert_eq!(node.stat("State in Slurm").text, "draining");
     // This node has never been on, so it has not reported its processor.
     assert_eq!(node.stat("Processor").text, "unknown");
     let counts = &cluster.panel("Node states").series;
-    let last = counts.iter().flat_map(|series| &series.points).map(|point| point.0).max();
-    let at_last = counts.iter().flat_map(|series| &series.points).filter(|point| Some(point.0) == last);
+    let last = counts
+        .iter()
+        .flat_map(|series| &series.points)
+        .map(|point| point.0)
+        .max();
+    let at_last = counts
+        .iter()
+        .flat_map(|series| &series.points)
+        .filter(|point| Some(point.0) == last);
     assert_eq!(at_last.filter_map(|point| point.1).sum::<f64>(), 32.0);
 }
 
 fn utilisation_is_that_of_the_nodes(viewer: &mut HistoryViewer) {
     let cluster = viewer.open("cluster", "");
     let evaluated = viewer.at_end("max(timestamp(use:jobwatt_cpus:sum))");
-    let then = |query| viewer.store.series_at(query, Some(evaluated)).unwrap().into_values().sum::<f64>();
-    let (held, busy) = (cluster.stat("CPUs held").number(), cluster.stat("CPUs busy").number());
-    assert_close("CPUs held", held, then("jobwatt_job_cpus") / then("jobwatt_node_cpus"));
+    let then = |query| {
+        viewer
+            .store
+            .series_at(query, Some(evaluated))
+            .unwrap()
+            .into_values()
+            .sum::<f64>()
+    };
+    let (held, busy) = (
+        cluster.stat("CPUs held").number(),
+        cluster.stat("CPUs busy").number(),
+    );
+    assert_close(
+        "CPUs held",
+        held,
+        then("jobwatt_job_cpus") / then("jobwatt_node_cpus"),
+    );
     assert!(busy > 0.1 && busy < 1.0);
-    let highest = |use_| cluster.panel("GPUs").series(use_).values().into_iter().fold(0.0, f64::max);
+    let highest = |use_| {
+        cluster
+            .panel("GPUs")
+            .series(use_)
+            .values()
+            .into_iter()
+            .fold(0.0, f64::max)
+    };
     // Five nodes have four GPUs each.
     assert_eq!(highest("on"), 20.0);
     assert!(highest("busy") > 4.0 && highest("busy") < highest("held") && highest("held") <= 20.0);
@@ -268,7 +369,10 @@ fn play(stores: &EmptyStores) -> PlayedHistory {
 fn check_on_every_store(checks: &[(&str, fn(&mut HistoryViewer))]) {
     let stores = EmptyStores::start();
     let history = Arc::new(play(&stores));
-    let addresses = stores.stores.iter().map(|(kind, store)| (format!("{kind:?}"), store.address.clone()));
+    let addresses = stores
+        .stores
+        .iter()
+        .map(|(kind, store)| (format!("{kind:?}"), store.address.clone()));
     let open = |address: &String| HistoryViewer::new(address, history.clone());
     run_checks(&Vec::from_iter(addresses), open, checks);
 }
@@ -305,24 +409,40 @@ fn the_manual_s_pictures_can_be_made() {
     let folder = tempfile::TempDir::new().unwrap();
     let kind = crate::support::store_kind::StoreKind::Prometheus3;
     let stores = EmptyStores {
-        stores: vec![(kind, Prometheus::writable(kind, &folder.path().join("data")))],
+        stores: vec![(
+            kind,
+            Prometheus::writable(kind, &folder.path().join("data")),
+        )],
         _folder: folder,
     };
     let mut viewer = HistoryViewer::new(&stores.stores[0].1.address, Arc::new(play(&stores)));
     let job = viewer.gpu_job();
-    let job_url = format!("/d/jobwatt-job?from={}&to={}&{}", job.from, job.to, job_variable(&job.variable("job_id").text));
+    let job_url = format!(
+        "/d/jobwatt-job?from={}&to={}&{}",
+        job.from,
+        job.to,
+        job_variable(&job.variable("job_id").text)
+    );
     let urls = [
         ("cluster", viewer.url("cluster", "")),
         ("node", viewer.url("node", &format!("var-node={GPU_NODE}"))),
         ("job", job_url),
-        ("user", viewer.url("user", "var-account=climate&var-price=0.25&var-carbon=230&var-pue=1.3")),
+        (
+            "user",
+            viewer.url(
+                "user",
+                "var-account=climate&var-price=0.25&var-carbon=230&var-pue=1.3",
+            ),
+        ),
     ];
     for (name, url) in urls {
         let picture = match std::env::var_os("UPDATE") {
             Some(_) => crate::support::project_file(&format!("docs/guide/pictures/{name}.png")),
             None => stores._folder.path().join(format!("{name}.png")),
         };
-        viewer.renderer.render(&RenderRequest::new(&viewer.store.address, &url).screenshot(&picture));
+        viewer
+            .renderer
+            .render(&RenderRequest::new(&viewer.store.address, &url).screenshot(&picture));
         assert!(std::fs::metadata(picture).unwrap().len() > 50_000);
     }
 }

@@ -1,14 +1,14 @@
 // The recording rules that add jobs up by their owners. They differ only in what they add up.
 
-const JOB = 'cluster, slurm_job_id';
-const JOB_ON_NODE = 'cluster, job, instance, slurm_job_id';
-const OWNER = 'slurm_account, slurm_partition, slurm_user';
+const JOB = "cluster, slurm_job_id";
+const JOB_ON_NODE = "cluster, job, instance, slurm_job_id";
+const OWNER = "slurm_account, slurm_partition, slurm_user";
 
-const GENERATED = '# Generated from tools/grafana/dashboards/owner-rules.ts by `npm run dashboards`.';
+const GENERATED = "# Generated from tools/grafana/dashboards/owner-rules.ts by `npm run dashboards`.";
 
 /** Indents all lines but the first, which stands where the text is put. */
 function nested(text: string, spaces: number): string {
-  return text.replaceAll('\n', `\n${' '.repeat(spaces)}`);
+  return text.replaceAll("\n", `\n${" ".repeat(spaces)}`);
 }
 
 function rule(name: string, expression: string): string {
@@ -22,7 +22,7 @@ function rule(name: string, expression: string): string {
  * value of some other label when label_replace reads it. An ended job can stay on a node for longer than it is
  * listed, so `filter` may leave out the zeros that it would give to "(unknown)".
  */
-function byOwner(figures: string, jobs: string, filter = ''): string {
+function byOwner(figures: string, jobs: string, filter = ""): string {
   return `sum by (cluster, ${OWNER}) (
   label_replace(label_replace(label_replace(label_join(
     sum by (cluster, ${OWNER}) (
@@ -41,21 +41,31 @@ function byOwner(figures: string, jobs: string, filter = ''): string {
 )${filter}`;
 }
 
-const unlessStalled = (name: string): string => `${name}\n  unless on (cluster, job, instance) instance:jobwatt_stalled:info`;
+const unlessStalled = (name: string): string =>
+  `${name}\n  unless on (cluster, job, instance) instance:jobwatt_stalled:info`;
 const ownersPower = (name: string): string => rule(`association:${name}:sum`, byOwner(unlessStalled(name), name));
 const sumOfOwners = (label: string, name: string): string =>
   rule(`${label}:${name}:sum`, `sum by (cluster, ${label}) (association:${name}:sum)`);
 const byConsumer = (name: string): string =>
-  rule(`consumer:jobwatt_${name}_joules:rate5m`, `sum by (cluster, consumer) (rate(jobwatt_node_${name}_joules_total[5m]))`);
+  rule(
+    `consumer:jobwatt_${name}_joules:rate5m`,
+    `sum by (cluster, consumer) (rate(jobwatt_node_${name}_joules_total[5m]))`,
+  );
 
 const powerRules = [
-  rule('cluster:jobwatt_power_watts:sum', `sum by (cluster) (\n  ${nested(unlessStalled('jobwatt_node_power_watts'), 2)}\n)`),
-  rule('cluster:jobwatt_gpu_power_watts:sum', `sum by (cluster) (\n  ${nested(unlessStalled('jobwatt_gpu_power_watts'), 2)}\n)`),
-  ...['energy', 'gpu_energy', 'platform_estimate'].map(byConsumer),
-  ownersPower('jobwatt_job_power_watts'),
-  ...['slurm_account', 'slurm_partition', 'slurm_user'].map((label) => sumOfOwners(label, 'jobwatt_job_power_watts')),
-  ownersPower('jobwatt_job_gpu_power_watts'),
-  sumOfOwners('slurm_account', 'jobwatt_job_gpu_power_watts'),
+  rule(
+    "cluster:jobwatt_power_watts:sum",
+    `sum by (cluster) (\n  ${nested(unlessStalled("jobwatt_node_power_watts"), 2)}\n)`,
+  ),
+  rule(
+    "cluster:jobwatt_gpu_power_watts:sum",
+    `sum by (cluster) (\n  ${nested(unlessStalled("jobwatt_gpu_power_watts"), 2)}\n)`,
+  ),
+  ...["energy", "gpu_energy", "platform_estimate"].map(byConsumer),
+  ownersPower("jobwatt_job_power_watts"),
+  ...["slurm_account", "slurm_partition", "slurm_user"].map((label) => sumOfOwners(label, "jobwatt_job_power_watts")),
+  ownersPower("jobwatt_job_gpu_power_watts"),
+  sumOfOwners("slurm_account", "jobwatt_job_gpu_power_watts"),
 ];
 
 export const POWER_RULES = `${GENERATED}
@@ -67,12 +77,12 @@ groups:
   - name: jobwatt-power
     interval: 1m
     rules:
-${powerRules.join('\n\n')}
+${powerRules.join("\n\n")}
 `;
 
 const inWindow = (selector: string): string => `last_over_time(${selector}[2m] offset 1m)`;
 const bySlurm = (name: string): string => `max by (${JOB}) (last_over_time(jobwatt_slurm_job_${name}[5m]))`;
-const STARTED = inWindow('jobwatt_job_start_time_seconds');
+const STARTED = inWindow("jobwatt_job_start_time_seconds");
 
 /** By how much a counter grew on each node in the rule's window. */
 function increase(selector: string): string {
@@ -91,15 +101,15 @@ function increase(selector: string): string {
 }
 
 const UNCONFINED = inWindow('jobwatt_job_estimated_seconds_total{reason="unconfined"}');
-const bySlurmOnEachNode = (name: string): string => `(\n  ${bySlurm(name)}\n  / ${bySlurm('nodes')}\n)`;
+const bySlurmOnEachNode = (name: string): string => `(\n  ${bySlurm(name)}\n  / ${bySlurm("nodes")}\n)`;
 
-const heldCpuSeconds = `${increase('jobwatt_job_allocated_cpu_seconds_total')}
+const heldCpuSeconds = `${increase("jobwatt_job_allocated_cpu_seconds_total")}
 * (
   # A node takes a job without a cpuset to hold all of its CPUs, so Slurm's number counts for such a job.
   group by (${JOB_ON_NODE}) (
     ${UNCONFINED}
   )
-  * on (${JOB}) group_left () ${nested(bySlurmOnEachNode('cpus'), 2)}
+  * on (${JOB}) group_left () ${nested(bySlurmOnEachNode("cpus"), 2)}
   / on (cluster, job, instance) group_left () last_over_time(jobwatt_node_cpus[5m])
   or group by (${JOB_ON_NODE}) (
     ${inWindow('jobwatt_job_cpu_seconds_total{cpu_mode="user"}')}
@@ -108,29 +118,31 @@ const heldCpuSeconds = `${increase('jobwatt_job_allocated_cpu_seconds_total')}
   )
 )`;
 
-const heldGpuSeconds = `${increase('jobwatt_job_elapsed_seconds_total')}
+const heldGpuSeconds = `${increase("jobwatt_job_elapsed_seconds_total")}
 * (
-  max by (${JOB_ON_NODE}) (${inWindow('jobwatt_job_gpus_held')}) > 0
+  max by (${JOB_ON_NODE}) (${inWindow("jobwatt_job_gpus_held")}) > 0
   or group by (${JOB_ON_NODE}) (
     ${STARTED}
       and on (cluster, job, instance) last_over_time(jobwatt_gpu_power_watts[5m])
   )
-  * on (${JOB}) group_left () ${nested(bySlurmOnEachNode('gpus'), 2)}
+  * on (${JOB}) group_left () ${nested(bySlurmOnEachNode("gpus"), 2)}
 )
 # A GPU whose busy time is not known must not count as idle.
 unless on (${JOB_ON_NODE}) (
-  ${inWindow('jobwatt_job_gpu_energy_joules_total')}
-    unless ${inWindow('jobwatt_job_gpu_busy_seconds_total')}
+  ${inWindow("jobwatt_job_gpu_energy_joules_total")}
+    unless ${inWindow("jobwatt_job_gpu_busy_seconds_total")}
   or delta(jobwatt_job_unmeasured_seconds_total{meter="gpu"}[2m] offset 1m) > 1
 )`;
 
 const usageRules = Object.entries({
   energy_joules: increase('{__name__=~"jobwatt_job_(gpu_)?energy_joules_total"}'),
-  cpu_seconds: increase('jobwatt_job_cpu_seconds_total'),
+  cpu_seconds: increase("jobwatt_job_cpu_seconds_total"),
   held_cpu_seconds: heldCpuSeconds,
-  gpu_busy_seconds: increase('jobwatt_job_gpu_busy_seconds_total'),
+  gpu_busy_seconds: increase("jobwatt_job_gpu_busy_seconds_total"),
   held_gpu_seconds: heldGpuSeconds,
-}).map(([name, figures]) => rule(`association:jobwatt_job_${name}:increase2m`, byOwner(figures, `\n          ${STARTED}\n        `, ' > 0')));
+}).map(([name, figures]) =>
+  rule(`association:jobwatt_job_${name}:increase2m`, byOwner(figures, `\n          ${STARTED}\n        `, " > 0")),
+);
 
 export const USAGE_RULES = `${GENERATED}
 #
@@ -145,7 +157,7 @@ groups:
   - name: jobwatt-usage
     interval: 2m
     rules:
-${rule('cluster:jobwatt_usage_recorded:info', 'group by (cluster) (jobwatt_build_info)')}
+${rule("cluster:jobwatt_usage_recorded:info", "group by (cluster) (jobwatt_build_info)")}
 
-${usageRules.join('\n\n')}
+${usageRules.join("\n\n")}
 `;

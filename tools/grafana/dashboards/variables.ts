@@ -1,19 +1,19 @@
 // The kinds of variable that the dashboards have.
 
-import { JOB } from './queries/promql.js';
-import type { VariableJson } from './schema.js';
+import { JOB } from "./queries/promql.ts";
+import type { VariableJson } from "./schema.ts";
 
-export const DATA_SOURCE = { type: 'prometheus', uid: '${datasource}' };
+export const DATA_SOURCE = { type: "prometheus", uid: "${datasource}" };
 
 // In Grafana's JSON, these numbers mean "when the time range changes", "hidden" and "as numbers sort".
 const ON_TIME_CHANGE = 2;
 const HIDDEN = 2;
 const NATURAL_ORDER = 7;
 
-const ALL = { multi: true, includeAll: true, current: { selected: true, text: ['All'], value: ['$__all'] } };
+const ALL = { multi: true, includeAll: true, current: { selected: true, text: ["All"], value: ["$__all"] } };
 
 function fromQuery(name: string, query: string): VariableJson {
-  return { name, type: 'query', datasource: DATA_SOURCE, query, refresh: ON_TIME_CHANGE };
+  return { name, type: "query", datasource: DATA_SOURCE, query, refresh: ON_TIME_CHANGE };
 }
 
 /** A drop-down list of a label's values. */
@@ -22,11 +22,11 @@ export function chooseOne(name: string, title: string, selector: string, label: 
 }
 
 export function chooseAny(name: string, title: string, selector: string, label: string): VariableJson {
-  return { ...chooseOne(name, title, selector, label), ...ALL, allValue: '.*' };
+  return { ...chooseOne(name, title, selector, label), ...ALL, allValue: ".*" };
 }
 
-export function textBox(name: string, title: string, description: string, value = ''): VariableJson {
-  return { name, label: title, description, type: 'textbox', query: value, current: { text: value, value } };
+export function textBox(name: string, title: string, description: string, value = ""): VariableJson {
+  return { name, label: title, description, type: "textbox", query: value, current: { text: value, value } };
 }
 
 // A hidden variable is worked out anew each time, so it stays out of the URL.
@@ -36,7 +36,7 @@ function hidden(name: string, description: string, query: string, regex: string)
 
 /** All values of a label. */
 export function hiddenValues(name: string, description: string, selector: string, label: string): VariableJson {
-  return { ...hidden(name, description, `label_values(${selector}, ${label})`, ''), ...ALL };
+  return { ...hidden(name, description, `label_values(${selector}, ${label})`, ""), ...ALL };
 }
 
 /** The label `result` of a query's only series. */
@@ -46,7 +46,7 @@ export function hiddenText(name: string, description: string, query: string): Va
 
 /** A query's only value, as a whole number. */
 export function hiddenNumber(name: string, description: string, query: string): VariableJson {
-  return hidden(name, description, `query_result(ceil(${query}))`, '/ ([0-9]+) [0-9]+$/');
+  return hidden(name, description, `query_result(ceil(${query}))`, "/ ([0-9]+) [0-9]+$/");
 }
 
 /** The job ids in a query's result. `idMatcher` selects them. */
@@ -60,9 +60,9 @@ export function idMatcher(variable: string): string {
 }
 
 export const COMMON_VARIABLES: VariableJson[] = [
-  { name: 'datasource', label: 'Data source', type: 'datasource', query: 'prometheus' },
+  { name: "datasource", label: "Data source", type: "datasource", query: "prometheus" },
   {
-    ...chooseOne('cluster', 'Cluster', 'jobwatt_build_info', 'cluster'),
-    description: 'Empty where series have no cluster label.',
+    ...chooseOne("cluster", "Cluster", "jobwatt_build_info", "cluster"),
+    description: "Empty where series have no cluster label.",
   },
 ];

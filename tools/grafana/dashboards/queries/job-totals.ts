@@ -3,10 +3,10 @@
 // A job's counters start at 0, so a total is normally a counter's highest value. A *run* is one start of a
 // job, and a requeued job has several.
 
-import { JOB, JOB_ENERGY, JOB_ON_NODE, ratio, select } from './promql.js';
+import { JOB, JOB_ENERGY, JOB_ON_NODE, ratio, select } from "./promql.ts";
 
-const START = 'jobwatt_job_start_time_seconds';
-export const RUN_START = 'jobwatt_job_(run_)?start_time_seconds';
+const START = "jobwatt_job_start_time_seconds";
+export const RUN_START = "jobwatt_job_(run_)?start_time_seconds";
 
 /** Which jobs are added up, and over which time. */
 export interface JobScope {
@@ -31,7 +31,7 @@ export class JobTotals {
     return `max_over_time(${this.series(name, ...matchers)}[${this.scope.window}])`;
   }
 
-  last(name: string, offset = ''): string {
+  last(name: string, offset = ""): string {
     return `last_over_time(${this.series(name)}[${this.scope.window}]${offset && ` offset ${offset}`})`;
   }
 
@@ -56,7 +56,7 @@ export class JobTotals {
     // must be more than a trace.
     const rebooted = `stddev_over_time(${select(START, ...jobs)}[${window}]) > 0.1`;
     // Without a reboot the job's counters go on, but a step's start anew once it has left the metrics.
-    const requeued = `max_over_time(${select('jobwatt_job_run_start_time_seconds', ...jobs)}[${window}])`;
+    const requeued = `max_over_time(${select("jobwatt_job_run_start_time_seconds", ...jobs)}[${window}])`;
     return forSteps ? `${rebooted} or ${requeued}` : rebooted;
   }
 
@@ -72,16 +72,16 @@ export class JobTotals {
     const counter = select(name, ...requeued);
     const beforeFall = `last_over_time(${counter}[${window}] offset ${step}) > 1.001 * min_over_time(${counter}[${step}])`;
     const withEarlierRuns = `last_over_time(${counter}[${window}]) + sum_over_time(${subquery(beforeFall)})`;
-    const restarted = this.restarted(requeued, name.startsWith('jobwatt_step_'));
+    const restarted = this.restarted(requeued, name.startsWith("jobwatt_step_"));
     return `(${withEarlierRuns} and on (${JOB_ON_NODE}) (${restarted}) or ${this.highest(name)})`;
   }
 
   /** A counter's total, summed by the given labels. */
-  total(name: string, by = ''): string {
+  total(name: string, by = ""): string {
     return `sum by (${by}) (${this.counted(name)})`;
   }
 
-  energy(by = ''): string {
+  energy(by = ""): string {
     return this.total(JOB_ENERGY, by);
   }
 
@@ -90,45 +90,45 @@ export class JobTotals {
    * a cpuset to hold all of its CPUs, so Slurm's number counts for such a job.
    */
   heldCpuSeconds(): string {
-    const unconfined = this.highest('jobwatt_job_estimated_seconds_total', 'reason="unconfined"');
-    const cpusOnEachNode = `(${this.bySlurm('jobwatt_slurm_job_cpus')} / ${this.bySlurm('jobwatt_slurm_job_nodes')})`;
-    const elapsed = this.total('jobwatt_job_elapsed_seconds_total', JOB_ON_NODE);
-    const confined = `${this.total('jobwatt_job_allocated_cpu_seconds_total', JOB_ON_NODE)} unless on (${JOB_ON_NODE}) ${unconfined}`;
+    const unconfined = this.highest("jobwatt_job_estimated_seconds_total", 'reason="unconfined"');
+    const cpusOnEachNode = `(${this.bySlurm("jobwatt_slurm_job_cpus")} / ${this.bySlurm("jobwatt_slurm_job_nodes")})`;
+    const elapsed = this.total("jobwatt_job_elapsed_seconds_total", JOB_ON_NODE);
+    const confined = `${this.total("jobwatt_job_allocated_cpu_seconds_total", JOB_ON_NODE)} unless on (${JOB_ON_NODE}) ${unconfined}`;
     return `(${confined} or ${elapsed} * on (${JOB}) group_left () ${cpusOnEachNode})`;
   }
 
   /** CPU time as a share of what the CPUs could have supplied, on the nodes that know the CPU time. */
-  cpuEfficiency(by = ''): string {
-    const name = 'jobwatt_job_cpu_seconds_total';
+  cpuEfficiency(by = ""): string {
+    const name = "jobwatt_job_cpu_seconds_total";
     const held = `${this.heldCpuSeconds()} and on (${JOB_ON_NODE}) ${this.highest(name)}`;
     return ratio(this.total(name, by), `sum by (${by}) (${held})`);
   }
 
   /** The share of the time for which RAPL's energy is known, on the nodes that have any. */
-  measuredShare(by = ''): string {
-    const measured = 'jobwatt_job_measured_seconds_total';
-    const elapsed = `${this.counted('jobwatt_job_elapsed_seconds_total')} and on (${JOB_ON_NODE}) ${this.highest('jobwatt_job_energy_joules_total')}`;
+  measuredShare(by = ""): string {
+    const measured = "jobwatt_job_measured_seconds_total";
+    const elapsed = `${this.counted("jobwatt_job_elapsed_seconds_total")} and on (${JOB_ON_NODE}) ${this.highest("jobwatt_job_energy_joules_total")}`;
     return `clamp_max(${ratio(this.total(measured, by), `sum by (${by}) (${elapsed})`)}, 1)`;
   }
 
   /** Energy over `elapsed`. RAPL's part is scaled up by the time for which it was not measured. */
-  averagePower(elapsed: string, by = ''): string {
-    const rapl = ratio(this.total('jobwatt_job_energy_joules_total', by), this.measuredShare(by));
-    const gpu = this.total('jobwatt_job_gpu_energy_joules_total', by);
+  averagePower(elapsed: string, by = ""): string {
+    const rapl = ratio(this.total("jobwatt_job_energy_joules_total", by), this.measuredShare(by));
+    const gpu = this.total("jobwatt_job_gpu_energy_joules_total", by);
     // The label keeps the two apart until they are summed, so that either may be absent.
     return ratio(`sum by (${by}) (${rapl} or label_replace(${gpu}, "meter", "gpu", "", ""))`, elapsed);
   }
 
   /** The mean clock rate, weighted by CPU time. `level` is job or step. */
-  averageClock(level: string, by = ''): string {
-    const each = level === 'step' ? `${JOB_ON_NODE}, slurm_step_id` : JOB_ON_NODE;
+  averageClock(level: string, by = ""): string {
+    const each = level === "step" ? `${JOB_ON_NODE}, slurm_step_id` : JOB_ON_NODE;
     const clock = `max by (${each}) (${this.last(`jobwatt_${level}_cpu_frequency_average_hertz`)})`;
     const cpuTime = `sum by (${each}) (${this.highest(`jobwatt_${level}_cpu_seconds_total`)})`;
     return ratio(`sum by (${by}) (${clock} * ${cpuTime})`, `sum by (${by}) (${cpuTime} and ${clock})`);
   }
 
   /** When each job's latest run began on each node. */
-  latestStart(offset = ''): string {
+  latestStart(offset = ""): string {
     return `max by (${JOB_ON_NODE}) (${this.last(RUN_START, offset)})`;
   }
 
@@ -136,10 +136,10 @@ export class JobTotals {
    * The latest time at which each job is known to have run on each node. A node that failed never publishes
    * an end. For a requeued job that is still running, the result is too late by its earlier runs.
    */
-  lastActive(offset = ''): string {
+  lastActive(offset = ""): string {
     const ofEach = (name: string): string => `max by (${JOB_ON_NODE}) (${this.last(name, offset)})`;
     const start = this.latestStart(offset);
-    return `(${ofEach('jobwatt_job_end_time_seconds')} >= ${start} or ${start} + ${ofEach('jobwatt_job_elapsed_seconds_total')})`;
+    return `(${ofEach("jobwatt_job_end_time_seconds")} >= ${start} or ${start} + ${ofEach("jobwatt_job_elapsed_seconds_total")})`;
   }
 
   firstStart(): string {
@@ -151,46 +151,46 @@ export class JobTotals {
     const { step, subquery } = this.scope;
     // Each step of the subquery looks at the runs that began in one step's time, a minute earlier. By then
     // every node has been scraped. The wait is from the end of all older runs to the first of those starts.
-    const [from, to] = [`time() - 60 - ${step.replace(/s$/, '')}`, 'time() - 60'];
+    const [from, to] = [`time() - 60 - ${step.replace(/s$/, "")}`, "time() - 60"];
     const start = this.latestStart();
-    const endOfEarlierRun = `max by (${JOB_ON_NODE}) (${this.last('jobwatt_job_end_time_seconds', '1m')}) < ${start}`;
+    const endOfEarlierRun = `max by (${JOB_ON_NODE}) (${this.last("jobwatt_job_end_time_seconds", "1m")}) < ${start}`;
     const older = `${this.lastActive()} and ${start} <= ${from} or ${endOfEarlierRun} or ${this.lastActive(`1m${step}`)}`;
     const wait = `min(${start} > ${from} <= ${to}) - max(${older}) > 0`;
     const span = `clamp_max(max(${this.lastActive()}), scalar(vector(time()))) - min(${this.firstStart()})`;
     // If one job had all its runs on the same nodes, they have counted its time exactly.
-    const onOtherNodes = `${this.highest(START)} unless ${this.highest('jobwatt_job_run_start_time_seconds')}`;
+    const onOtherNodes = `${this.highest(START)} unless ${this.highest("jobwatt_job_run_start_time_seconds")}`;
     const isOneJob = `count(group by (${JOB}) (${this.highest(START)})) == 1`;
-    const counted = `max(${this.counted('jobwatt_job_elapsed_seconds_total')}) and ${isOneJob} unless on () (${onOtherNodes})`;
+    const counted = `max(${this.counted("jobwatt_job_elapsed_seconds_total")}) and ${isOneJob} unless on () (${onOtherNodes})`;
     return `(${counted} or ${span} - (sum_over_time(${subquery(wait)}) or vector(0)))`;
   }
 
   /** The highest share of its limit that the memory reached on any node. */
-  memoryShare(by = ''): string {
+  memoryShare(by = ""): string {
     return `max by (${by}) (${this.memoryShareOnEachNode()})`;
   }
 
   private memoryShareOnEachNode(): string {
-    return ratio(this.highest('jobwatt_job_memory_peak_bytes'), this.highest('jobwatt_job_memory_limit_bytes'));
+    return ratio(this.highest("jobwatt_job_memory_peak_bytes"), this.highest("jobwatt_job_memory_limit_bytes"));
   }
 
   /** The peak of memory on the node that came closest to its limit, or without limits the highest peak. */
-  memoryPeak(by = ''): string {
-    const [peak, share] = [this.highest('jobwatt_job_memory_peak_bytes'), this.memoryShareOnEachNode()];
+  memoryPeak(by = ""): string {
+    const [peak, share] = [this.highest("jobwatt_job_memory_peak_bytes"), this.memoryShareOnEachNode()];
     const fullest = `${share} >= on (${by}) group_left () max by (${by}) (${share})`;
     return `(max by (${by}) (${peak} and ${fullest}) or max by (${by}) (${peak}))`;
   }
 
   /** The GPUs that each job held in one run. A requeued job's nodes cannot be added up, so Slurm's count comes first. */
   gpusHeld(): string {
-    return `(${this.bySlurm('jobwatt_slurm_job_gpus')} or sum by (${JOB}) (${this.highest('jobwatt_job_gpus_held')}) > 0)`;
+    return `(${this.bySlurm("jobwatt_slurm_job_gpus")} or sum by (${JOB}) (${this.highest("jobwatt_job_gpus_held")}) > 0)`;
   }
 
   /** The share of the time for which the jobs' GPUs were busy, where the driver says. */
-  gpuBusyShare(by = ''): string {
-    const name = 'jobwatt_job_gpu_busy_seconds_total';
-    const elapsed = this.total('jobwatt_job_elapsed_seconds_total', JOB_ON_NODE);
-    const byProlog = `${elapsed} * max by (${JOB_ON_NODE}) (${this.highest('jobwatt_job_gpus_held')})`;
-    const onEachNode = `(${this.bySlurm('jobwatt_slurm_job_gpus')} / ${this.bySlurm('jobwatt_slurm_job_nodes')})`;
+  gpuBusyShare(by = ""): string {
+    const name = "jobwatt_job_gpu_busy_seconds_total";
+    const elapsed = this.total("jobwatt_job_elapsed_seconds_total", JOB_ON_NODE);
+    const byProlog = `${elapsed} * max by (${JOB_ON_NODE}) (${this.highest("jobwatt_job_gpus_held")})`;
+    const onEachNode = `(${this.bySlurm("jobwatt_slurm_job_gpus")} / ${this.bySlurm("jobwatt_slurm_job_nodes")})`;
     const held = `(${byProlog} or ${elapsed} * on (${JOB}) group_left () ${onEachNode}) and on (${JOB_ON_NODE}) ${this.highest(name)}`;
     return ratio(this.total(name, by), `sum by (${by}) (${held})`);
   }

@@ -2,25 +2,25 @@
 // Prometheus 3 and VictoriaMetrics. So the left side of an `or on` must be an aggregation, and in a graph it must
 // be the same at every step: VictoriaMetrics 1.79 fills in a filtered series from the right, under its old labels.
 
-export const JOULES_IN_A_KWH = '3.6e6';
+export const JOULES_IN_A_KWH = "3.6e6";
 
 /** The labels that tell one node's exporter from the others. */
-export const NODE = 'job, instance';
-export const JOB = 'slurm_job_id';
+export const NODE = "job, instance";
+export const JOB = "slurm_job_id";
 export const JOB_ON_NODE = `${NODE}, ${JOB}`;
 
 /** A selector within the chosen cluster. A name that has a "(" is a regular expression for several metrics. */
 export function select(name: string, ...matchers: string[]): string {
-  const all = ['cluster="$cluster"', ...matchers].join(', ');
-  return name.includes('(') ? `{__name__=~"${name}", ${all}}` : `${name}{${all}}`;
+  const all = ['cluster="$cluster"', ...matchers].join(", ");
+  return name.includes("(") ? `{__name__=~"${name}", ${all}}` : `${name}{${all}}`;
 }
 
 // Power and energy always include GPUs, as they do in `jobwatt job`.
-export const JOB_ENERGY = 'jobwatt_job_(gpu_)?energy_joules_total';
-export const JOB_POWER = 'jobwatt_job_(gpu_)?power_watts';
-export const STEP_ENERGY = 'jobwatt_step_(gpu_)?energy_joules_total';
-export const STEP_POWER = 'jobwatt_step_(gpu_)?power_watts';
-export const METER_ENERGY = 'jobwatt_(rapl|gpu)_energy_joules_total';
+export const JOB_ENERGY = "jobwatt_job_(gpu_)?energy_joules_total";
+export const JOB_POWER = "jobwatt_job_(gpu_)?power_watts";
+export const STEP_ENERGY = "jobwatt_step_(gpu_)?energy_joules_total";
+export const STEP_POWER = "jobwatt_step_(gpu_)?power_watts";
+export const METER_ENERGY = "jobwatt_(rapl|gpu)_energy_joules_total";
 
 export function withLabel(series: string, label: string, value: string): string {
   return `label_replace(${series}, "${label}", "${value}", "", "")`;
@@ -36,7 +36,7 @@ export function rewrite(series: string, label: string, pattern: string, value: s
 
 /** Adds the label slurm_node to series that have only job and instance. */
 export function withNodeName(series: string, window?: string): string {
-  const info = select('jobwatt_node_info');
+  const info = select("jobwatt_node_info");
   // Over OTLP, an info series that is gone stays for a while with the value 0.
   const current = window === undefined ? `${info} == 1` : `max_over_time(${info}[${window}]) == 1`;
   return `(${series}) * on (${NODE}) group_left (slurm_node) topk by (${NODE}) (1, ${current})`;
