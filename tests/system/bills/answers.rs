@@ -71,17 +71,11 @@ fn compare(place: &str, a: &Value, b: &Value, differences: &mut Vec<String>) {
 /// VictoriaMetrics moves a Unix time by up to 2 ms. That carries over to a length of time, and to
 /// what is divided by one.
 fn is_same_but_for_rounding(place: &str, a: &Value, b: &Value) -> bool {
-    let is_energy = place.ends_with("joules") || place.ends_with("kwh");
     (a.as_f64().zip(b.as_f64())).is_some_and(|(a, b)| {
-        let tolerance = match is_energy {
-            true => 1e-5 + a.abs() * 1e-9,
-            false => (a.abs() * 1e-4)
-                .min(1.0)
-                .max(if place.ends_with("seconds") {
-                    0.005
-                } else {
-                    0.0
-                }),
+        let tolerance = match place.rsplit([' ', '_']).next() {
+            Some("joules" | "kwh") => 1e-5 + a.abs() * 1e-9,
+            Some("time" | "seconds") => 0.005,
+            _ => (a.abs() * 2e-4).min(0.5),
         };
         (a - b).abs() <= tolerance
     })

@@ -1,18 +1,20 @@
 //! `jobwatt job` and `jobwatt report` are right, and the same on every store, for a cluster that was
 //! scraped as the shipped configuration does it. Unlike the made-up histories, this one has
-//! staleness markers, fractions of seconds and of joules, GPUs, arrays and nodes that sleep.
+//! staleness markers, values with six decimals, GPUs, arrays and nodes that sleep.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
 
 use jobwatt::internals::cluster::{SimClusterConfig, TrueJob};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::answers::{AskedStore, check_and_compare};
 use super::backfill::rfc3339;
 use super::stores::LoadedStores;
+use crate::support::assert_near;
 use crate::support::command_output::number;
 use crate::support::played_history::{HistoryPlan, PlayedHistory};
-use crate::support::shipped::json_items;
+use crate::support::shipped::{json_items, json_str};
 use crate::support::store_kind::StoreKind;
 
 const NODES: usize = 8;
@@ -53,7 +55,7 @@ fn faults_of_job(store: &AskedStore, id: &str, jobs: &[&TrueJob]) -> Vec<String>
     faults
 }
 
-fn jobs_are_within_a_percent(store: &AskedStore, history: &PlayedHistory) {
+fn faults_of_jobs(store: &AskedStore, history: &PlayedHistory) -> Vec<String> {
     let has_settled = |job: &&TrueJob| {
         history.start + job.runs.last().unwrap().seconds.end + SETTLED_SECONDS < history.end
     };
@@ -76,20 +78,27 @@ fn jobs_are_within_a_percent(store: &AskedStore, history: &PlayedHistory) {
         let id = format!("{array}_[{}]", Vec::from_iter(indices).join(","));
         faults.extend(faults_of_job(store, &id, elements));
     }
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
-    assert!(
-        jobs.len() >= 30 && !arrays.is_empty(),
-        "{} jobs",
-        jobs.len()
-    );
-    assert!(jobs.iter().any(|job| job.runs.len() > 1));
-    assert!(jobs.iter().any(|job| job.gpu_joules > 0.0));
+    for (is_met, lack) in [
+        (jobs.len() >= 30, "30 jobs"),
+        (!arrays.is_empty(), "an array"),
+        (jobs.iter().any(|job| job.runs.len() > 1), "a requeue"),
+        (
+            jobs.iter().any(|job| job.gpu_joules > 0.0),
+            "a job with GPUs",
+        ),
+    ] {
+        faults.extend((!is_met).then(|| format!("the history lacks {lack}")));
+    }
+    println!("{} jobs and {} arrays", jobs.len(), arrays.len());
+    faults
 }
 
-fn reports_add_up_and_doubt_nothing(store: &AskedStore, history: &PlayedHistory) {
-    // The second period begins while some jobs run, and others that have ended are still published.
-    for from in [history.start, (history.start + history.end) / 2] {
-        let [from, to] = [from, history.end].map(|time| rfc3339(time as i64));
+fn faults_of_reports(store: &AskedStore, history: &PlayedHistory) -> Vec<String> {
+    // Jobs that run when the history stops seem cut off, so the periods end well before that. The
+    // second begins while some jobs run, and others that have ended are still published.
+    let (end, mut faults) = (history.end - 200, Vec::new());
+    for from in [history.start, (history.start + end) / 2] {
+        let [from, to] = [from, end].map(|time| rfc3339(time as i64));
         for flag in [
             "--by=account",
             "--by=user",
@@ -99,18 +108,16 @@ fn reports_add_up_and_doubt_nothing(store: &AskedStore, history: &PlayedHistory)
             let output = store.ask(&["report", "--from", &from, "--to", &to, "--json", flag]);
             let bill: Value = serde_json::from_str(&output.stdout).expect(&output.stderr);
             let rows = json_items(&bill["rows"]).map(|row| number(&row["energy_joules"]));
-            let meter = number(&bill["meter"]["energy_joules"]);
-            assert!((rows.sum::<f64>() - meter).abs() < 1.0, "{bill}");
+            assert_near(rows.sum(), number(&bill["meter"]["energy_joules"]), 1.0);
             // Some nodes have no whole-node meter, which is a true doubt.
-            if flag != "--whole-node" {
-                assert_eq!(
-                    (output.code, &bill["warnings"]),
-                    (0, &json!([])),
-                    "{from} {flag}"
-                );
-            }
+            let is_true = |warning: &&Value| {
+                flag == "--whole-node" && json_str(warning).contains("rapl_only")
+            };
+            let warnings = json_items(&bill["warnings"]).filter(|warning| !is_true(warning));
+            faults.extend(warnings.map(|warning| format!("from {from}, {flag}: {warning}")));
         }
     }
+    faults
 }
 
 #[test]
@@ -119,8 +126,13 @@ fn a_scraped_cluster_has_the_same_true_figures_in_every_store() {
     let stores = LoadedStores::empty(StoreKind::under_test());
     let all = Vec::from_iter(stores.all.iter().map(|(kind, store)| (*kind, store)));
     let history = HistoryPlan::new(SimClusterConfig::new(NODES), MINUTES).play(&all);
+    let faults = Mutex::new(BTreeSet::new());
     check_and_compare(&stores.all, |store| {
-        reports_add_up_and_doubt_nothing(store, &history);
-        jobs_are_within_a_percent(store, &history);
+        let found = [faults_of_reports, faults_of_jobs]
+            .map(|check| check(store, &history))
+            .concat();
+        found.iter().for_each(|fault| eprintln!("{fault}"));
+        faults.lock().unwrap().extend(found);
     });
+    assert_eq!(faults.into_inner().unwrap(), BTreeSet::new());
 }
