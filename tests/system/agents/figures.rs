@@ -5,31 +5,49 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use jobwatt::internals::cluster::{InjectedFault, SimCluster, SimClusterConfig};
-use jobwatt::internals::{JobId, TrueUsage, UnixMicros};
+use jobwatt::internals::{JobId, UnixMicros};
 use serde_json::Value;
 
 use super::NODES;
-use crate::support::assert_near;
 use crate::support::command_output::{CommandOutput, number};
 use crate::support::exporter::{PROGRAM, command, http};
 use crate::support::prometheus::Prometheus;
 use crate::support::shipped::json_items;
 
-/// Returns the number of runs and the exact usage of the demo's jobs that end in its first ten
-/// minutes. The simulation is deterministic, so this plays it again.
-fn true_usage() -> BTreeMap<JobId, (usize, TrueUsage)> {
+/// A job of the demo that is no part of an array or a heterogeneous job, so that its id selects
+/// only itself.
+pub struct SingleJob {
+    id: JobId,
+    /// The Unix time of its end, to within a few seconds.
+    pub end: f64,
+    pub nodes: BTreeSet<String>,
+    /// The true energy of its processors and memory.
+    joules: f64,
+}
+
+/// Returns the single jobs that end in the demo's first ten minutes, in that order. `started` is the
+/// Unix time at which the demo began. The simulation is deterministic, so this plays it again.
+pub fn single_jobs(started: f64) -> Vec<SingleJob> {
     let config = SimClusterConfig {
         faults: InjectedFault::named("all").unwrap().into(),
         ..SimClusterConfig::new(NODES as _)
     };
-    let (last, mut ended) = (config.warm_up_seconds + 600, BTreeMap::new());
+    let (first, mut jobs) = (config.warm_up_seconds, Vec::new());
     let mut cluster = SimCluster::new(config, UnixMicros::ZERO);
-    while cluster.second < last {
+    while cluster.second < first + 600 {
         cluster.advance_one_second(false);
-        let jobs = cluster.just_ended().iter();
-        ended.extend(jobs.map(|job| (job.listed.id, (job.runs.len(), job.usage))));
+        for job in cluster.just_ended() {
+            if job.listed.array.is_none() && job.listed.heterogeneous.is_none() {
+                jobs.push(SingleJob {
+                    id: job.listed.id,
+                    end: started + cluster.second as f64 - first as f64,
+                    nodes: job.runs.iter().flat_map(|run| run.nodes.clone()).collect(),
+                    joules: job.usage.joules,
+                });
+            }
+        }
     }
-    ended
+    jobs
 }
 
 /// Runs `job` or `report` on a store. The demo's faults cause warnings, and with them exit code 1.
@@ -39,56 +57,31 @@ fn ask(store: &Prometheus, arguments: &[&str]) -> Value {
     output.json(output.code.min(1))
 }
 
-/// Checks every job that ended during an outage on one of `nodes`.
-pub fn assert_jobs_are_exact(
-    store: &Prometheus,
-    reference: &Prometheus,
-    nodes: &BTreeSet<String>,
-    outage: &Range<f64>,
-) {
-    let ends = reference.series("last_over_time(jobwatt_job_end_time_seconds[1h])");
-    let ended = (ends.iter())
-        .filter(|(labels, end)| outage.contains(end) && nodes.contains(&labels["slurm_node"]))
-        .map(|(labels, _)| &labels["slurm_job_id"]);
-    let (ended, truth) = (BTreeSet::from_iter(ended), true_usage());
-    let mut true_jobs = 0;
-    for &id in &ended {
-        let [found, right] = [store, reference].map(|store| ask(store, &["job", id]));
-        let truth = truth.get(&JobId(id.parse().unwrap()));
-        let is_one_job = json_items(&right["parts"]).count() == 0;
-        // A requeued job's totals are not final until its last run ends, nor are an array's.
-        let Some(&(runs, truth)) = truth.filter(|_| is_one_job) else {
-            continue;
-        };
-        if right["runs"] != runs || right["running"] == true {
-            continue;
-        }
-        for member in ["running", "runs", "user", "account", "partition"] {
-            assert_eq!(found[member], right[member], "{member} of job {id}");
-        }
-        for member in ["energy_joules", "cpu_seconds"] {
-            let [found, right] = [&found, &right].map(|job| number(&job["total"][member]));
-            assert!(
-                (found - right).abs() < 1e-3,
-                "{member} of job {id}: {found}, {right}"
-            );
-        }
-        // The demo's faults falsify the energy on node02 and the CPU time on node03.
-        if json_items(&found["nodes"])
-            .all(|node| node["name"] != "node02" && node["name"] != "node03")
-        {
-            let joules = truth.joules;
-            let domains = &found["total"]["joules_by_domain"];
-            let rapl = number(&domains["package"]) + number(&domains["dram"]);
-            assert_near(rapl, joules, joules / 100.0);
-            true_jobs += 1;
-        }
+/// Checks an ended job's owner and totals, and returns the Unix time of its end.
+pub fn assert_is_exact(store: &Prometheus, reference: &Prometheus, job: &SingleJob) -> f64 {
+    let id = job.id.to_string();
+    let [found, right] = [store, reference].map(|store| ask(store, &["job", &id]));
+    for member in ["running", "runs", "user", "account", "partition"] {
+        assert_eq!(found[member], right[member], "{member} of job {id}");
     }
-    assert!(true_jobs > 0, "only {ended:?} ended in the outage");
-    println!(
-        "{true_jobs} of {} jobs were checked against the truth",
-        ended.len()
-    );
+    for member in ["energy_joules", "cpu_seconds"] {
+        let [found, right] = [&found, &right].map(|job| number(&job["total"][member]));
+        assert!(
+            (found - right).abs() < 1e-3,
+            "{member} of job {id}: {found}, {right}"
+        );
+    }
+    // The demo's faults falsify the energy on node02 and the CPU time on node03.
+    if !job.nodes.contains("node02") && !job.nodes.contains("node03") {
+        let domains = &found["total"]["joules_by_domain"];
+        let rapl = number(&domains["package"]) + number(&domains["dram"]);
+        assert!(
+            (rapl / job.joules - 1.0).abs() < 0.01,
+            "job {id}: {rapl}, {}",
+            job.joules
+        );
+    }
+    number(&found["end_time"])
 }
 
 /// Checks each account's energy in a period of Unix time.

@@ -14,6 +14,7 @@ use std::thread;
 use std::time::{Duration, UNIX_EPOCH};
 
 use self::deployment::Deployment;
+use self::figures::SingleJob;
 use super::alerts::FAULT_ALERTS;
 use super::succeed;
 use crate::support::exporter::{Exporter, PROGRAM, command};
@@ -31,6 +32,16 @@ const STORE_OUTAGE: Duration = Duration::from_secs(22);
 
 fn now() -> f64 {
     UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
+}
+
+fn sleep_until(time: f64) {
+    thread::sleep(Duration::from_secs_f64((time - now()).max(0.0)));
+}
+
+/// Returns when the next job on one of `nodes` ends, of those that run for 8 s more.
+fn next_end(jobs: &[SingleJob], nodes: &BTreeSet<String>) -> f64 {
+    let is_next = |job: &&SingleJob| job.end > now() + 8.0 && !job.nodes.is_disjoint(nodes);
+    jobs.iter().find(is_next).unwrap().end
 }
 
 /// Waits until both agents' samples have reached a Unix time.
@@ -93,13 +104,19 @@ fn assert_no_false_alert(store: &Prometheus, reference: &Prometheus, orphans: &B
     assert_eq!(extra, [agent_down].into());
 }
 
-fn kill_an_agent_and_the_store(kind: StoreKind, demo: &Exporter, reference: &Prometheus) {
+fn kill_an_agent_and_the_store(
+    kind: StoreKind,
+    demo: &Exporter,
+    reference: &Prometheus,
+    jobs: &[SingleJob],
+) {
     let deployment = Deployment::install(kind, &demo.address);
     let store = &deployment.store;
     let (server, _alertmanager) = (deployment.start_store(), deployment.start_alertmanager());
     let (_survivor, agent) = (deployment.start_agent(0), deployment.start_agent(1));
     let first_shares = shares(&deployment);
     let [survivors, orphans] = &first_shares;
+    let all = survivors | orphans;
     until_stored(store, now());
     let _vmalert = deployment.start_vmalert();
     store.until_firing(&FAULT_ALERTS);
@@ -108,14 +125,16 @@ fn kill_an_agent_and_the_store(kind: StoreKind, demo: &Exporter, reference: &Pro
     // Both agents scrape the cluster role, and its series must be there once.
     assert_eq!(store.value("count(jobwatt_slurm_up)"), 1.0);
 
-    // The agent stays dead until its nodes' own alerts have fired, which Alertmanager must hold back.
-    let killed = now();
+    // The agent stays dead until one of its jobs has ended, and until its nodes' own alerts have
+    // fired, which Alertmanager must hold back.
+    let (killed, job_end) = (now(), next_end(jobs, orphans));
     drop(agent);
     store.until_firing(&["AgentDown"]);
     store.until("ALERTS{alertname='JobwattExporterMissing', alertstate='firing'} offset 5s");
     // The other agent still brings Slurm's view of every node.
     let states = store.value("count(slurm_node:jobwatt_state:info)");
     assert!(states >= NODES as f64);
+    sleep_until(job_end + 8.0);
     let agent_outage = killed..now();
     let _agent = deployment.start_agent(1);
     wait_for("the agent's alert to end", || {
@@ -128,6 +147,7 @@ fn kill_an_agent_and_the_store(kind: StoreKind, demo: &Exporter, reference: &Pro
 
     let heartbeats = || deployment.heartbeats.lock().unwrap().len();
     assert!(heartbeats() > 1);
+    sleep_until(next_end(jobs, &all) - STORE_OUTAGE.as_secs_f64() / 2.0);
     let killed = now();
     drop(server);
     // Alertmanager lets the heartbeat expire after four evaluations, which is 8 s here.
@@ -146,7 +166,6 @@ fn kill_an_agent_and_the_store(kind: StoreKind, demo: &Exporter, reference: &Pro
     // By then, an alert that the outage had started would have fired.
     until_stored(store, caught_up + 30.0);
 
-    let all = survivors | orphans;
     let hole = longest_hole(store, &all, &store_outage);
     assert!(hole < 5.0, "the queues left a hole of {hole} s");
     // The store confirms samples before it has saved them, so it loses its last few seconds.
@@ -163,8 +182,17 @@ fn kill_an_agent_and_the_store(kind: StoreKind, demo: &Exporter, reference: &Pro
     }
     assert!(!told.contains("JobwattExporterMissing") && !told.contains("JobwattHeartbeat"));
 
-    figures::assert_jobs_are_exact(store, reference, orphans, &agent_outage);
-    figures::assert_jobs_are_exact(store, reference, &all, &store_outage);
+    let ended = jobs
+        .iter()
+        .filter(|job| (agent_outage.start..caught_up + 20.0).contains(&job.end));
+    let checked = ended.map(|job| (job, figures::assert_is_exact(store, reference, job)));
+    let checked = Vec::from_iter(checked);
+    for (outage, nodes) in [(&agent_outage, orphans), (&store_outage, &all)] {
+        let was_hit =
+            |(job, end): &(&SingleJob, f64)| outage.contains(end) && !job.nodes.is_disjoint(nodes);
+        assert!(checked.iter().any(was_hit), "no job ended in {outage:?}");
+    }
+    println!("{kind:?}: {} jobs are exact", checked.len());
     figures::assert_same_bill(
         store,
         reference,
@@ -178,13 +206,14 @@ fn kill_an_agent_and_the_store(kind: StoreKind, demo: &Exporter, reference: &Pro
 fn figures_and_alerts_outlive_an_agent_and_the_store() {
     let nodes = format!("--nodes={NODES}");
     let demo = Exporter::start(command(PROGRAM).args(["demo", &nodes, "--fault=all"]));
+    let jobs = &figures::single_jobs(now());
     let reference = Prometheus::start(&shipped_configuration(&demo.address, None));
     let (demo, reference) = (&demo, &reference);
     thread::scope(|scope| {
         for kind in StoreKind::under_test() {
             if kind.is_victoria_metrics() {
                 let named = thread::Builder::new().name(format!("{kind:?}"));
-                let run = move || kill_an_agent_and_the_store(kind, demo, reference);
+                let run = move || kill_an_agent_and_the_store(kind, demo, reference, jobs);
                 named.spawn_scoped(scope, run).unwrap();
             }
         }
