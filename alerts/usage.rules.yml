@@ -27,6 +27,11 @@ groups:
                     ) - (
                       sum by (cluster, job, instance, slurm_job_id) (
                         last_over_time({__name__=~"jobwatt_job_(gpu_)?energy_joules_total"}[1h] offset 3m)
+                          # A job that is requeued to a node that has rebooted gets a new start time, and counts from 0 again.
+                          unless on (cluster, job, instance, slurm_job_id) (
+                            last_over_time(jobwatt_job_start_time_seconds[2m] offset 1m)
+                              - last_over_time(jobwatt_job_start_time_seconds[1h] offset 3m) > 1
+                          )
                       )
                       or 0 * max by (cluster, job, instance, slurm_job_id) (
                         last_over_time(jobwatt_job_start_time_seconds[2m] offset 1m) > time() - 60 * 60  # a new job
@@ -45,7 +50,7 @@ groups:
               "slurm_account", "(unknown)", "owner", ",.*"),
               "slurm_partition", "(unknown)", "owner", "[^,]*,,.*"),
               "slurm_user", "(unknown)", "owner", ".*,")
-          ) > 0
+          ) > 0.001
 
       - record: association:jobwatt_job_cpu_seconds:increase2m
         expr: |
@@ -77,7 +82,7 @@ groups:
               "slurm_account", "(unknown)", "owner", ",.*"),
               "slurm_partition", "(unknown)", "owner", "[^,]*,,.*"),
               "slurm_user", "(unknown)", "owner", ".*,")
-          ) > 0
+          ) > 0.001
 
       - record: association:jobwatt_job_held_cpu_seconds:increase2m
         expr: |
@@ -125,7 +130,7 @@ groups:
               "slurm_account", "(unknown)", "owner", ",.*"),
               "slurm_partition", "(unknown)", "owner", "[^,]*,,.*"),
               "slurm_user", "(unknown)", "owner", ".*,")
-          ) > 0
+          ) > 0.001
 
       - record: association:jobwatt_job_gpu_busy_seconds:increase2m
         expr: |
@@ -157,7 +162,7 @@ groups:
               "slurm_account", "(unknown)", "owner", ",.*"),
               "slurm_partition", "(unknown)", "owner", "[^,]*,,.*"),
               "slurm_user", "(unknown)", "owner", ".*,")
-          ) > 0
+          ) > 0.001
 
       - record: association:jobwatt_job_held_gpu_seconds:increase2m
         expr: |
@@ -206,4 +211,4 @@ groups:
               "slurm_account", "(unknown)", "owner", ",.*"),
               "slurm_partition", "(unknown)", "owner", "[^,]*,,.*"),
               "slurm_user", "(unknown)", "owner", ".*,")
-          ) > 0
+          ) > 0.001

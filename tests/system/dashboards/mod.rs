@@ -43,17 +43,21 @@ macro_rules! named {
 use named;
 
 /// Runs every check on every subject, and then fails with the names of those that failed. Filling a
-/// store takes too long to do it for each check, and two subjects run at a time.
+/// store takes too long to do it for each check, and two subjects run at a time. The variable
+/// `CHECKS` narrows a run to the checks whose names contain it.
 fn run_checks<Subject: Sync, Viewer>(
     subjects: &[(String, Subject)],
     open: impl Fn(&Subject) -> Viewer + Sync,
     checks: &[(&str, fn(&mut Viewer))],
 ) {
+    let wanted = std::env::var("CHECKS").unwrap_or_default();
+    let checks = Vec::from_iter(checks.iter().filter(|check| check.0.contains(&wanted)));
+    assert!(!checks.is_empty(), "no check's name contains {wanted}");
     let check_each = |subjects: &[(String, Subject)]| {
         let mut failed = Vec::new();
         for (name, subject) in subjects {
             let mut viewer = open(subject);
-            for (check_name, check) in checks {
+            for (check_name, check) in &checks {
                 if catch_unwind(AssertUnwindSafe(|| check(&mut viewer))).is_err() {
                     eprintln!("That was {check_name} on {name}.\n");
                     failed.push(format!("{check_name} on {name}"));

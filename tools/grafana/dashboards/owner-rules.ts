@@ -20,7 +20,7 @@ function rule(name: string, expression: string): string {
  *
  * "(unknown)" is filled in by way of the label `owner`, because VictoriaMetrics 1.79 gives an absent label the
  * value of some other label when label_replace reads it. An ended job can stay on a node for longer than it is
- * listed, so `filter` may leave out the zeros that it would give to "(unknown)".
+ * listed, so `filter` may leave out the zeros, or rounding errors, that it would give to "(unknown)".
  */
 function byOwner(figures: string, jobs: string, filter = ""): string {
   return `sum by (cluster, ${OWNER}) (
@@ -85,13 +85,13 @@ const bySlurm = (name: string): string => `max by (${JOB}) (last_over_time(jobwa
 const STARTED = inWindow("jobwatt_job_start_time_seconds");
 
 /** By how much a counter grew on each node in the rule's window. */
-function increase(selector: string): string {
+function increase(selector: string, unlessRestarted = ""): string {
   return `clamp_min(
   sum by (${JOB_ON_NODE}) (
     ${inWindow(selector)}
   ) - (
     sum by (${JOB_ON_NODE}) (
-      last_over_time(${selector}[1h] offset 3m)
+      last_over_time(${selector}[1h] offset 3m)${unlessRestarted}
     )
     or 0 * max by (${JOB_ON_NODE}) (
       ${STARTED} > time() - 60 * 60  # a new job
@@ -99,6 +99,14 @@ function increase(selector: string): string {
   ), 0
 )`;
 }
+
+// Only energy is worth the cost of two more selectors. The other counters lose one window in this rare case.
+const UNLESS_RESTARTED = `
+        # A job that is requeued to a node that has rebooted gets a new start time, and counts from 0 again.
+        unless on (${JOB_ON_NODE}) (
+          ${STARTED}
+            - last_over_time(jobwatt_job_start_time_seconds[1h] offset 3m) > 1
+        )`;
 
 const UNCONFINED = inWindow('jobwatt_job_estimated_seconds_total{reason="unconfined"}');
 const bySlurmOnEachNode = (name: string): string => `(\n  ${bySlurm(name)}\n  / ${bySlurm("nodes")}\n)`;
@@ -135,13 +143,13 @@ unless on (${JOB_ON_NODE}) (
 )`;
 
 const usageRules = Object.entries({
-  energy_joules: increase('{__name__=~"jobwatt_job_(gpu_)?energy_joules_total"}'),
+  energy_joules: increase('{__name__=~"jobwatt_job_(gpu_)?energy_joules_total"}', UNLESS_RESTARTED),
   cpu_seconds: increase("jobwatt_job_cpu_seconds_total"),
   held_cpu_seconds: heldCpuSeconds,
   gpu_busy_seconds: increase("jobwatt_job_gpu_busy_seconds_total"),
   held_gpu_seconds: heldGpuSeconds,
 }).map(([name, figures]) =>
-  rule(`association:jobwatt_job_${name}:increase2m`, byOwner(figures, `\n          ${STARTED}\n        `, " > 0")),
+  rule(`association:jobwatt_job_${name}:increase2m`, byOwner(figures, `\n          ${STARTED}\n        `, " > 0.001")),
 );
 
 export const USAGE_RULES = `${GENERATED}
