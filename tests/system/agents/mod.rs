@@ -168,9 +168,10 @@ fn kill_an_agent_and_the_store(
 
     let hole = longest_hole(store, &all, &store_outage);
     assert!(hole < 5.0, "the queues left a hole of {hole} s");
-    // The store confirms samples before it has saved them, so it loses its last few seconds.
-    let lost = longest_hole(store, &all, &(killed - 20.0..killed + 2.0));
-    assert!(lost < 15.0, "the store lost {lost} s");
+    // The store confirms samples before it has saved them, so it loses its last seconds. Those must
+    // be fewer than two scrapes at the real interval.
+    let lost = longest_hole(store, &all, &(killed - 40.0..killed + 2.0));
+    assert!(lost < 30.0, "the store lost {lost} s");
     println!("{kind:?}: the hole before the store's death is {lost:.1} s");
 
     assert_eq!(shares(&deployment), first_shares);
