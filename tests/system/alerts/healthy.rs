@@ -111,14 +111,19 @@ fn eight_hundred_nodes_sleep_and_wake_and_nobody_is_told() {
 #[ignore = "needs the stores and Alertmanager; tests/run runs it"]
 fn a_busy_cluster_that_saves_power_tells_only_of_its_drained_nodes() {
     let config = SimClusterConfig {
-        demand: |second| if second % 80 < 40 { 0.9 } else { 0.0 },
+        // The warm-up is quick while the nodes sleep, so they are busy only when one is to be drained.
+        demand: |second| match second {
+            0..16 | 735..767 => 0.9,
+            1_000.. if second % 80 < 40 => 0.9,
+            _ => 0.0,
+        },
         step_length: 4..12,
         idle_before_sleep: 11,
         shutdown: 5,
         boot: 15,
         // By then, one of 17 nodes has been drained for so long that it sleeps, and a second is
-        // drained and on. They stay so for five minutes.
-        warm_up_seconds: 1_100,
+        // drained and on. They stay so for eight minutes.
+        warm_up_seconds: 1_000,
         ledger_config: jobwatt::internals::LedgerConfig {
             linger: Micros::from_secs(15),
             ..Default::default()
