@@ -189,12 +189,17 @@ groups:
           runbook_url: docs/alerts.md#jobwattenergynotconserved
 
       # An exporter that was stalled in the last 6 minutes is skipped, because its counters catch up in one jump.
-      # So is a job in its first 2 minutes, whose rate VictoriaMetrics would take from too few samples.
+      # VictoriaMetrics takes a young job's rate from few samples, so it can be too high. The rate of the allocated
+      # CPU time is then too high by the same factor, and is used instead of the CPUs. label_join() only keeps
+      # `or` from dropping it.
       - alert: JobwattCpuTimeImplausible
         expr: |
           max by (cluster, job, instance) (
             sum by (cluster, job, instance, slurm_job_id) (rate(jobwatt_job_cpu_seconds_total[5m]))
-              / (max by (cluster, job, instance, slurm_job_id) (max_over_time(jobwatt_job_cpus[4m] offset 2m)) > 0)
+              / (max by (cluster, job, instance, slurm_job_id) (
+                max_over_time(jobwatt_job_cpus[6m]) > 0
+                or label_join(rate(jobwatt_job_allocated_cpu_seconds_total[5m]), "allocated", "", "instance")
+              ) > 0.5)
               > 1.2  # threshold: CPU seconds a second, for each CPU in the job's cpuset
           )
           * on (cluster, job, instance) group_left (slurm_node) instance:jobwatt_node_sampling:info

@@ -64,12 +64,16 @@ tests:
       - {series: 'jobwatt_node_info{instance="n1", slurm_node="n1"}', values: 1x30}
       - {series: 'jobwatt_last_sample_time_seconds{instance="n1"}', values: 0+60x30}
       - {series: 'jobwatt_job_cpu_seconds_total{instance="n1", slurm_job_id="1"}', values: _x10 0 75+60x10}
+      - {series: 'jobwatt_job_allocated_cpu_seconds_total{instance="n1", slurm_job_id="1"}', values: _x10 0 75+60x10}
       - {series: 'jobwatt_job_cpus{instance="n1", slurm_job_id="1"}', values: _x10 1x11}
       - {series: 'jobwatt_job_cpu_seconds_total{instance="n1", slurm_job_id="2"}', values: _x11 0 75+60x10}
+      - {series: 'jobwatt_job_allocated_cpu_seconds_total{instance="n1", slurm_job_id="2"}', values: _x11 0 75+60x10}
       - {series: 'jobwatt_job_cpus{instance="n1", slurm_job_id="2"}', values: _x11 1x11}
       - {series: 'jobwatt_job_cpu_seconds_total{instance="n1", slurm_job_id="3"}', values: _x12 0 75+60x10}
+      - {series: 'jobwatt_job_allocated_cpu_seconds_total{instance="n1", slurm_job_id="3"}', values: _x12 0 75+60x10}
       - {series: 'jobwatt_job_cpus{instance="n1", slurm_job_id="3"}', values: _x12 1x11}
       - {series: 'jobwatt_job_cpu_seconds_total{instance="n1", slurm_job_id="4"}', values: _x13 0 75+60x10}
+      - {series: 'jobwatt_job_allocated_cpu_seconds_total{instance="n1", slurm_job_id="4"}', values: _x13 0 75+60x10}
       - {series: 'jobwatt_job_cpus{instance="n1", slurm_job_id="4"}', values: _x13 1x11}
     promql_expr_test:
       - expr: "group by (alertname, slurm_node) (max_over_time(ALERTS{alertstate='firing'}[20m]))"
