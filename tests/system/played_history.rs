@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::thread;
 
 use jobwatt::internals::cluster::SimClusterConfig;
+use regex_lite::Regex;
 use tempfile::TempDir;
 
 use crate::support::exporter::{Exporter, PROGRAM, command};
@@ -28,7 +29,10 @@ fn assert_same_shapes(cluster_name: Option<&str>) {
     let mut demo = command(PROGRAM);
     demo.args(["demo", &format!("--nodes={NODES}"), "--sample.interval=5s"]);
     let demo = Exporter::start(demo.args(cluster_name.map(|it| format!("--cluster.name={it}"))));
-    let scraping = Prometheus::start(&shipped_configuration(&demo.address, None));
+    // An interval is also the request's timeout, and a busy machine needs more than a second.
+    let configuration = shipped_configuration(&demo.address, None);
+    let intervals = Regex::new(r"interval: \d+s").unwrap();
+    let scraping = Prometheus::start(&intervals.replace_all(&configuration, "interval: 10s"));
 
     let (kind, folder) = (StoreKind::DebianPrometheus, TempDir::new().unwrap());
     let store = Prometheus::writable(kind, folder.path());
