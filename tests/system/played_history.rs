@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::thread;
 
-use jobwatt::internals::cluster::SimClusterConfig;
+use jobwatt::internals::cluster::{InjectedFault, SimClusterConfig};
 use regex_lite::Regex;
 use tempfile::TempDir;
 
@@ -28,6 +28,12 @@ fn shapes(store: &Prometheus) -> Option<BTreeSet<String>> {
 fn assert_same_shapes(cluster_name: Option<&str>) {
     let mut demo = command(PROGRAM);
     demo.args(["demo", &format!("--nodes={NODES}"), "--sample.interval=5s"]);
+    // The faulty node is always powered down, so every scrape job has a target at all times.
+    demo.arg("--fault=drained-node-woken");
+    let cluster = SimClusterConfig {
+        faults: vec![InjectedFault::DrainedNodeWoken],
+        ..SimClusterConfig::new(NODES)
+    };
     let demo = Exporter::start(demo.args(cluster_name.map(|it| format!("--cluster.name={it}"))));
     // An interval is also the request's timeout, and a busy machine needs more than a second.
     let configuration = shipped_configuration(&demo.address, None);
@@ -38,7 +44,7 @@ fn assert_same_shapes(cluster_name: Option<&str>) {
     let store = Prometheus::writable(kind, folder.path());
     let plan = HistoryPlan {
         cluster_name: cluster_name.map(String::from),
-        ..HistoryPlan::new(SimClusterConfig::new(NODES), 4)
+        ..HistoryPlan::new(cluster, 4)
     };
     plan.play(&[(kind, &store)]);
     let played = shapes(&store).unwrap();
