@@ -67,7 +67,11 @@ fn faults_of_jobs(store: &AskedStore, history: &PlayedHistory) -> Vec<String> {
                 arrays.entry(array).or_default().push(job);
                 format!("{array}_{index}")
             }
-            None => job.listed.id.to_string(),
+            // A heterogeneous job's first component has the id of the whole.
+            None => match job.listed.heterogeneous {
+                Some((whole, offset)) => format!("{whole}+{offset}"),
+                None => job.listed.id.to_string(),
+            },
         };
         faults.extend(faults_of_job(store, &id, &[job]));
     }
@@ -125,7 +129,12 @@ fn faults_of_reports(store: &AskedStore, history: &PlayedHistory) -> Vec<String>
 fn a_scraped_cluster_has_the_same_true_figures_in_every_store() {
     let stores = LoadedStores::empty(StoreKind::under_test());
     let all = Vec::from_iter(stores.all.iter().map(|(kind, store)| (*kind, store)));
-    let history = HistoryPlan::new(SimClusterConfig::new(NODES), MINUTES).play(&all);
+    let plan = HistoryPlan {
+        // The default, at which a node splits even a short job's energy to within a percent.
+        sample_seconds: 1,
+        ..HistoryPlan::new(SimClusterConfig::new(NODES), MINUTES)
+    };
+    let history = plan.play(&all);
     let faults = Mutex::new(BTreeSet::new());
     check_and_compare(&stores.all, |store| {
         let found = [faults_of_reports, faults_of_jobs]
