@@ -69,7 +69,7 @@ groups:
           use: held
 
       - record: use:jobwatt_cpus:sum
-        expr: sum by (cluster) (rate(jobwatt_node_cpu_busy_seconds_total[2m]) and jobwatt_node_cpus)
+        expr: sum by (cluster) (increase(jobwatt_node_cpu_busy_seconds_total[2m]) and jobwatt_node_cpus) / 120
         labels:
           use: busy
 
@@ -89,7 +89,7 @@ groups:
           use: held
 
       - record: use:jobwatt_gpus:sum
-        expr: sum by (cluster) (rate(jobwatt_job_gpu_busy_seconds_total[2m]))
+        expr: sum by (cluster) (increase(jobwatt_job_gpu_busy_seconds_total[2m])) / 120
         labels:
           use: busy
 
@@ -154,6 +154,6 @@ groups:
               rate(jobwatt_job_gpu_energy_joules_total[4m]) > 0
                 unless rate(jobwatt_job_gpu_busy_seconds_total[4m])
                   < 0.1  # threshold: the job's GPUs on a node count as idle if less than this many are busy
-              or rate(jobwatt_job_unmeasured_seconds_total{meter="gpu"}[4m]) > 0
+              or rate(jobwatt_job_unmeasured_seconds_total{meter="gpu"}[4m]) > 0.01
             )
           )

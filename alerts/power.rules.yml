@@ -2,7 +2,8 @@
 #
 # Recording rules for power, to keep for the long term. They give a few series for each account, partition
 # and user, and none for a job or node. They need state.rules.yml. A job that `jobwatt cluster` does not know
-# gets the owner "(unknown)", so that the sums cover all jobs.
+# gets the owner "(unknown)", so that the sums cover all jobs. rate() is not used, because VictoriaMetrics would
+# count a node that was on for part of the window at its full power.
 groups:
   - name: jobwatt-power
     interval: 1m
@@ -23,15 +24,15 @@ groups:
 
       - record: consumer:jobwatt_energy_joules:rate5m
         expr: |
-          sum by (cluster, consumer) (rate(jobwatt_node_energy_joules_total[5m]))
+          sum by (cluster, consumer) (increase(jobwatt_node_energy_joules_total[5m])) / 300
 
       - record: consumer:jobwatt_gpu_energy_joules:rate5m
         expr: |
-          sum by (cluster, consumer) (rate(jobwatt_node_gpu_energy_joules_total[5m]))
+          sum by (cluster, consumer) (increase(jobwatt_node_gpu_energy_joules_total[5m])) / 300
 
       - record: consumer:jobwatt_platform_estimate_joules:rate5m
         expr: |
-          sum by (cluster, consumer) (rate(jobwatt_node_platform_estimate_joules_total[5m]))
+          sum by (cluster, consumer) (increase(jobwatt_node_platform_estimate_joules_total[5m])) / 300
 
       - record: association:jobwatt_job_power_watts:sum
         expr: |

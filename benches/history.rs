@@ -31,17 +31,11 @@ struct Arguments {
     #[arg(long)]
     cluster: Option<String>,
     /// Repeatable
-    #[arg(long, default_value = "Prometheus3", value_parser = store_named, value_delimiter = ',')]
+    #[arg(long, default_value = "Prometheus3", value_parser = StoreKind::named, value_delimiter = ',')]
     store: Vec<StoreKind>,
     // `cargo bench` passes this flag to every benchmark.
     #[arg(long, hide = true)]
     bench: bool,
-}
-
-fn store_named(name: &str) -> Result<StoreKind, String> {
-    let mut all = StoreKind::ALL.into_iter();
-    (all.find(|kind| format!("{kind:?}") == name))
-        .ok_or_else(|| format!("give one of {:?}", StoreKind::ALL))
 }
 
 fn main() {

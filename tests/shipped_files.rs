@@ -174,7 +174,11 @@ fn prometheus_is_told_everywhere_to_keep_last_month_and_more() {
     // The shipped configurations drop most of Prometheus's own series. They must keep those that
     // the alert uses.
     let asked = Regex::new(r"prometheus_\w+").unwrap();
-    for configuration in ["deploy/prometheus.yml", "deploy/prometheus-otlp.yml"] {
+    for configuration in [
+        "deploy/prometheus.yml",
+        "deploy/prometheus-otlp.yml",
+        "deploy/prometheus-otlp-receiver.yml",
+    ] {
         assert!(
             fs::read_to_string(project_file(configuration))
                 .unwrap()

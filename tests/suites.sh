@@ -6,7 +6,8 @@ suites=()
 declare -A tier_of=() turn_of=() needs_of=() description_of=()
 
 # suite NAME TIER TURN NEEDS DESCRIPTION, followed by a function suite_NAME that runs it.
-#   TIER   "quick" suites run by default, and "full" suites with --all.
+#   TIER   "quick" suites run by default, and "full" suites with --all. "named" suites run only by name,
+#          because CI has no time for them.
 #   TURN   "first" suites run before the long builds start, and "shared" suites beside those builds.
 #          "alone" suites wait for the builds to end, because they measure CPU time or use a build.
 #   NEEDS  Programs, paths in /sys, and "root". tests/install.sh knows each program's package.
@@ -17,9 +18,18 @@ suite() {
 
 declare -A build_for=([collector]=collector [packages]=packages [systemd]=packages)
 build_collector() { tests/collector/build "$target/collector"; }
-build_stores() { tests/stores/build "$target/stores"; }
 build_packages() { packaging/build; }
 
+# Several suites need these two, and each does its work only once.
+build_stores() { tests/stores/build "$target/stores"; }
+build_renderer() (
+    cd tools/grafana
+    [[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --silent --ignore-scripts
+    npm run --silent build
+)
+
+stores="prometheus promtool victoria-metrics go"
+renderer="npm chromium"
 slurm="root slurmd munged prometheus"
 guest="$slurm qemu-system-x86_64 cpio /bin/busybox"
 packaging="dpkg-deb rpmbuild cpio micromamba promtool"
@@ -50,15 +60,24 @@ suite_lint_other() {
         clippy-driver --edition 2024 --crate-type cdylib --emit metadata --out-dir "$target" -D warnings $library
     done
     shellcheck .ci/run fuzz/run packaging/build packaging/hooks/* packaging/slurm/* tests/run tests/*.sh tests/{collector,stores}/build tests/lab/*
-    yamllint --strict alerts compose.yml deploy dashboards/.lint tests/collector
+    yamllint --strict alerts compose.yml deploy tests/fixtures/agents.test.yml dashboards/.lint tests/collector
     cargo deny --locked check licenses bans sources
 }
 
 suite year full shared "" "The ledger through a simulated year"
 suite_year() { ignored ledger::year::; }
 
-suite bills full shared "prometheus promtool" "job and report on made-up histories in a real Prometheus"
-suite_bills() { ignored system::bills::; }
+suite bills full shared "$stores" "job and report on made-up histories, in every store"
+suite_bills() {
+    build_stores
+    ignored system::bills:: system::played_history
+}
+
+suite bills-everywhere named shared "$stores" "The longest of those histories, in the stores other than Debian's Prometheus"
+suite_bills_everywhere() {
+    build_stores
+    STORES=Prometheus3,DebianVictoriaMetrics,VictoriaMetrics ignored system::bills::properties system::bills::two_days
+}
 
 suite install full shared "git docker-compose promtool npm" "cargo install, the packed crate, and the container files"
 suite_install() {
@@ -66,13 +85,13 @@ suite_install() {
     ignored system::cargo_install system::containers
 }
 
-suite alerts full shared "prometheus promtool amtool" "The rules under promtool, Prometheus and Alertmanager"
-suite_alerts() { ignored system::alerts; }
-
-suite dashboards full shared "prometheus npm" "The dashboards' queries on a real Prometheus, and their JSON against Grafana's types"
+suite dashboards full shared "$stores $renderer" "The dashboards' source, and what they show in Chromium on every store"
 suite_dashboards() {
-    npm ci --silent --ignore-scripts --prefix tests/dashboard-schema
-    ignored system::dashboards
+    build_stores
+    build_renderer
+    npm run --silent --prefix tools/grafana lint
+    npm run --silent --prefix tools/grafana dashboards -- --check
+    ignored system::dashboards --skip ::live::
 }
 
 suite browser full shared chromium "The status pages in Chromium"
@@ -80,6 +99,37 @@ suite_browser() { ignored system::browser; }
 
 suite node-states full shared "$slurm slurmrestd" "The alerts, as a real Slurm's nodes are drained and powered down"
 suite_node_states() { ignored system::node_states; }
+
+suite alerts full alone "$stores amtool" "The rules' cases, the demo's faults and a healthy cluster, on every store"
+suite_alerts() {
+    build_stores
+    ignored system::alerts
+}
+
+suite otlp-receiver full alone "$stores" "Pushes to Prometheus 3's own OTLP receiver"
+suite_otlp_receiver() {
+    build_stores
+    ignored system::otlp_receiver --skip ::cluster::
+}
+
+suite otlp-outage named alone "$stores" "A cluster that pushes to Prometheus 3, which is killed meanwhile"
+suite_otlp_outage() {
+    build_stores
+    ignored system::otlp_receiver::cluster
+}
+
+suite agents named alone "$stores amtool" "Two agents and one VictoriaMetrics, each killed in turn"
+suite_agents() {
+    build_stores
+    ignored system::agents
+}
+
+suite dashboards-live named alone "$stores $renderer" "The Job dashboard against job, on the running demo in every store"
+suite_dashboards_live() {
+    build_stores
+    build_renderer
+    ignored system::dashboards::live
+}
 
 suite slurm quick alone "$slurm" "Real Slurm jobs on this kernel's cgroups, scraped by Prometheus"
 suite_slurm() { ignored system::slurm --skip jobacct_gather_linux; }
@@ -99,8 +149,11 @@ suite_slurm_v2() { ignored --in-guest system::slurm --skip jobacct_gather_linux;
 suite syscalls full alone strace "The number of system calls in a sample"
 suite_syscalls() { ignored effort::; }
 
-suite collector full alone "prometheus go" "Pushes to a real OpenTelemetry Collector"
-suite_collector() { ignored system::collector; }
+suite collector full alone "prometheus go $renderer" "Pushes to a real OpenTelemetry Collector"
+suite_collector() {
+    build_renderer
+    ignored system::collector
+}
 
 suite kernel full alone root "Real cgroups v1 and v2, kill -9, full disks, and dropping privileges"
 suite_kernel() { ignored system::kernel system::privileges; }

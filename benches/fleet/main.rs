@@ -33,7 +33,7 @@ use support::store_kind::StoreKind;
 struct Arguments {
     #[command(flatten)]
     fleet: FleetFlags,
-    #[arg(long, default_value = "DebianPrometheus", value_parser = store_named)]
+    #[arg(long, default_value = "DebianPrometheus", value_parser = StoreKind::named)]
     store: StoreKind,
     /// Keep the store's data in this folder. If it has a history already, measure that again, with
     /// the present rules and dashboards
@@ -48,12 +48,6 @@ struct Arguments {
     // `cargo bench` passes this flag to every benchmark.
     #[arg(long, hide = true)]
     bench: bool,
-}
-
-fn store_named(name: &str) -> Result<StoreKind, String> {
-    let mut all = StoreKind::ALL.into_iter();
-    (all.find(|kind| format!("{kind:?}") == name))
-        .ok_or_else(|| format!("give one of {:?}", StoreKind::ALL))
 }
 
 fn main() -> ExitCode {

@@ -25,12 +25,14 @@ impl StoreKind {
         let Ok(names) = std::env::var("STORES") else {
             return Self::ALL.into();
         };
-        let named = |name: &str| {
-            let mut all = Self::ALL.into_iter();
-            (all.find(|kind| format!("{kind:?}") == name))
-                .unwrap_or_else(|| panic!("STORES has {name}, which is none of {:?}", Self::ALL))
-        };
-        names.split(',').map(named).collect()
+        let kinds = names.split(',').map(Self::named).collect::<Result<_, _>>();
+        kinds.unwrap_or_else(|remedy| panic!("STORES is {names}: {remedy}"))
+    }
+
+    pub fn named(name: &str) -> Result<Self, String> {
+        let mut all = Self::ALL.into_iter();
+        (all.find(|kind| format!("{kind:?}") == name))
+            .ok_or_else(|| format!("give one of {:?}", Self::ALL))
     }
 
     pub fn is_victoria_metrics(self) -> bool {

@@ -124,14 +124,6 @@ impl Prometheus {
         Self::debian(configuration, Path::new("data"), seconds)
     }
 
-    /// Starts a Prometheus that scrapes nothing and serves the existing database in the folder
-    /// `data`. Returns once it answers queries.
-    pub fn on_data(data: &Path, lookback_seconds: u64) -> Self {
-        let prometheus = Self::debian("", data, lookback_seconds);
-        prometheus.until("vector(1)");
-        prometheus
-    }
-
     /// Starts a store that scrapes nothing, has no rules and takes remote writes at
     /// `/api/v1/write`. `data` is its folder, which is made if need be. Returns once it answers.
     pub fn writable(kind: StoreKind, data: &Path) -> Self {

@@ -20,6 +20,10 @@ fn under_promtool(kind: StoreKind) {
     let promtool = || kind.command("promtool");
     let configurations = ["deploy/prometheus.yml", "deploy/prometheus-otlp.yml"].map(project_file);
     succeed(promtool().args(["check", "config"]).args(configurations));
+    if kind == StoreKind::Prometheus3 {
+        let receiver = project_file("deploy/prometheus-otlp-receiver.yml");
+        succeed(promtool().args(["check", "config"]).arg(receiver));
+    }
     let tests = files("alerts", ".test.yml");
     succeed(promtool().args(["test", "rules"]).args(tests));
 }

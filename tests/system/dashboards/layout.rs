@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::played::HistoryViewer;
 use crate::support::grafana::RenderedDashboard;
 
-fn all_dashboards(viewer: &mut HistoryViewer) -> [RenderedDashboard; 4] {
+pub fn all_dashboards(viewer: &mut HistoryViewer) -> [RenderedDashboard; 4] {
     let user = format!("var-user={}", viewer.history.ended_jobs[0].listed.user);
     [
         viewer.open("cluster", ""),

@@ -6,6 +6,7 @@ mod layout;
 mod live;
 mod owners;
 mod played;
+mod same_answers;
 mod scenes;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -36,6 +37,8 @@ impl EmptyStores {
     }
 }
 
+type NamedCheck<Viewer> = (&'static str, fn(&mut Viewer));
+
 /// Pairs each function with its name.
 macro_rules! named {
     ($($check:path),* $(,)?) => { [$((stringify!($check), $check as fn(&mut _))),*] };
@@ -48,7 +51,7 @@ use named;
 fn run_checks<Subject: Sync, Viewer>(
     subjects: &[(String, Subject)],
     open: impl Fn(&Subject) -> Viewer + Sync,
-    checks: &[(&str, fn(&mut Viewer))],
+    checks: &[NamedCheck<Viewer>],
 ) {
     let wanted = std::env::var("CHECKS").unwrap_or_default();
     let checks = Vec::from_iter(checks.iter().filter(|check| check.0.contains(&wanted)));

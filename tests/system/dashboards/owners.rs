@@ -21,7 +21,7 @@ fn recorded_period(viewer: &HistoryViewer) -> (String, [u64; 2]) {
 }
 
 pub fn accounts_and_users_have_the_energy_of_the_report(viewer: &mut HistoryViewer) {
-    let (range, period) = recorded_period(viewer);
+    let period = [viewer.history.start, viewer.history.end];
     let [from, to] = period
         .map(|at| humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(at)).to_string());
     for (dashboard, by, column) in [("cluster", "account", "Account"), ("user", "user", "User")] {
@@ -38,17 +38,14 @@ pub fn accounts_and_users_have_the_energy_of_the_report(viewer: &mut HistoryView
         let output = CommandOutput::of(command(PROGRAM).args(["report", "--json"]).args(flags));
         let report = output.json(output.code);
         let title = format!("Energy by {by}");
-        let shown = viewer.panels(&format!("/d/jobwatt-{dashboard}?{range}"), &[&title]);
+        let shown = viewer.panels(&viewer.url(dashboard, ""), &[&title]);
         let owners =
             Vec::from_iter(json_items(&report["rows"]).filter(|row| row["name"].is_string()));
         assert!(owners.len() >= 4);
         for right in &owners {
             let row = shown.table(&title).row(column, json_str(&right["name"]));
-            assert_close(
-                json_str(&right["name"]),
-                row.cell("Energy").number(),
-                number(&right["energy_kwh"]),
-            );
+            let error = row.cell("Energy").number() / number(&right["energy_kwh"]) - 1.0;
+            assert!(error.abs() < 0.001, "{} is {error} off", right["name"]);
         }
         assert_eq!(shown.table(&title).rows().len(), owners.len());
     }

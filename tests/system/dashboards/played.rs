@@ -1,12 +1,13 @@
 //! Checks all four dashboards on 40 minutes of a simulated cluster, played into every store.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jobwatt::internals::cluster::{InjectedFault, SimClusterConfig};
 
 use super::job_figures::{Comparison, ask_job, fifty_jobs, job_variable, sacct_id};
-use super::{EmptyStores, assert_close, layout, named, owners, run_checks};
+use super::same_answers::{self, ShownFigures};
+use super::{EmptyStores, NamedCheck, assert_close, layout, named, owners, run_checks};
 use crate::support::command_output::number;
 use crate::support::grafana::{RenderRequest, RenderedDashboard, Renderer};
 use crate::support::played_history::{HistoryPlan, PlayedHistory};
@@ -22,6 +23,8 @@ pub struct HistoryViewer {
     renderer: Renderer,
     pub store: Prometheus,
     pub history: Arc<PlayedHistory>,
+    /// What the first viewer of this history saw, on whichever store.
+    pub first_figures: Arc<OnceLock<ShownFigures>>,
     /// Whole dashboards take seconds to render, so each URL is rendered once.
     seen: BTreeMap<String, RenderedDashboard>,
 }
@@ -32,6 +35,7 @@ impl HistoryViewer {
             renderer: Renderer::start(),
             store: Prometheus::at(store),
             history,
+            first_figures: Arc::default(),
             seen: BTreeMap::new(),
         }
     }
@@ -353,11 +357,14 @@ fn utilisation_is_that_of_the_nodes(viewer: &mut HistoryViewer) {
     assert!(highest("busy") > 4.0 && highest("busy") < highest("held") && highest("held") <= 20.0);
 }
 
-fn play(stores: &EmptyStores) -> PlayedHistory {
-    let cluster = SimClusterConfig {
+fn cluster_with_faults() -> SimClusterConfig {
+    SimClusterConfig {
         faults: FAULTS.into(),
         ..SimClusterConfig::new(32)
-    };
+    }
+}
+
+fn play(cluster: SimClusterConfig, stores: &EmptyStores) -> PlayedHistory {
     let stores = Vec::from_iter(stores.stores.iter().map(|(kind, store)| (*kind, store)));
     let plan = HistoryPlan {
         sample_seconds: 1,
@@ -366,40 +373,68 @@ fn play(stores: &EmptyStores) -> PlayedHistory {
     plan.play(&stores)
 }
 
-fn check_on_every_store(checks: &[(&str, fn(&mut HistoryViewer))]) {
+fn check_on_every_store(cluster: SimClusterConfig, checks: &[NamedCheck<HistoryViewer>]) {
     let stores = EmptyStores::start();
-    let history = Arc::new(play(&stores));
+    let history = Arc::new(play(cluster, &stores));
     let addresses = stores
         .stores
         .iter()
         .map(|(kind, store)| (format!("{kind:?}"), store.address.clone()));
-    let open = |address: &String| HistoryViewer::new(address, history.clone());
+    let first_figures = Arc::new(OnceLock::new());
+    let open = |address: &String| HistoryViewer {
+        first_figures: first_figures.clone(),
+        ..HistoryViewer::new(address, history.clone())
+    };
     run_checks(&Vec::from_iter(addresses), open, checks);
 }
 
 #[test]
 #[ignore = "needs the stores, Node.js and Chromium; tests/run runs it"]
 fn the_dashboards_show_what_happened() {
-    check_on_every_store(&named![
-        fifty_jobs_have_the_figures_of_the_command,
-        arrays_and_heterogeneous_jobs_have_the_figures_of_the_command,
-        steps_and_nodes_include_gpus,
-        the_power_of_clusters_nodes_and_jobs_includes_gpus,
-        every_link_to_a_job_opens_it_at_its_own_times,
-        no_step_or_node_is_over_100_percent_efficient,
-        without_an_id_the_running_jobs_come_first,
-        the_node_whose_watts_are_wrong_comes_first,
-        drained_nodes_are_called_drained,
-        utilisation_is_that_of_the_nodes,
-        owners::accounts_and_users_have_the_energy_of_the_report,
-        owners::waste_is_what_the_jobs_held_and_did_not_use,
-        owners::a_user_finds_their_jobs,
-        owners::cost_and_carbon_follow_from_what_is_typed,
-        layout::every_panel_shows_something,
-        layout::no_column_is_cut_off,
-        layout::a_graph_of_zeros_has_a_small_axis,
-        layout::each_consumer_has_one_colour_that_no_job_has,
-    ]);
+    check_on_every_store(
+        cluster_with_faults(),
+        &named![
+            fifty_jobs_have_the_figures_of_the_command,
+            arrays_and_heterogeneous_jobs_have_the_figures_of_the_command,
+            steps_and_nodes_include_gpus,
+            the_power_of_clusters_nodes_and_jobs_includes_gpus,
+            every_link_to_a_job_opens_it_at_its_own_times,
+            no_step_or_node_is_over_100_percent_efficient,
+            without_an_id_the_running_jobs_come_first,
+            the_node_whose_watts_are_wrong_comes_first,
+            drained_nodes_are_called_drained,
+            utilisation_is_that_of_the_nodes,
+            owners::waste_is_what_the_jobs_held_and_did_not_use,
+            owners::a_user_finds_their_jobs,
+            owners::cost_and_carbon_follow_from_what_is_typed,
+            same_answers::every_figure_is_that_of_the_first_store,
+            layout::every_panel_shows_something,
+            layout::no_column_is_cut_off,
+            layout::a_graph_of_zeros_has_a_small_axis,
+            layout::each_consumer_has_one_colour_that_no_job_has,
+        ],
+    );
+}
+
+/// `report` divides the energy between two scrapes at a period's edge, and the rules do not. So
+/// this cluster is idle at both edges.
+#[test]
+#[ignore = "needs the stores, Node.js and Chromium; tests/run runs it"]
+fn the_dashboards_agree_with_the_report() {
+    let cluster = SimClusterConfig {
+        demand: |second| {
+            if (60..1_200).contains(&second) {
+                0.7
+            } else {
+                0.0
+            }
+        },
+        ..SimClusterConfig::new(16)
+    };
+    check_on_every_store(
+        cluster,
+        &named![owners::accounts_and_users_have_the_energy_of_the_report],
+    );
 }
 
 /// With `UPDATE=1`, this renews the manual's pictures.
@@ -415,7 +450,10 @@ fn the_manual_s_pictures_can_be_made() {
         )],
         _folder: folder,
     };
-    let mut viewer = HistoryViewer::new(&stores.stores[0].1.address, Arc::new(play(&stores)));
+    let mut viewer = HistoryViewer::new(
+        &stores.stores[0].1.address,
+        Arc::new(play(cluster_with_faults(), &stores)),
+    );
     let job = viewer.gpu_job();
     let job_url = format!(
         "/d/jobwatt-job?from={}&to={}&{}",

@@ -26,7 +26,9 @@ import { chooseOne, hiddenJobIds, hiddenValues } from "./variables.ts";
 const THIS_NODE = 'instance=~"$instance"';
 const ofNode = (name: string, ...matchers: string[]): string => select(name, THIS_NODE, ...matchers);
 const inSlurm = (name: string): string => select(name, 'slurm_node="$node"');
-const rateBy = (label: string, selector: string): string => `sum by (${label}) (rate(${selector}[$__rate_interval]))`;
+// VictoriaMetrics' rate() would give a job that ran for part of the window its full power, and overfill the stack.
+const rateBy = (label: string, selector: string): string =>
+  `sum by (${label}) (increase(${selector}[$__rate_interval])) * 1000 / $__rate_interval_ms`;
 
 const scope = overTimeRange([THIS_NODE]);
 const totals = new JobTotals(scope);

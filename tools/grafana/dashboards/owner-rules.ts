@@ -49,7 +49,7 @@ const sumOfOwners = (label: string, name: string): string =>
 const byConsumer = (name: string): string =>
   rule(
     `consumer:jobwatt_${name}_joules:rate5m`,
-    `sum by (cluster, consumer) (rate(jobwatt_node_${name}_joules_total[5m]))`,
+    `sum by (cluster, consumer) (increase(jobwatt_node_${name}_joules_total[5m])) / 300`,
   );
 
 const powerRules = [
@@ -72,7 +72,8 @@ export const POWER_RULES = `${GENERATED}
 #
 # Recording rules for power, to keep for the long term. They give a few series for each account, partition
 # and user, and none for a job or node. They need state.rules.yml. A job that \`jobwatt cluster\` does not know
-# gets the owner "(unknown)", so that the sums cover all jobs.
+# gets the owner "(unknown)", so that the sums cover all jobs. rate() is not used, because VictoriaMetrics would
+# count a node that was on for part of the window at its full power.
 groups:
   - name: jobwatt-power
     interval: 1m
