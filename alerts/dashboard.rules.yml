@@ -27,25 +27,23 @@ groups:
       - record: check:jobwatt_implausible_readings:rate5m
         expr: sum by (cluster, check) (rate(jobwatt_implausible_readings_total[5m]))
 
-      # One word for each node: the first of these that holds.
+      # One word for each node: the one with the lowest number. `or on` would be plainer, but VictoriaMetrics 1.79
+      # then keeps a word for 5 minutes after it has ceased to hold.
       - record: slurm_node:jobwatt_condition:info
         expr: |
-          group by (cluster, slurm_node, condition) (
-            label_replace(slurm_node:jobwatt_state:info{state="down"}, "condition", "down", "", "")
-            or on (cluster, slurm_node) label_replace(
-              slurm_node:jobwatt_drained:info
+          group by (cluster, slurm_node, condition) (bottomk by (cluster, slurm_node) (1,
+            label_replace(1 * slurm_node:jobwatt_state:info{state="down"}, "condition", "down", "", "")
+            or label_replace(
+              2 * slurm_node:jobwatt_drained:info
                 and on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"powered_down|powering_down|powering_up"},
               "condition", "drained, asleep", "", "")
-            or on (cluster, slurm_node) label_replace(slurm_node:jobwatt_drained:info, "condition", "drained", "", "")
-            or on (cluster, slurm_node) label_replace(
-              slurm_node:jobwatt_flag:info{flag=~"drain|fail"}, "condition", "draining", "", "")
-            or on (cluster, slurm_node) label_replace(
-              slurm_node:jobwatt_flag:info{flag=~"powered_down|powering_down|powering_up"}, "condition", "asleep", "", "")
-            or on (cluster, slurm_node) label_replace(
-              slurm_node:jobwatt_flag:info{flag="not_responding"}, "condition", "not responding", "", "")
-            or on (cluster, slurm_node) label_replace(
-              topk by (cluster, slurm_node) (1, slurm_node:jobwatt_state:info), "condition", "$1", "state", "(.*)")
-          )
+            or label_replace(3 * slurm_node:jobwatt_drained:info, "condition", "drained", "", "")
+            or label_replace(4 * slurm_node:jobwatt_flag:info{flag=~"drain|fail"}, "condition", "draining", "", "")
+            or label_replace(
+              5 * slurm_node:jobwatt_flag:info{flag=~"powered_down|powering_down|powering_up"}, "condition", "asleep", "", "")
+            or label_replace(6 * slurm_node:jobwatt_flag:info{flag="not_responding"}, "condition", "not responding", "", "")
+            or label_replace(7 * slurm_node:jobwatt_state:info, "condition", "$1", "state", "(.*)")
+          ))
 
       - record: condition:jobwatt_nodes:count
         expr: count by (cluster, condition) (slurm_node:jobwatt_condition:info)

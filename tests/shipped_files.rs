@@ -356,3 +356,25 @@ fn the_dashboards_link_to_each_other_by_variables_that_exist() {
         assert_eq!(linked_dashboards.len(), 4);
     }
 }
+
+/// VictoriaMetrics refuses a query of more than 16 KiB, unless a flag allows it.
+#[test]
+fn queries_for_a_full_list_of_jobs_are_short_enough_for_victoria_metrics() {
+    let ids = |count| vec!["12345678"; count].join("|");
+    for dashboard in dashboards() {
+        let counts = [
+            ("listed", 100),
+            ("largest", 50),
+            ("wasteful", 50),
+            ("raw", 30),
+            ("requeued", 10),
+        ];
+        for (panel, query) in queries(&dashboard) {
+            let fill = |query: String, (name, count)| {
+                query.replace(&format!("${{{name}_ids:pipe}}"), &ids(count))
+            };
+            let length = counts.into_iter().fold(query.to_owned(), fill).len();
+            assert!(length < 16 * 1_024 - 500, "{}: {length}", panel["title"]);
+        }
+    }
+}

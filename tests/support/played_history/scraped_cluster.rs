@@ -70,7 +70,11 @@ impl ScrapedCluster {
         ledger.interval = Micros::from_secs(plan.sample_seconds);
         ledger.window = ledger.window.max(ledger.interval);
         Self {
-            simulation: SimCluster::new(config, UnixMicros::from_secs(plan.start)),
+            // Real start times have a fraction of a second, which VictoriaMetrics rounds.
+            simulation: SimCluster::new(
+                config,
+                UnixMicros::from_secs(plan.start) - UnixMicros(123_457),
+            ),
             start: plan.start,
             sample_seconds: plan.sample_seconds,
             cluster_name: plan.cluster_name.clone(),

@@ -118,6 +118,7 @@ pub fn a_user_finds_their_jobs(viewer: &mut HistoryViewer) {
     for job in theirs {
         let (id, held) = (sacct_id(job), job.cpu_seconds_held() as f64);
         let cell = |column| table.row("Job", &id).cell(column);
+        assert_eq!(cell("Partition").text, job.listed.partition, "{id}");
         assert_close(&id, cell("Energy").number() * 3.6e6, job.joules());
         assert_close(
             &id,

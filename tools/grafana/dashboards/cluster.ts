@@ -1,7 +1,7 @@
 // The Cluster dashboard. Its graphs read recorded series, because the nodes' own would take seconds.
 
 import { type Line, dashboard } from "./dashboard.ts";
-import { JOB_COLUMNS } from "./job-table.ts";
+import { JOB_COLUMNS, overTimeRange } from "./job-table.ts";
 import { NODE_LINK } from "./links.ts";
 import { ownerTable } from "./owner-table.ts";
 import {
@@ -215,7 +215,7 @@ const variables = [
 ];
 const [WASTEFUL, LARGEST] = [idMatcher("wasteful_ids"), idMatcher("largest_ids")];
 const runningJobs = (ids: string): string =>
-  new JobLinks({ ids: [ids], window: "$__range" }).labelled(heldCpus(ids), true);
+  `${new JobLinks(overTimeRange([ids])).labelled()} and on (${JOB}) ${heldCpus(ids)}`;
 const whileRunning = (query: string, ids: string): string => `${query} and ${heldCpus(ids)}`;
 // A node takes a job without a cpuset to hold all of its CPUs, so Slurm's number counts for such a job.
 const unconfined = select("jobwatt_job_estimated_seconds_total", WASTEFUL, 'reason="unconfined"');

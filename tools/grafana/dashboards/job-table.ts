@@ -7,6 +7,9 @@ import { type JobScope, JobTotals } from "./queries/job-totals.ts";
 import { JOB, JOULES_IN_A_KWH } from "./queries/promql.ts";
 import type { PanelJson } from "./schema.ts";
 
+/** With ids of eight digits, a query for this many jobs stays under the 16 KiB that VictoriaMetrics takes. */
+export const LISTED_JOBS = 100;
+
 /** These show the labels of `JobLinks.labelled`. */
 export const JOB_COLUMNS: Column[] = [
   { title: "Job", label: "id", link: JOB_LINK_IN_TABLE, width: 130 },
@@ -24,40 +27,30 @@ export function overTimeRange(jobs: string[]): JobScope {
 
 interface JobTableOptions {
   scope: JobScope;
-  /** A query for the jobs to list, if the scope has more. */
-  only?: string;
   height: number;
   whenEmpty: string;
 }
 
 /** A table of jobs with their totals, and their use of CPUs, GPUs and memory. */
-export function jobTable(
-  title: string,
-  description: string,
-  { scope, only, height, whenEmpty }: JobTableOptions,
-): PanelJson {
+export function jobTable(title: string, description: string, { scope, height, whenEmpty }: JobTableOptions): PanelJson {
   const totals = new JobTotals(scope);
-  const isId = (matcher: string): boolean => matcher.startsWith(JOB);
-  const [ids, node] = [scope.jobs.filter(isId), scope.jobs.filter((matcher) => !isId(matcher))];
-  const links = new JobLinks({ ids, node, window: scope.window });
-  const jobs = only ?? links.start();
-  const value = (query: string): { query: string } => ({ query: only ? `(${query}) and on (${JOB}) ${only}` : query });
+  const links = new JobLinks(scope);
+  const isOfOneNode = scope.jobs.some((matcher) => !matcher.startsWith(JOB));
   const none = { noValue: "–" };
-  const gpusHeld =
-    node.length > 0 ? `sum by (${JOB}) (${totals.highest("jobwatt_job_gpus_held")}) > 0` : totals.gpusHeld();
+  const gpusHeld = isOfOneNode ? `sum by (${JOB}) (${totals.highest("jobwatt_job_gpus_held")}) > 0` : totals.gpusHeld();
   const columns: Column[] = [
     ...JOB_COLUMNS,
     { title: "Name", label: "slurm_job_name", format: { ...TEXT, ...none } },
-    { title: "Started", ...value(`1000 * ${links.start()}`), format: TIME, width: 165 },
-    { title: "Ended", ...value(`1000 * ${links.end()}`), format: { ...TIME, ...none }, width: 165 },
-    { title: "Energy", ...value(`${totals.energy(JOB)} / ${JOULES_IN_A_KWH}`), format: KWH },
-    { title: "CPU efficiency", ...value(totals.cpuEfficiency(JOB)), format: PERCENT, width: 125 },
-    { title: "GPUs held", ...value(gpusHeld), format: { ...COUNT, ...none }, width: 100 },
-    { title: "GPUs busy", ...value(totals.gpuBusyShare(JOB)), format: { ...PERCENT, ...none }, width: 100 },
-    { title: "Memory of limit", ...value(totals.memoryShare(JOB)), format: PERCENT, width: 135 },
+    { title: "Started", query: `1000 * ${links.start()}`, format: TIME, width: 165 },
+    { title: "Ended", query: `1000 * ${links.end()}`, format: { ...TIME, ...none }, width: 165 },
+    { title: "Energy", query: `${totals.energy(JOB)} / ${JOULES_IN_A_KWH}`, format: KWH },
+    { title: "CPU efficiency", query: totals.cpuEfficiency(JOB), format: PERCENT, width: 125 },
+    { title: "GPUs held", query: gpusHeld, format: { ...COUNT, ...none }, width: 100 },
+    { title: "GPUs busy", query: totals.gpuBusyShare(JOB), format: { ...PERCENT, ...none }, width: 100 },
+    { title: "Memory of limit", query: totals.memoryShare(JOB), format: PERCENT, width: 135 },
   ];
   const panel = table(title, description, {
-    rows: links.labelled(jobs),
+    rows: links.labelled(),
     columns,
     sortBy: "Energy",
     descending: true,

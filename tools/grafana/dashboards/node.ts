@@ -1,7 +1,7 @@
 // The Node dashboard.
 
 import { type Line, dashboard } from "./dashboard.ts";
-import { jobTable, overTimeRange } from "./job-table.ts";
+import { LISTED_JOBS, jobTable, overTimeRange } from "./job-table.ts";
 import { JOB_LINK_IN_GRAPH } from "./links.ts";
 import {
   CONSUMER_COLOURS,
@@ -21,7 +21,7 @@ import {
 import { JobLinks } from "./queries/job-links.ts";
 import { JobTotals } from "./queries/job-totals.ts";
 import { JOB, JOB_ENERGY, JOULES_IN_A_KWH, METER_ENERGY, select } from "./queries/promql.ts";
-import { chooseOne, hiddenJobIds, hiddenValues } from "./variables.ts";
+import { chooseOne, hiddenJobIds, hiddenValues, idMatcher } from "./variables.ts";
 
 const THIS_NODE = 'instance=~"$instance"';
 const ofNode = (name: string, ...matchers: string[]): string => select(name, THIS_NODE, ...matchers);
@@ -30,13 +30,16 @@ const inSlurm = (name: string): string => select(name, 'slurm_node="$node"');
 const rateBy = (label: string, selector: string): string =>
   `sum by (${label}) (increase(${selector}[$__rate_interval])) * 1000 / $__rate_interval_ms`;
 
-const scope = overTimeRange([THIS_NODE]);
-const totals = new JobTotals(scope);
+const onNode = overTimeRange([THIS_NODE]);
+const listed = overTimeRange([THIS_NODE, idMatcher("listed_ids")]);
+const highestByJob = (name: string): string => `sum by (${JOB}) (${new JobTotals(onNode).highest(name)})`;
+const largest = `topk(${LISTED_JOBS}, ${highestByJob(JOB_ENERGY)} or 0 * ${highestByJob("jobwatt_job_cpus")})`;
 
 const variables = [
   chooseOne("node", "Node", select("(jobwatt_node_info|slurm_node:jobwatt_state:info)"), "slurm_node"),
   hiddenValues("instance", "The node's exporter.", inSlurm("jobwatt_node_info"), "instance"),
-  hiddenJobIds("requeued_ids", "The jobs that ran more than once on the node.", totals.requeuedJobs()),
+  hiddenJobIds("listed_ids", "The jobs that used the most energy on the node.", largest),
+  hiddenJobIds("requeued_ids", "Those of them that ran there more than once.", new JobTotals(listed).requeuedJobs()),
 ];
 
 // A sum without a meter that has stopped would pass for the whole.
@@ -78,9 +81,8 @@ const summary: Line = [
 
 /** Gives each job's line the labels for its legend and its link. */
 function linkedJobs(series: string): Lines {
-  const links = new JobLinks({ node: [THIS_NODE], window: "$__range", forGraph: true });
-  const jobs = `max_over_time(${ofNode("jobwatt_job_start_time_seconds")}[$__range] @ end())`;
-  return { "job {{id}}": `(${series}) * on (${JOB}) group_left (id, from, to) (${links.labelled(jobs)})` };
+  const links = new JobLinks(onNode, true);
+  return { "job {{id}}": `(${series}) * on (${JOB}) group_left (id, from, to) (${links.labelled()})` };
 }
 
 const BY_JOB = { link: JOB_LINK_IN_GRAPH };
@@ -190,11 +192,10 @@ const lines: Line[] = [
   [
     jobTable(
       "Jobs on this node",
-      "The 200 jobs of the time range that used the most energy here. The figures are this node's part, from each job's start.",
+      `The ${LISTED_JOBS} jobs of the time range that used the most energy here. The figures are this node's part, from each job's start.`,
       {
-        scope,
+        scope: listed,
         height: 10,
-        only: `topk(200, sum by (${JOB}) (${totals.highest(JOB_ENERGY)}) or sum by (${JOB}) (0 * ${totals.highest("jobwatt_job_cpus")}))`,
         whenEmpty: "No job ran here in the time range",
       },
     ),

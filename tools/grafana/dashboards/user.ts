@@ -1,7 +1,7 @@
 // The dashboard for a user or an account.
 
 import { type Line, dashboard } from "./dashboard.ts";
-import { jobTable, overTimeRange } from "./job-table.ts";
+import { LISTED_JOBS, jobTable, overTimeRange } from "./job-table.ts";
 import { ownerTable } from "./owner-table.ts";
 import { CPU_HOURS, GPU_HOURS, KWH, PERCENT, WATTS, graph, stat } from "./panels.ts";
 import { JobTotals } from "./queries/job-totals.ts";
@@ -13,8 +13,6 @@ import { chooseAny, hiddenJobIds, hiddenText, idMatcher, textBox } from "./varia
 const ACCOUNT = 'slurm_account=~"$account"';
 const OWNERS = [ACCOUNT, 'slurm_user=~"$user"'];
 const ENERGY = "association:jobwatt_job_energy_joules:increase2m";
-// With ids of eight digits, a query for this many jobs stays under the 16 KiB that VictoriaMetrics takes.
-const LISTED_JOBS = 100;
 
 const usage = new Usage(OWNERS);
 const scope = overTimeRange([idMatcher("listed_ids")]);

@@ -1,8 +1,9 @@
 // Gives jobs the labels that a table or a link needs: the owner, the id as sacct shows it, and the times.
 
-import { RUN_START } from "./job-totals.ts";
-import { JOB, rewrite, select, withLabel } from "./promql.ts";
+import { type JobScope, RUN_START, inScope } from "./job-totals.ts";
+import { JOB, rewrite } from "./promql.ts";
 
+const INFO = "jobwatt_slurm_job_info";
 const POSITION = ["slurm_array_job_id", "slurm_array_task_id", "slurm_het_job_id", "slurm_het_job_offset"];
 const OWNER = "slurm_user, slurm_account, slurm_partition, slurm_job_name";
 
@@ -15,34 +16,28 @@ export function withSacctId(info: string): string {
   return rewrite(ofHeterogeneous, "id", "_.*_([0-9]+)", "$1");
 }
 
-/** Where the jobs' owners and times are looked for. */
-export interface LinkScope {
-  /** Matchers for the job id, and for a node's series. */
-  ids?: string[];
-  node?: string[];
-  window: string;
-  /** Whether the result is for a graph, all of whose points must have the same labels. */
-  forGraph?: boolean;
-}
-
 export class JobLinks {
-  constructor(private readonly scope: LinkScope) {}
+  /** `forGraph` gives all points of a graph the same labels, which are those at its end. */
+  constructor(
+    private readonly scope: JobScope,
+    private readonly forGraph = false,
+  ) {}
 
-  private over(operation: string, name: string): string {
-    const { ids = [], node = [], window, forGraph } = this.scope;
-    const selector = select(name, ...ids, ...(name.startsWith("jobwatt_slurm_") ? [] : node));
-    return `${operation}_over_time(${selector}[${window}]${forGraph ? " @ end()" : ""})`;
+  private over(operation: string, name: string, window = this.scope.window): string {
+    return `${operation}_over_time(${inScope(this.scope, name)}[${window}]${this.forGraph ? " @ end()" : ""})`;
   }
 
-  /** One series of 1 for each of `jobs`, which must be of 1 too and have only the label slurm_job_id. */
-  private withOwner(jobs: string): string {
-    // A job that was requeued to another account has two series. The one that is still published wins.
-    const { ids = [], forGraph } = this.scope;
-    const current = `${select("jobwatt_slurm_job_info", ...ids)}${forGraph ? " @ end()" : ""} == 1`;
-    const info = `topk by (${JOB}) (1, 2 * (${current}) or ${this.over("max", "jobwatt_slurm_job_info")})`;
-    const labels = `${OWNER}, ${POSITION.join(", ")}`;
-    const known = `group by (${JOB}, ${labels}) (${info} and on (${JOB}) ${jobs})`;
-    return `group by (${JOB}, id, ${OWNER}) (${withSacctId(`${known} or on (${JOB}) ${jobs}`)})`;
+  /** One series of 1 for each job, with the labels of its latest run. */
+  private withOwner(): string {
+    const { jobs, step, subquery } = this.scope;
+    const listed = this.over("max", INFO);
+    // A job that was requeued to another account or partition has a series for each.
+    const lastListed = `max_over_time(${subquery(`time() * ${this.over("max", INFO, step)}`)}) or ${listed}`;
+    const onNodes = `group by (${JOB}) (${this.over("max", "jobwatt_job_start_time_seconds")})`;
+    const isOfOneNode = jobs.some((matcher) => !matcher.startsWith(JOB));
+    const info = `(${this.forGraph ? listed : lastListed})${isOfOneNode ? ` and on (${JOB}) ${onNodes}` : ""}`;
+    const known = `group by (${JOB}, ${OWNER}, ${POSITION.join(", ")}) (topk by (${JOB}) (1, ${info}))`;
+    return `group by (${JOB}, id, ${OWNER}) (${withSacctId(`${known} or on (${JOB}) ${onNodes}`)})`;
   }
 
   /** The Unix time of each job's first start. The cluster role knows of runs on every node. */
@@ -60,16 +55,15 @@ export class JobLinks {
   }
 
   /**
-   * One series of 1 for each of `jobs`, with its owner, `id`, and the labels `from` and `to` in the form of a
+   * One series of 1 for each job, with its owner, `id`, and the labels `from` and `to` in the form of a
    * dashboard's URL. `to` leaves time for the job's final values to be scraped.
    */
-  labelled(jobs: string, allAreRunning = false): string {
-    const each = `group by (${JOB}) (${jobs})`;
+  labelled(): string {
     const asLabel = (label: string, seconds: string): string =>
-      `count_values by (${JOB}) ("${label}", 1000 * round(${seconds} and ${each}))`;
-    const now = withLabel(each, "to", "now");
-    const to = allAreRunning ? now : `${asLabel("to", `${this.end()} + 90`)} or on (${JOB}) ${now}`;
-    const from = `${asLabel("from", `${this.start()} - 30`)} or on (${JOB}) ${withLabel(each, "from", "now-24h")}`;
-    return `${this.withOwner(each)} * on (${JOB}) group_left (from) (${from}) * on (${JOB}) group_left (to) (${to})`;
+      `count_values by (${JOB}) ("${label}", 1000 * round(${seconds}))`;
+    const from = asLabel("from", `${this.start()} - 30`);
+    // A job without an end counts as ending at 0, which stands for the present.
+    const to = rewrite(asLabel("to", `${this.end()} + 90 or 0 * ${this.start()}`), "to", "0", "now");
+    return `${this.withOwner()} * on (${JOB}) group_left (from) ${from} * on (${JOB}) group_left (to) ${to}`;
   }
 }

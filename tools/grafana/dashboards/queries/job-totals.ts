@@ -20,11 +20,17 @@ export interface JobScope {
   step: string;
 }
 
+/** A selector for the scope's jobs. The cluster role's series take no matcher that is meant for a node. */
+export function inScope(scope: JobScope, name: string, ...more: string[]): string {
+  const fits = (matcher: string): boolean => matcher.startsWith(JOB) || !name.startsWith("jobwatt_slurm_");
+  return select(name, ...scope.jobs.filter(fits), ...more);
+}
+
 export class JobTotals {
   constructor(readonly scope: JobScope) {}
 
   series(name: string, ...matchers: string[]): string {
-    return select(name, ...this.scope.jobs, ...matchers);
+    return inScope(this.scope, name, ...matchers);
   }
 
   highest(name: string, ...matchers: string[]): string {
@@ -35,10 +41,9 @@ export class JobTotals {
     return `last_over_time(${this.series(name)}[${this.scope.window}]${offset && ` offset ${offset}`})`;
   }
 
-  /** The cluster role's figure for each job. It takes no matcher that is meant for a node. */
+  /** The cluster role's figure for each job. */
   bySlurm(name: string): string {
-    const matchers = this.scope.jobs.filter((matcher) => matcher.startsWith(JOB));
-    return `max by (${JOB}) (max_over_time(${select(name, ...matchers)}[${this.scope.window}]))`;
+    return `max by (${JOB}) (${this.highest(name)})`;
   }
 
   /**
