@@ -27,22 +27,22 @@ groups:
       - record: check:jobwatt_implausible_readings:rate5m
         expr: sum by (cluster, check) (rate(jobwatt_implausible_readings_total[5m]))
 
-      # One word for each node: the one with the lowest number. `or on` would be plainer, but VictoriaMetrics 1.79
-      # then keeps a word for 5 minutes after it has ceased to hold.
+      # One word for each node: the one with the highest number. With `or on` or bottomk, VictoriaMetrics 1.79
+      # would prefer a word that has ceased to hold.
       - record: slurm_node:jobwatt_condition:info
         expr: |
-          group by (cluster, slurm_node, condition) (bottomk by (cluster, slurm_node) (1,
-            label_replace(1 * slurm_node:jobwatt_state:info{state="down"}, "condition", "down", "", "")
+          group by (cluster, slurm_node, condition) (topk by (cluster, slurm_node) (1,
+            label_replace(7 * slurm_node:jobwatt_state:info{state="down"}, "condition", "down", "", "")
             or label_replace(
-              2 * slurm_node:jobwatt_drained:info
+              6 * slurm_node:jobwatt_drained:info
                 and on (cluster, slurm_node) slurm_node:jobwatt_flag:info{flag=~"powered_down|powering_down|powering_up"},
               "condition", "drained, asleep", "", "")
-            or label_replace(3 * slurm_node:jobwatt_drained:info, "condition", "drained", "", "")
+            or label_replace(5 * slurm_node:jobwatt_drained:info, "condition", "drained", "", "")
             or label_replace(4 * slurm_node:jobwatt_flag:info{flag=~"drain|fail"}, "condition", "draining", "", "")
             or label_replace(
-              5 * slurm_node:jobwatt_flag:info{flag=~"powered_down|powering_down|powering_up"}, "condition", "asleep", "", "")
-            or label_replace(6 * slurm_node:jobwatt_flag:info{flag="not_responding"}, "condition", "not responding", "", "")
-            or label_replace(7 * slurm_node:jobwatt_state:info, "condition", "$1", "state", "(.*)")
+              3 * slurm_node:jobwatt_flag:info{flag=~"powered_down|powering_down|powering_up"}, "condition", "asleep", "", "")
+            or label_replace(2 * slurm_node:jobwatt_flag:info{flag="not_responding"}, "condition", "not responding", "", "")
+            or label_replace(1 * slurm_node:jobwatt_state:info, "condition", "$1", "state", "(.*)")
           ))
 
       - record: condition:jobwatt_nodes:count
@@ -76,13 +76,13 @@ groups:
         labels:
           use: "on"
 
+      # Without any listed job this is unknown, since Slurm or the cluster role may be hiding them.
       - record: use:jobwatt_gpus:sum
         expr: |
           sum by (cluster) (
             max by (cluster, slurm_job_id) (jobwatt_slurm_job_gpus unless jobwatt_slurm_job_end_time_seconds)
           )
-          or 0 * count by (cluster) (jobwatt_gpu_energy_joules_total) and on (cluster) jobwatt_slurm_up
-            unless on (cluster) jobwatt_withheld_info{data="jobs"}
+          or 0 * count by (cluster) (jobwatt_gpu_energy_joules_total) and on (cluster) jobwatt_slurm_job_info == 1
         labels:
           use: held
 
@@ -95,7 +95,12 @@ groups:
       - record: slurm_node:jobwatt_compared_power_watts:max
         expr: |
           max by (cluster, slurm_node) (
-            sum by (cluster, job, instance) (jobwatt_node_power_watts or jobwatt_gpu_power_watts)
+            (
+              sum by (cluster, job, instance) (jobwatt_node_power_watts or jobwatt_gpu_power_watts)
+                # A sum that lacks a meter would make Slurm's figure look wrong.
+                and on (cluster, job, instance) jobwatt_node_power_watts
+                unless on (cluster, job, instance) (jobwatt_gpu_energy_joules_total unless jobwatt_gpu_power_watts)
+            )
             * on (cluster, job, instance) group_left (slurm_node)
               topk by (cluster, job, instance) (1, jobwatt_node_info == 1)
           )

@@ -9,6 +9,9 @@ tests:
       - {series: 'jobwatt_node_info{instance="n2", slurm_node="n2"}', values: 1x10}
       - {series: 'jobwatt_node_power_watts{instance="n1"}', values: 120x10}
       - {series: 'jobwatt_gpu_power_watts{instance="n1", gpu="0"}', values: 60x10}
+      # This node's RAPL fails, so its GPU alone must not be compared.
+      - {series: 'jobwatt_node_info{instance="n3", slurm_node="n3"}', values: 1x10}
+      - {series: 'jobwatt_gpu_power_watts{instance="n3", gpu="0"}', values: 60x10}
       - {series: 'jobwatt_node_power_watts{instance="n2"}', values: 100x10}
       - {series: 'jobwatt_slurm_node_power_watts{instance="a", slurm_node="n1"}', values: 200x10}
       - {series: 'jobwatt_slurm_node_power_watts{instance="b", slurm_node="n1"}', values: 200x10}

@@ -21,6 +21,7 @@ groups:
                     > bool 0.05  # threshold: the job's GPUs on a node are idle if less than this many are busy
                 )
                 unless rate(jobwatt_job_gpu_busy_seconds_total[5m]) > jobwatt_job_gpus_used + 0.5
+                unless (rate(jobwatt_job_gpu_busy_seconds_total[5m]) > 0.05 and jobwatt_job_gpus_used == 0)
                 and jobwatt_job_cpus > 0
                 or
                 0 * (jobwatt_job_cpus > 0)

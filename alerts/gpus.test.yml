@@ -23,7 +23,12 @@ tests:
       - {series: 'jobwatt_job_gpus_held{instance="n1", slurm_job_id="3"}', values: 2x60}
       - {series: 'jobwatt_job_gpus_used{instance="n1", slurm_job_id="3"}', values: 2x60}
       - {series: 'jobwatt_job_gpu_busy_seconds_total{instance="n1", slurm_job_id="3"}', values: 9000+1x60}
-      # None of these: one uses its GPUs lightly, one pauses for 20 minutes, and one has an uneven share on this node.
+      # None of these: one works in processes that the node cannot see, one uses its GPUs lightly, one pauses for
+      # 20 minutes, and one has an uneven share on this node.
+      - {series: 'jobwatt_job_cpus{instance="n1", slurm_job_id="9"}', values: 8x60}
+      - {series: 'jobwatt_job_gpus_held{instance="n1", slurm_job_id="9"}', values: 1x60}
+      - {series: 'jobwatt_job_gpus_used{instance="n1", slurm_job_id="9"}', values: 0x60}
+      - {series: 'jobwatt_job_gpu_busy_seconds_total{instance="n1", slurm_job_id="9"}', values: 0+24x60}
       - {series: 'jobwatt_job_cpus{instance="n1", slurm_job_id="4"}', values: 8x60}
       - {series: 'jobwatt_job_gpus_held{instance="n1", slurm_job_id="4"}', values: 4x60}
       - {series: 'jobwatt_job_gpus_used{instance="n1", slurm_job_id="4"}', values: 4x60}

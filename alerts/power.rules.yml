@@ -43,7 +43,7 @@ groups:
                   jobwatt_job_power_watts
                     unless on (cluster, job, instance) instance:jobwatt_stalled:info
                 )
-                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) (
+                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) group by (cluster, slurm_job_id, slurm_account, slurm_partition, slurm_user) (
                   topk by (cluster, slurm_job_id) (1, jobwatt_slurm_job_info == 1)
                   or on (cluster, slurm_job_id) group by (cluster, slurm_job_id) (jobwatt_job_power_watts)
                 )
@@ -75,7 +75,7 @@ groups:
                   jobwatt_job_gpu_power_watts
                     unless on (cluster, job, instance) instance:jobwatt_stalled:info
                 )
-                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) (
+                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) group by (cluster, slurm_job_id, slurm_account, slurm_partition, slurm_user) (
                   topk by (cluster, slurm_job_id) (1, jobwatt_slurm_job_info == 1)
                   or on (cluster, slurm_job_id) group by (cluster, slurm_job_id) (jobwatt_job_gpu_power_watts)
                 )

@@ -28,7 +28,8 @@ groups:
 
       # Marks a cluster in which no role has an answer from Slurm to serve. The rules below then carry the
       # nodes' last states forward. Otherwise a restart of the role would resolve every alert on node
-      # states, and stop the inhibition of alerts for powered-down nodes.
+      # states, and stop the inhibition of alerts for powered-down nodes. They repeat this condition instead of
+      # reading the series, which vmalert would give them one evaluation late.
       - record: cluster:jobwatt_slurm_silent:info
         expr: |
           group by (cluster) (max_over_time(jobwatt_slurm_up[1d]))

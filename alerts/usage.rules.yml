@@ -39,8 +39,8 @@ groups:
                     ), 0
                   )
                 )
-                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) (
-                  topk by (cluster, slurm_job_id) (1, jobwatt_slurm_job_info == 1)
+                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) group by (cluster, slurm_job_id, slurm_account, slurm_partition, slurm_user) (
+                  topk by (cluster, slurm_job_id) (1, 2 * (jobwatt_slurm_job_info == 1) or max_over_time(jobwatt_slurm_job_info[10m]) == 1)
                   or on (cluster, slurm_job_id) group by (cluster, slurm_job_id) (
                     last_over_time(jobwatt_job_start_time_seconds[2m] offset 1m)
                   )
@@ -70,9 +70,16 @@ groups:
                       )
                     ), 0
                   )
+                  and on (cluster, job, instance, slurm_job_id) (
+                    last_over_time(jobwatt_job_allocated_cpu_seconds_total[2m] offset 1m)
+                      unless on (cluster, job, instance, slurm_job_id) (
+                        last_over_time(jobwatt_job_estimated_seconds_total{reason="unconfined"}[2m] offset 1m)
+                          unless on (cluster, slurm_job_id) max by (cluster, slurm_job_id) (last_over_time(jobwatt_slurm_job_cpus[5m]))
+                      )
+                  )
                 )
-                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) (
-                  topk by (cluster, slurm_job_id) (1, jobwatt_slurm_job_info == 1)
+                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) group by (cluster, slurm_job_id, slurm_account, slurm_partition, slurm_user) (
+                  topk by (cluster, slurm_job_id) (1, 2 * (jobwatt_slurm_job_info == 1) or max_over_time(jobwatt_slurm_job_info[10m]) == 1)
                   or on (cluster, slurm_job_id) group by (cluster, slurm_job_id) (
                     last_over_time(jobwatt_job_start_time_seconds[2m] offset 1m)
                   )
@@ -119,8 +126,8 @@ groups:
                     )
                   )
                 )
-                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) (
-                  topk by (cluster, slurm_job_id) (1, jobwatt_slurm_job_info == 1)
+                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) group by (cluster, slurm_job_id, slurm_account, slurm_partition, slurm_user) (
+                  topk by (cluster, slurm_job_id) (1, 2 * (jobwatt_slurm_job_info == 1) or max_over_time(jobwatt_slurm_job_info[10m]) == 1)
                   or on (cluster, slurm_job_id) group by (cluster, slurm_job_id) (
                     last_over_time(jobwatt_job_start_time_seconds[2m] offset 1m)
                   )
@@ -150,9 +157,14 @@ groups:
                       )
                     ), 0
                   )
+                  and on (cluster, job, instance, slurm_job_id) (
+                    last_over_time(jobwatt_job_gpus_held[2m] offset 1m)
+                    or last_over_time(jobwatt_job_gpu_busy_seconds_total[2m] offset 1m)
+                      and on (cluster, slurm_job_id) max by (cluster, slurm_job_id) (last_over_time(jobwatt_slurm_job_gpus[5m]))
+                  )
                 )
-                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) (
-                  topk by (cluster, slurm_job_id) (1, jobwatt_slurm_job_info == 1)
+                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) group by (cluster, slurm_job_id, slurm_account, slurm_partition, slurm_user) (
+                  topk by (cluster, slurm_job_id) (1, 2 * (jobwatt_slurm_job_info == 1) or max_over_time(jobwatt_slurm_job_info[10m]) == 1)
                   or on (cluster, slurm_job_id) group by (cluster, slurm_job_id) (
                     last_over_time(jobwatt_job_start_time_seconds[2m] offset 1m)
                   )
@@ -200,8 +212,8 @@ groups:
                     or delta(jobwatt_job_unmeasured_seconds_total{meter="gpu"}[2m] offset 1m) > 1
                   )
                 )
-                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) (
-                  topk by (cluster, slurm_job_id) (1, jobwatt_slurm_job_info == 1)
+                * on (cluster, slurm_job_id) group_left (slurm_account, slurm_partition, slurm_user) group by (cluster, slurm_job_id, slurm_account, slurm_partition, slurm_user) (
+                  topk by (cluster, slurm_job_id) (1, 2 * (jobwatt_slurm_job_info == 1) or max_over_time(jobwatt_slurm_job_info[10m]) == 1)
                   or on (cluster, slurm_job_id) group by (cluster, slurm_job_id) (
                     last_over_time(jobwatt_job_start_time_seconds[2m] offset 1m)
                   )

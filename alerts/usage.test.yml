@@ -3,7 +3,7 @@ rule_files: [usage.rules.yml]
 # promtool takes this in place of the group's interval.
 evaluation_interval: 2m
 tests:
-  - name: each joule counts once, also of a job that ended before its first scrape or whose node missed scrapes or rebooted
+  - name: each joule counts once, also of a job that ended before its first scrape or whose scrapes failed or whose node rebooted
     interval: 1m
     input_series:
       - {series: 'jobwatt_job_start_time_seconds{instance="n1", slurm_job_id="1"}', values: _x4 200x4 stale}
@@ -17,7 +17,7 @@ tests:
       - {series: 'jobwatt_job_energy_joules_total{instance="n1", slurm_job_id="3", domain="package"}', values: 0+10x5 50x34}
       - {series: 'jobwatt_job_start_time_seconds{instance="n1", slurm_job_id="4"}', values: 0x5 stale _x4 650x20}
       - {series: 'jobwatt_job_energy_joules_total{instance="n1", slurm_job_id="4"}', values: 0+100x5 stale _x4 20+100x3 320x16}
-      - {series: 'jobwatt_slurm_job_info{slurm_job_id="4", slurm_user="rebooted"}', values: 1x40}
+      - {series: 'jobwatt_slurm_job_info{slurm_job_id="4", slurm_user="rebooted"}', values: 1x3 stale 1x35}
     promql_expr_test:
       - expr: sum by (slurm_user) (sum_over_time(association:jobwatt_job_energy_joules:increase2m[1h]))
         eval_time: 30m

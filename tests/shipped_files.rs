@@ -366,7 +366,7 @@ fn queries_for_a_full_list_of_jobs_are_short_enough_for_victoria_metrics() {
             ("listed", 100),
             ("largest", 50),
             ("wasteful", 50),
-            ("raw", 30),
+            ("raw", 25),
             ("requeued", 10),
         ];
         for (panel, query) in queries(&dashboard) {

@@ -237,13 +237,14 @@ fn dashboards_and_alerts_give_the_same_answers_either_way() {
     println!("{asked} queries agree, {with_data} of them with data");
     // Two empty answers agree too, so at least nine queries in ten must have data.
     assert!(with_data * 10 >= asked * 9);
-    wait_for("the same alerts to have fired", || {
-        let [scraped, pushed] = prometheuses.each_ref().map(|prometheus| {
-            let fired = prometheus.ever_fired().into_iter();
-            Vec::from_iter(fired.filter(|alert| !alert.ends_with("(info)")))
-        });
-        (scraped == pushed).then_some(())
+    for prometheus in &prometheuses {
+        prometheus.until_firing(&["GpuIdle node06"]);
+    }
+    let fired_without_info = prometheuses.map(|prometheus| {
+        let fired = prometheus.ever_fired().into_iter();
+        Vec::from_iter(fired.filter(|alert| !alert.ends_with("(info)")))
     });
+    assert_eq!(fired_without_info[0], fired_without_info[1]);
 }
 
 /// OpenTelemetry's SDKs limit a metric to 2,000 series by default, and merge the rest into an

@@ -5,5 +5,5 @@ providers:
     folder: jobwatt
     type: file
     options:
-      # The folder with jobwatt's three dashboards. The packages install them here.
+      # The folder with jobwatt's dashboards. The packages install them here.
       path: /usr/share/jobwatt/dashboards

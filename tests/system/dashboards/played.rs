@@ -368,6 +368,8 @@ fn play(cluster: SimClusterConfig, stores: &EmptyStores) -> PlayedHistory {
     let stores = Vec::from_iter(stores.stores.iter().map(|(kind, store)| (*kind, store)));
     let plan = HistoryPlan {
         sample_seconds: 1,
+        // Of the two histories, the one without faults has a cluster's name.
+        cluster_name: cluster.faults.is_empty().then(|| "west".into()),
         ..HistoryPlan::new(cluster, 40)
     };
     plan.play(&stores)

@@ -31,6 +31,8 @@ struct SceneRun {
     node_fails: bool,
     /// Whether the job has no cpuset, so that its node takes it to hold all 64 CPUs.
     is_unconfined: bool,
+    /// Whether the node has only the series that jobwatt 0.1.0 published.
+    is_old_release: bool,
 }
 
 fn run(id: u32, node: &'static str, time: Range<i64>) -> SceneRun {
@@ -45,6 +47,7 @@ fn run(id: u32, node: &'static str, time: Range<i64>) -> SceneRun {
         continues: None,
         node_fails: false,
         is_unconfined: false,
+        is_old_release: false,
     }
 }
 
@@ -84,6 +87,21 @@ fn runs() -> Vec<SceneRun> {
         // The first run is two days before the time range.
         run(17, "n8", -2 * DAY..-2 * DAY + 3_000),
         run(17, "n9", -3_000..-2_000),
+        SceneRun {
+            is_old_release: true,
+            ..run(18, "n10", -3_000..-2_000)
+        },
+        // Two runs on one node, and then two on another.
+        run(19, "n11", -3_400..-3_100),
+        SceneRun {
+            continues: Some(-3_400..-3_100),
+            ..run(19, "n11", -2_700..-2_400)
+        },
+        run(19, "n12", -2_000..-1_700),
+        SceneRun {
+            continues: Some(-2_000..-1_700),
+            ..run(19, "n12", -1_300..-1_000)
+        },
     ]
 }
 
@@ -136,12 +154,14 @@ impl SceneSeries {
                 &with(("cpu_mode", "user")),
                 run.busy_cpus * elapsed,
             );
-            put(
-                "jobwatt_job_allocated_cpu_seconds_total",
-                &job,
-                cpus * elapsed,
-            );
-            put("jobwatt_job_elapsed_seconds_total", &job, elapsed);
+            if !run.is_old_release {
+                put(
+                    "jobwatt_job_allocated_cpu_seconds_total",
+                    &job,
+                    cpus * elapsed,
+                );
+                put("jobwatt_job_elapsed_seconds_total", &job, elapsed);
+            }
             put("jobwatt_job_measured_seconds_total", &job, elapsed);
             put("jobwatt_job_cpus", &job, if has_ended { 0.0 } else { cpus });
             put(
@@ -166,14 +186,26 @@ impl SceneSeries {
             if has_ended {
                 put("jobwatt_job_end_time_seconds", &job, (origin + end) as f64);
             }
-            let listed = [("job", "jobwatt-cluster"), ("slurm_job_id", &id)];
-            put(
-                "jobwatt_slurm_job_info",
-                &[listed[0], listed[1], ("slurm_user", run.user)],
-                1.0,
-            );
-            put("jobwatt_slurm_job_cpus", &listed, run.cpus);
-            put("jobwatt_slurm_job_nodes", &listed, 1.0);
+            // There are two cluster roles, as for failover.
+            for instance in ["ctl1", "ctl2"] {
+                let listed = [
+                    ("job", "jobwatt-cluster"),
+                    ("instance", instance),
+                    ("slurm_job_id", &id),
+                ];
+                put(
+                    "jobwatt_slurm_job_info",
+                    &[&listed[..], &[("slurm_user", run.user)]].concat(),
+                    1.0,
+                );
+                put("jobwatt_slurm_job_cpus", &listed, run.cpus);
+                put("jobwatt_slurm_job_nodes", &listed, 1.0);
+                put(
+                    "jobwatt_slurm_job_start_time_seconds",
+                    &listed,
+                    (origin + start) as f64,
+                );
+            }
         }
     }
 
@@ -307,6 +339,22 @@ fn a_job_without_a_cpuset_holds_the_cpus_that_slurm_gave_it(viewer: &mut SceneVi
 
 fn a_run_before_the_time_range_counts(viewer: &mut SceneViewer) {
     viewer.assert_job(17, 4_000.0, "none");
+    let node = viewer.show("node", "var-node=n9", &["Jobs on this node"]);
+    let from = (viewer.origin - 2 * DAY - 30) * 1_000;
+    let link = node
+        .table("Jobs on this node")
+        .row("Job", "17")
+        .cell("Job")
+        .href();
+    assert!(link.contains(&format!("&from={from}&")), "{link}");
+}
+
+fn a_job_from_before_the_upgrade_has_its_figures(viewer: &mut SceneViewer) {
+    viewer.assert_job(18, 1_000.0, "none");
+}
+
+fn runs_on_two_nodes_in_turn_add_up(viewer: &mut SceneViewer) {
+    viewer.assert_job(19, 1_200.0, "none");
 }
 
 fn what_is_typed_as_an_id_stays_text(viewer: &mut SceneViewer) {
@@ -387,6 +435,8 @@ fn rare_jobs_are_shown_right() {
         an_id_that_is_used_again_means_the_later_job,
         a_job_without_a_cpuset_holds_the_cpus_that_slurm_gave_it,
         a_run_before_the_time_range_counts,
+        a_job_from_before_the_upgrade_has_its_figures,
+        runs_on_two_nodes_in_turn_add_up,
         what_is_typed_as_an_id_stays_text,
         an_ended_job_is_not_accused_of_waste,
         a_firing_alert_links_to_its_node,

@@ -198,7 +198,7 @@ const nodes: Line[] = [
         },
       ],
       sortBy: "Node",
-      whenEmpty: "None",
+      whenEmpty: "None reported",
     }),
   ],
 ];
@@ -238,7 +238,7 @@ const jobs: Line[] = [
         ],
         sortBy: "Unused CPUs",
         descending: true,
-        whenEmpty: "None",
+        whenEmpty: "None reported",
       },
     ),
     table("Jobs that draw the most", "The 50 largest by processors, memory and GPUs, over all their nodes.", {
@@ -255,7 +255,7 @@ const jobs: Line[] = [
       ],
       sortBy: "Power",
       descending: true,
-      whenEmpty: "No job is running",
+      whenEmpty: "No running job is reported",
     }),
   ],
 ];
@@ -343,7 +343,7 @@ const quality: Line[] = [
         { title: "Node", label: "slurm_node", link: NODE_LINK, format: { ...TEXT, noValue: "–" } },
       ],
       sortBy: "Severity",
-      whenEmpty: "None",
+      whenEmpty: "None reported",
     }),
   ],
 ];

@@ -20,9 +20,11 @@ export const JOB_COLUMNS: Column[] = [
   { title: "Partition", label: "slurm_partition" },
 ];
 
-/** The scope of a table that lists jobs of the dashboard's time range. */
+/** The scope of jobs of the dashboard's time range. Jobs that are chosen by id get their earlier runs too. */
 export function overTimeRange(jobs: string[]): JobScope {
-  return { jobs, window: "$__range", step: "$__interval", subquery: (inner) => `(${inner})[$__range:$__interval]` };
+  // A requeued job waits for less than a week, and PromQL adds up the parts of a duration.
+  const window = jobs.some((matcher) => matcher.startsWith(JOB)) ? "7d${__range_s}s" : "$__range";
+  return { jobs, window, step: "$__interval", subquery: (inner) => `(${inner})[$__range:$__interval]` };
 }
 
 interface JobTableOptions {

@@ -55,7 +55,9 @@ const searched = new JobTotals(wholeJob("raw_ids", SEARCHED));
 // Slurm uses ids again. As in `jobwatt job`, runs from before a pause of a week belong to another job.
 const lastActive = `max(${searched.lastActive()})`;
 const silentWeeks = `vector(time()) unless on () count_over_time(${job.series("jobwatt_job_start_time_seconds")}[7d])`;
-const lastSilentWeek = `max_over_time((${silentWeeks} and vector(time()) < $last_active)[90d:6h])`;
+// The elements of an array may wait for longer than that.
+const isOneJob = `count(group by (${JOB}) (${searched.firstStart()})) == 1`;
+const lastSilentWeek = `max_over_time((${silentWeeks} and vector(time()) < $last_active)[90d:6h]) and ${isOneJob}`;
 const starts = `${searched.firstStart()} or ${withLabel(`${searched.highest("jobwatt_job_start_time_seconds")}`, "which", "last")}`;
 const firstStart = `min((${starts}) > on () group_left () (${lastSilentWeek} - 86400 or vector(0)))`;
 
@@ -122,24 +124,32 @@ const nodesCovered = ratio(
 );
 
 function timeCovered(by = ""): string {
-  const elapsed = job.total("jobwatt_job_elapsed_seconds_total", JOB_ON_NODE);
+  const elapsed = job.elapsedOnEachNode();
   const unmeasured = `max by (${JOB_ON_NODE}) (${job.highest("jobwatt_job_unmeasured_seconds_total", 'meter=~"rapl|gpu"')})`;
   return `clamp_min(1 - ${ratio(`sum by (${by}) (${unmeasured} or 0 * ${elapsed})`, `sum by (${by}) (${elapsed})`)}, 0)`;
 }
 
-const ended = job.highest("jobwatt_job_end_time_seconds");
+/** The nodes on which a time is long enough for `jobwatt job` to warn of it. */
+function onNodesWhereItMatters(seconds: string): string {
+  const elapsed = `sum by (${JOB_ON_NODE}) (${job.highest("jobwatt_job_elapsed_seconds_total")})`;
+  return `max by (${JOB_ON_NODE}) (${seconds}) > clamp_min(0.001 * ${elapsed}, 5)`;
+}
+
+const onNodes = job.highest("jobwatt_job_cpus");
 const doubts = {
   "several users had this id": `count(group by (slurm_user) (${job.highest("jobwatt_slurm_job_info")})) > 1`,
   "nodes are missing": `${nodesCovered} < 1`,
-  "time is unmeasured": `${timeCovered()} < 0.99`,
+  "a node has no RAPL energy": `${onNodes} unless on (${JOB_ON_NODE}) ${job.highest("jobwatt_job_energy_joules_total")}`,
+  "time is unmeasured": onNodesWhereItMatters(job.highest("jobwatt_job_unmeasured_seconds_total", 'meter=~"rapl|gpu"')),
   // A node that failed, or was powered down before its last scrape, never published the job's end.
-  "a node's end is missing": `count(${job.highest("jobwatt_job_cpus")} unless ${ended} unless ${job.series("jobwatt_job_cpus")})`,
-  "shares are estimated": `sum(${job.highest("jobwatt_job_estimated_seconds_total")}) > 0.01 * sum(${job.highest("jobwatt_job_elapsed_seconds_total")})`,
-  none: `count(${job.highest("jobwatt_job_(gpu_)?energy_joules_total")})`,
+  "a node's end is missing": `${onNodes} unless ${job.highest("jobwatt_job_end_time_seconds")} unless ${job.series("jobwatt_job_cpus")}`,
+  "shares are estimated": onNodesWhereItMatters(job.highest("jobwatt_job_estimated_seconds_total")),
+  "Slurm's nodes are not known": `${onNodes} unless on (${JOB}) ${slurmNodes}`,
+  none: onNodes,
   "–": NO_ID,
 };
 const ranked = Object.entries(doubts).map(([doubt, query], rank) =>
-  withLabel(`${rank + 1} * group(${query})`, "doubt", doubt),
+  withLabel(`${100 - rank} * group(${query})`, "doubt", doubt),
 );
 
 const gpusUsed = `sum by (${JOB}) (${job.highest("jobwatt_job_gpus_used")})`;
@@ -154,7 +164,7 @@ const summary: Line[] = [
       {
         scope: wholeJob("listed_ids"),
         height: 6,
-        whenEmpty: "No such job ran in the time range or in the 90 days before it",
+        whenEmpty: "No such job was reported in the time range or in the 90 days before it",
       },
     ),
   ],
@@ -191,7 +201,7 @@ const summary: Line[] = [
     stat(
       "Doubts",
       "The first reason why the totals may be wrong. `jobwatt job` gives them all.",
-      `bottomk(1, ${ranked.join(" or ")})`,
+      `topk(1, ${ranked.join(" or ")})`,
       TEXT,
       { text: "{{doubt}}" },
     ),

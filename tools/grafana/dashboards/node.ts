@@ -196,7 +196,7 @@ const lines: Line[] = [
       {
         scope: listed,
         height: 10,
-        whenEmpty: "No job ran here in the time range",
+        whenEmpty: "The node reported no job in the time range",
       },
     ),
   ],

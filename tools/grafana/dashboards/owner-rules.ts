@@ -4,6 +4,10 @@ const JOB = "cluster, slurm_job_id";
 const JOB_ON_NODE = "cluster, job, instance, slurm_job_id";
 const OWNER = "slurm_account, slurm_partition, slurm_user";
 
+const LISTED = "jobwatt_slurm_job_info == 1";
+// A failed scrape of the cluster role must not take the owners from sums that are kept. The present owner wins.
+const RECENTLY_LISTED = `2 * (${LISTED}) or max_over_time(jobwatt_slurm_job_info[10m]) == 1`;
+
 const GENERATED = "# Generated from tools/grafana/dashboards/owner-rules.ts by `npm run dashboards`.";
 
 /** Indents all lines but the first, which stands where the text is put. */
@@ -22,15 +26,15 @@ function rule(name: string, expression: string): string {
  * value of some other label when label_replace reads it. An ended job can stay on a node for longer than it is
  * listed, so `filter` may leave out the zeros, or rounding errors, that it would give to "(unknown)".
  */
-function byOwner(figures: string, jobs: string, filter = ""): string {
+function byOwner(figures: string, jobs: string, info = LISTED, filter = ""): string {
   return `sum by (cluster, ${OWNER}) (
   label_replace(label_replace(label_replace(label_join(
     sum by (cluster, ${OWNER}) (
       sum by (${JOB}) (
         ${nested(figures, 8)}
       )
-      * on (${JOB}) group_left (${OWNER}) (
-        topk by (${JOB}) (1, jobwatt_slurm_job_info == 1)
+      * on (${JOB}) group_left (${OWNER}) group by (${JOB}, ${OWNER}) (
+        topk by (${JOB}) (1, ${info})
         or on (${JOB}) group by (${JOB}) (${jobs})
       )
     ),
@@ -143,14 +147,34 @@ unless on (${JOB_ON_NODE}) (
   or delta(jobwatt_job_unmeasured_seconds_total{meter="gpu"}[2m] offset 1m) > 1
 )`;
 
+/** Use counts only where what the job held is known, because the dashboards divide one by the other. */
+function whereHeldIsKnown(quantity: string, known: string): string {
+  return `${increase(`jobwatt_job_${quantity}_total`)}\nand on (${JOB_ON_NODE}) (\n  ${known}\n)`;
+}
+
 const usageRules = Object.entries({
   energy_joules: increase('{__name__=~"jobwatt_job_(gpu_)?energy_joules_total"}', UNLESS_RESTARTED),
-  cpu_seconds: increase("jobwatt_job_cpu_seconds_total"),
+  cpu_seconds: whereHeldIsKnown(
+    "cpu_seconds",
+    `${inWindow("jobwatt_job_allocated_cpu_seconds_total")}
+    unless on (${JOB_ON_NODE}) (
+      ${UNCONFINED}
+        unless on (${JOB}) ${bySlurm("cpus")}
+    )`,
+  ),
   held_cpu_seconds: heldCpuSeconds,
-  gpu_busy_seconds: increase("jobwatt_job_gpu_busy_seconds_total"),
+  gpu_busy_seconds: whereHeldIsKnown(
+    "gpu_busy_seconds",
+    `${inWindow("jobwatt_job_gpus_held")}
+  or ${inWindow("jobwatt_job_gpu_busy_seconds_total")}
+    and on (${JOB}) ${bySlurm("gpus")}`,
+  ),
   held_gpu_seconds: heldGpuSeconds,
 }).map(([name, figures]) =>
-  rule(`association:jobwatt_job_${name}:increase2m`, byOwner(figures, `\n          ${STARTED}\n        `, " > 0.001")),
+  rule(
+    `association:jobwatt_job_${name}:increase2m`,
+    byOwner(figures, `\n          ${STARTED}\n        `, RECENTLY_LISTED, " > 0.001"),
+  ),
 );
 
 export const USAGE_RULES = `${GENERATED}

@@ -28,6 +28,6 @@ export function ownerTable(owner: "account" | "user", usage: Usage): PanelJson {
     ],
     sortBy: "Energy",
     descending: true,
-    whenEmpty: "No job ran in the time range",
+    whenEmpty: "No job was reported in the time range",
   });
 }

@@ -101,11 +101,11 @@ const lines: Line[] = [
   [
     jobTable(
       "Jobs",
-      `The ${LISTED_JOBS} jobs that ran longest in the time range. Each job's figures count from the start of its first run in the range.`,
+      `The ${LISTED_JOBS} jobs that ran longest in the time range. Each job's figures count from its start.`,
       {
         scope,
         height: 14,
-        whenEmpty: "No job of theirs ran in the time range",
+        whenEmpty: "The cluster role listed no job of theirs in the time range",
       },
     ),
   ],

@@ -5,7 +5,9 @@ import type { VariableJson } from "./schema.ts";
 
 export const DATA_SOURCE = { type: "prometheus", uid: "${datasource}" };
 
-// In Grafana's JSON, these numbers mean "when the time range changes", "hidden" and "as numbers sort".
+// In Grafana's JSON, these numbers mean "when the dashboard loads", "when the time range changes", "hidden" and
+// "as numbers sort".
+const ON_LOAD = 1;
 const ON_TIME_CHANGE = 2;
 const HIDDEN = 2;
 const NATURAL_ORDER = 7;
@@ -21,8 +23,12 @@ export function chooseOne(name: string, title: string, selector: string, label: 
   return { ...fromQuery(name, `label_values(${selector}, ${label})`), label: title, sort: NATURAL_ORDER };
 }
 
+/**
+ * A list from which several values, or all, can be chosen. It is filled only once: whenever Grafana fills a list,
+ * it turns a choice that is not in it into "All". A user who zoomed in on an idle hour would see everybody's cost.
+ */
 export function chooseAny(name: string, title: string, selector: string, label: string): VariableJson {
-  return { ...chooseOne(name, title, selector, label), ...ALL, allValue: ".*" };
+  return { ...chooseOne(name, title, selector, label), ...ALL, allValue: ".*", refresh: ON_LOAD };
 }
 
 export function textBox(name: string, title: string, description: string, value = ""): VariableJson {

@@ -76,7 +76,8 @@ fn first_start_to_last_end(jobs: &[JobUsage]) -> Option<RunTime> {
 fn watts_query(prometheus: &Prometheus, level: &str, jobs: &str) -> String {
     let [rapl, gpu] = ["power_watts", "gpu_power_watts"].map(|metric| {
         let selector = prometheus.selector(&format!("{level}_{metric}"), &[jobs]);
-        format!("last_over_time({selector}[{MAX_SCRAPE_DELAY}s])")
+        // The function alone would go on past the stale marker of a meter that has stopped.
+        format!("(last_over_time({selector}[{MAX_SCRAPE_DELAY}s]) and {selector})")
     });
     format!("{rapl} + {gpu} or {rapl} or {gpu}")
 }

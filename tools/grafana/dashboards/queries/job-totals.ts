@@ -95,24 +95,40 @@ export class JobTotals {
    * a cpuset to hold all of its CPUs, so Slurm's number counts for such a job.
    */
   heldCpuSeconds(): string {
-    const unconfined = this.highest("jobwatt_job_estimated_seconds_total", 'reason="unconfined"');
     const cpusOnEachNode = `(${this.bySlurm("jobwatt_slurm_job_cpus")} / ${this.bySlurm("jobwatt_slurm_job_nodes")})`;
-    const elapsed = this.total("jobwatt_job_elapsed_seconds_total", JOB_ON_NODE);
-    const confined = `${this.total("jobwatt_job_allocated_cpu_seconds_total", JOB_ON_NODE)} unless on (${JOB_ON_NODE}) ${unconfined}`;
-    return `(${confined} or ${elapsed} * on (${JOB}) group_left () ${cpusOnEachNode})`;
+    const confined = this.confined(this.total("jobwatt_job_allocated_cpu_seconds_total", JOB_ON_NODE));
+    return `(${confined} or ${this.elapsedOnEachNode()} * on (${JOB}) group_left () ${cpusOnEachNode})`;
   }
 
-  /** CPU time as a share of what the CPUs could have supplied, on the nodes that know the CPU time. */
+  private confined(series: string): string {
+    return `${series} unless on (${JOB_ON_NODE}) ${this.highest("jobwatt_job_estimated_seconds_total", 'reason="unconfined"')}`;
+  }
+
+  /** The series of jobwatt 0.1.0, which a store may still hold, have only the time that was measured. */
+  elapsedOnEachNode(): string {
+    const measured = `sum by (${JOB_ON_NODE}) (${this.highest("jobwatt_job_measured_seconds_total")})`;
+    return `(${this.total("jobwatt_job_elapsed_seconds_total", JOB_ON_NODE)} or ${measured})`;
+  }
+
+  /** Leaves out a counter where neither the node, by `onNode`, nor the cluster role says what the job held. */
+  private whereHeldIsKnown(name: string, onNode: string, bySlurm: string): string {
+    const listed = `${this.highest(START)} and on (${JOB}) ${this.highest(bySlurm)}`;
+    return `${this.counted(name)} and on (${JOB_ON_NODE}) (${onNode} or ${listed})`;
+  }
+
+  /** CPU time as a share of what the CPUs could have supplied, on the nodes that know both. */
   cpuEfficiency(by = ""): string {
     const name = "jobwatt_job_cpu_seconds_total";
+    const confined = this.confined(this.highest("jobwatt_job_allocated_cpu_seconds_total"));
+    const used = this.whereHeldIsKnown(name, confined, "jobwatt_slurm_job_cpus");
     const held = `${this.heldCpuSeconds()} and on (${JOB_ON_NODE}) ${this.highest(name)}`;
-    return ratio(this.total(name, by), `sum by (${by}) (${held})`);
+    return ratio(`sum by (${by}) (${used})`, `sum by (${by}) (${held})`);
   }
 
   /** The share of the time for which RAPL's energy is known, on the nodes that have any. */
   measuredShare(by = ""): string {
     const measured = "jobwatt_job_measured_seconds_total";
-    const elapsed = `${this.counted("jobwatt_job_elapsed_seconds_total")} and on (${JOB_ON_NODE}) ${this.highest("jobwatt_job_energy_joules_total")}`;
+    const elapsed = `${this.elapsedOnEachNode()} and on (${JOB_ON_NODE}) ${this.highest("jobwatt_job_energy_joules_total")}`;
     return `clamp_max(${ratio(this.total(measured, by), `sum by (${by}) (${elapsed})`)}, 1)`;
   }
 
@@ -144,7 +160,7 @@ export class JobTotals {
   lastActive(offset = ""): string {
     const ofEach = (name: string): string => `max by (${JOB_ON_NODE}) (${this.last(name, offset)})`;
     const start = this.latestStart(offset);
-    return `(${ofEach("jobwatt_job_end_time_seconds")} >= ${start} or ${start} + ${ofEach("jobwatt_job_elapsed_seconds_total")})`;
+    return `(${ofEach("jobwatt_job_end_time_seconds")} >= ${start} or ${start} + ${ofEach("jobwatt_job_(elapsed|measured)_seconds_total")})`;
   }
 
   firstStart(): string {
@@ -165,7 +181,8 @@ export class JobTotals {
     // If one job had all its runs on the same nodes, they have counted its time exactly.
     const onOtherNodes = `${this.highest(START)} unless ${this.highest("jobwatt_job_run_start_time_seconds")}`;
     const isOneJob = `count(group by (${JOB}) (${this.highest(START)})) == 1`;
-    const counted = `max(${this.counted("jobwatt_job_elapsed_seconds_total")}) and ${isOneJob} unless on () (${onOtherNodes})`;
+    const beganTogether = `max(${this.highest(START)}) - min(${this.highest(START)}) < 60`;
+    const counted = `max(${this.counted("jobwatt_job_elapsed_seconds_total")}) and ${isOneJob} and ${beganTogether} unless on () (${onOtherNodes})`;
     return `(${counted} or ${span} - (sum_over_time(${subquery(wait)}) or vector(0)))`;
   }
 
@@ -197,6 +214,7 @@ export class JobTotals {
     const byProlog = `${elapsed} * max by (${JOB_ON_NODE}) (${this.highest("jobwatt_job_gpus_held")})`;
     const onEachNode = `(${this.bySlurm("jobwatt_slurm_job_gpus")} / ${this.bySlurm("jobwatt_slurm_job_nodes")})`;
     const held = `(${byProlog} or ${elapsed} * on (${JOB}) group_left () ${onEachNode}) and on (${JOB_ON_NODE}) ${this.highest(name)}`;
-    return ratio(this.total(name, by), `sum by (${by}) (${held})`);
+    const busy = this.whereHeldIsKnown(name, this.highest("jobwatt_job_gpus_held"), "jobwatt_slurm_job_gpus");
+    return ratio(`sum by (${by}) (${busy})`, `sum by (${by}) (${held})`);
   }
 }
