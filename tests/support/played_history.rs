@@ -46,9 +46,10 @@ pub fn unix_now() -> u64 {
 }
 
 impl HistoryPlan {
-    /// A history that ends a minute ago, since VictoriaMetrics hides the last 30 seconds.
+    /// A history that ends at least a minute ago, since VictoriaMetrics hides the last 30 seconds.
+    /// Every interval of a scrape or a rule divides its end, so it is the same whenever it is played.
     pub fn new(cluster: SimClusterConfig, minutes: u64) -> Self {
-        let end = unix_now() - 60;
+        let end = (unix_now() - 60) / 240 * 240;
         Self {
             cluster,
             cluster_name: None,

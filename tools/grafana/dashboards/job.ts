@@ -59,7 +59,7 @@ const silentWeeks = `vector(time()) unless on () count_over_time(${job.series("j
 const isOneJob = `count(group by (${JOB}) (${searched.firstStart()})) == 1`;
 const lastSilentWeek = `max_over_time((${silentWeeks} and vector(time()) < $last_active)[90d:6h]) and ${isOneJob}`;
 const starts = `${searched.firstStart()} or ${withLabel(`${searched.highest("jobwatt_job_start_time_seconds")}`, "which", "last")}`;
-const firstStart = `min((${starts}) > on () group_left () (${lastSilentWeek} - 86400 or vector(0)))`;
+const firstStart = `min((${starts}) > on () group_left () ((${lastSilentWeek}) - 86400 or vector(0)))`;
 
 const running = `topk(50, sum by (${JOB}) (${select(JOB_POWER)}) > 0)`;
 

@@ -73,7 +73,7 @@ const summary: Line = [
   stat(
     "Processor",
     "The model that the node reports.",
-    `group by (cpu_model) (max_over_time(${ofNode("jobwatt_node_info")}[$__range]) == 1)`,
+    `max_over_time(${ofNode("jobwatt_node_info")}[$__range]) == 1`,
     TEXT,
     { text: "{{cpu_model}}" },
   ),
