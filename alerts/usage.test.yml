@@ -1,7 +1,7 @@
 # Tests of usage.rules.yml. Run `promtool test rules alerts/*.test.yml`.
 rule_files: [usage.rules.yml]
 # promtool takes this in place of the group's interval.
-evaluation_interval: 2m
+evaluation_interval: 4m
 tests:
   - name: each joule counts once, also of a job that ended before its first scrape or whose scrapes failed or whose node rebooted
     interval: 1m
@@ -19,7 +19,7 @@ tests:
       - {series: 'jobwatt_job_energy_joules_total{instance="n1", slurm_job_id="4"}', values: 0+100x5 stale _x4 20+100x3 320x16}
       - {series: 'jobwatt_slurm_job_info{slurm_job_id="4", slurm_user="rebooted"}', values: 1x3 stale 1x35}
     promql_expr_test:
-      - expr: sum by (slurm_user) (sum_over_time(association:jobwatt_job_energy_joules:increase2m[1h]))
+      - expr: sum by (slurm_user) (sum_over_time(association:jobwatt_job_energy_joules:increase4m[1h]))
         eval_time: 30m
         exp_samples:
           - {labels: '{slurm_user="short"}', value: 1000}
@@ -43,7 +43,7 @@ tests:
       - {series: 'jobwatt_job_cpu_seconds_total{instance="n1", slurm_job_id="2", cpu_mode="user"}', values: 0+60x10 600x29}
       - {series: 'jobwatt_slurm_job_info{slurm_job_id="2", slurm_user="confined"}', values: 1x40}
     promql_expr_test:
-      - expr: sum by (slurm_user) (sum_over_time(association:jobwatt_job_held_cpu_seconds:increase2m[1h]))
+      - expr: sum by (slurm_user) (sum_over_time(association:jobwatt_job_held_cpu_seconds:increase4m[1h]))
         eval_time: 30m
         exp_samples:
           - {labels: '{slurm_user="unconfined"}', value: 1200}
@@ -73,7 +73,7 @@ tests:
       - {series: 'jobwatt_job_gpus_held{instance="n1", slurm_job_id="3"}', values: 2x40}
       - {series: 'jobwatt_job_gpu_energy_joules_total{instance="n1", slurm_job_id="3"}', values: 0+9x40}
     promql_expr_test:
-      - expr: sum by (slurm_user) (sum_over_time(association:jobwatt_job_held_gpu_seconds:increase2m[1h]))
+      - expr: sum by (slurm_user) (sum_over_time(association:jobwatt_job_held_gpu_seconds:increase4m[1h]))
         eval_time: 30m
         exp_samples:
           - {labels: '{slurm_user="prolog"}', value: 1200}

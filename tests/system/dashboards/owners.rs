@@ -102,7 +102,7 @@ pub fn waste_is_what_the_jobs_held_and_did_not_use(viewer: &mut HistoryViewer) {
     let [start, end] = [viewer.history.start, viewer.history.end].map(|second| second * 1_000);
     let url = format!("/d/jobwatt-user?from={}&to={end}", start - (end - start));
     let covered = viewer.panels(&url, &["Time covered"]).stat("Time covered");
-    assert!((0.45..0.55).contains(&covered.number()), "{covered:?}");
+    assert!((0.45..=0.55).contains(&covered.number()), "{covered:?}");
 }
 
 pub fn a_user_finds_their_jobs(viewer: &mut HistoryViewer) {

@@ -30,7 +30,6 @@ import {
   ratio,
   select,
   withLabel,
-  withNodeName,
 } from "./queries/promql.ts";
 import { typedBaseId, typedRawIds } from "./queries/typed-text.ts";
 import type { PanelJson } from "./schema.ts";
@@ -319,8 +318,16 @@ const stepTable = table("Steps", "Each step's totals over all nodes and runs.", 
   whenEmpty: "No steps",
 });
 
-const byName = (series: string, window?: string): string => `sum by (slurm_node) (${withNodeName(series, window)})`;
-const onEachNode = (query: string): string => byName(query, job.scope.window);
+/** Sums by slurm_node series that have only job and instance. `at` is where in time the names are looked up. */
+function byNodeName(series: string, at = ""): string {
+  const ever = (selector: string): string => `max_over_time(${selector}[${job.scope.window}]${at})`;
+  const names = `${ever(select("jobwatt_node_info"))} == 1 and on (${NODE}) ${ever(job.series("jobwatt_job_cpus"))}`;
+  return `sum by (slurm_node) ((${series}) * on (${NODE}) group_left (slurm_node) topk by (${NODE}) (1, ${names}))`;
+}
+
+// Looking every node's name up at each point of a graph would take seconds.
+const byName = (series: string): string => byNodeName(series, " @ end()");
+const onEachNode = (query: string): string => byNodeName(query);
 
 const nodes: Line[] = [
   "By node",

@@ -81,7 +81,7 @@ const summary: Line = [
 
 /** Gives each job's line the labels for its legend and its link. */
 function linkedJobs(series: string): Lines {
-  const links = new JobLinks(onNode, true);
+  const links = new JobLinks(onNode, listed);
   return { "job {{id}}": `(${series}) * on (${JOB}) group_left (id, from, to) (${links.labelled()})` };
 }
 

@@ -85,7 +85,7 @@ groups:
 ${powerRules.join("\n\n")}
 `;
 
-const inWindow = (selector: string): string => `last_over_time(${selector}[2m] offset 1m)`;
+const inWindow = (selector: string): string => `last_over_time(${selector}[4m] offset 1m)`;
 const bySlurm = (name: string): string => `max by (${JOB}) (last_over_time(jobwatt_slurm_job_${name}[5m]))`;
 const STARTED = inWindow("jobwatt_job_start_time_seconds");
 
@@ -96,7 +96,7 @@ function increase(selector: string, unlessRestarted = ""): string {
     ${inWindow(selector)}
   ) - (
     sum by (${JOB_ON_NODE}) (
-      last_over_time(${selector}[1h] offset 3m)${unlessRestarted}
+      last_over_time(${selector}[1h] offset 5m)${unlessRestarted}
     )
     or 0 * max by (${JOB_ON_NODE}) (
       ${STARTED} > time() - 60 * 60  # a new job
@@ -110,7 +110,7 @@ const UNLESS_RESTARTED = `
         # A job that is requeued to a node that has rebooted gets a new start time, and counts from 0 again.
         unless on (${JOB_ON_NODE}) (
           ${STARTED}
-            - last_over_time(jobwatt_job_start_time_seconds[1h] offset 3m) > 1
+            - last_over_time(jobwatt_job_start_time_seconds[1h] offset 5m) > 1
         )`;
 
 const UNCONFINED = inWindow('jobwatt_job_estimated_seconds_total{reason="unconfined"}');
@@ -144,7 +144,7 @@ const heldGpuSeconds = `${increase("jobwatt_job_elapsed_seconds_total")}
 unless on (${JOB_ON_NODE}) (
   ${inWindow("jobwatt_job_gpu_energy_joules_total")}
     unless ${inWindow("jobwatt_job_gpu_busy_seconds_total")}
-  or delta(jobwatt_job_unmeasured_seconds_total{meter="gpu"}[2m] offset 1m) > 1
+  or delta(jobwatt_job_unmeasured_seconds_total{meter="gpu"}[4m] offset 1m) > 1
 )`;
 
 /** Use counts only where what the job held is known, because the dashboards divide one by the other. */
@@ -152,7 +152,7 @@ function whereHeldIsKnown(quantity: string, known: string): string {
   return `${increase(`jobwatt_job_${quantity}_total`)}\nand on (${JOB_ON_NODE}) (\n  ${known}\n)`;
 }
 
-const usageRules = Object.entries({
+const [energyRule = "", ...otherRules] = Object.entries({
   energy_joules: increase('{__name__=~"jobwatt_job_(gpu_)?energy_joules_total"}', UNLESS_RESTARTED),
   cpu_seconds: whereHeldIsKnown(
     "cpu_seconds",
@@ -172,7 +172,7 @@ const usageRules = Object.entries({
   held_gpu_seconds: heldGpuSeconds,
 }).map(([name, figures]) =>
   rule(
-    `association:jobwatt_job_${name}:increase2m`,
+    `association:jobwatt_job_${name}:increase4m`,
     byOwner(figures, `\n          ${STARTED}\n        `, RECENTLY_LISTED, " > 0.001"),
   ),
 );
@@ -180,17 +180,23 @@ const usageRules = Object.entries({
 export const USAGE_RULES = `${GENERATED}
 #
 # Recording rules for what each account, partition and user has used, which the dashboards add up over their
-# time range. Each value is the growth of the jobs' counters from 3 minutes before its time to 1 minute before,
-# by when every scrape has arrived. So the interval must stay at 2m.
+# time range. Each value is the growth of the jobs' counters from 5 minutes before its time to 1 minute before,
+# by when every scrape has arrived. So the intervals must stay at 4m.
 #
 # increase() would miss the start of each job, and extrapolate. Here a new job counts from 0, and a node that
 # could not be scraped for up to an hour catches up. No rule reads another's result, because vmalert would give
 # it that of the evaluation before.
 groups:
   - name: jobwatt-usage
-    interval: 2m
+    interval: 4m
     rules:
 ${rule("cluster:jobwatt_usage_recorded:info", "group by (cluster) (jobwatt_build_info)")}
 
-${usageRules.join("\n\n")}
+${energyRule}
+
+  # These cost twice as much as the group above. Without them, the dashboards show no waste by account or user.
+  - name: jobwatt-usage-of-cpus-and-gpus
+    interval: 4m
+    rules:
+${otherRules.join("\n\n")}
 `;

@@ -12,7 +12,7 @@ import { chooseAny, hiddenJobIds, hiddenText, idMatcher, textBox } from "./varia
 
 const ACCOUNT = 'slurm_account=~"$account"';
 const OWNERS = [ACCOUNT, 'slurm_user=~"$user"'];
-const ENERGY = "association:jobwatt_job_energy_joules:increase2m";
+const ENERGY = "association:jobwatt_job_energy_joules:increase4m";
 
 const usage = new Usage(OWNERS);
 const scope = overTimeRange([idMatcher("listed_ids")]);
@@ -48,7 +48,7 @@ const lines: Line[] = [
   [
     stat(
       "Energy",
-      "The jobs' processors, memory and GPUs in the time range, as of 1 to 3 minutes before its end. For a bill, use `jobwatt report`.",
+      "The jobs' processors, memory and GPUs in the time range, as of 1 to 5 minutes before its end. For a bill, use `jobwatt report`.",
       kwh,
       KWH,
     ),

@@ -1,6 +1,6 @@
 // The kinds of variable that the dashboards have.
 
-import { JOB } from "./queries/promql.ts";
+import { JOB, withLabel } from "./queries/promql.ts";
 import type { VariableJson } from "./schema.ts";
 
 export const DATA_SOURCE = { type: "prometheus", uid: "${datasource}" };
@@ -57,7 +57,9 @@ export function hiddenNumber(name: string, description: string, query: string): 
 
 /** The job ids in a query's result. `idMatcher` selects them. */
 export function hiddenJobIds(name: string, description: string, query: string): VariableJson {
-  return { ...hidden(name, description, `query_result(${query})`, `/${JOB}="([0-9]+)"/`), ...ALL };
+  // The list always has 0, which is no job's id. An empty one would make Prometheus look at every job's series.
+  const neverEmpty = `(${query}) or ${withLabel("vector(1)", JOB, "0")}`;
+  return { ...hidden(name, description, `query_result(${neverEmpty})`, `/${JOB}="([0-9]+)"/`), ...ALL };
 }
 
 /** Prometheus looks up a plain list of alternatives in its index, however many jobs it holds. */

@@ -17,14 +17,18 @@ export function withSacctId(info: string): string {
 }
 
 export class JobLinks {
-  /** `forGraph` gives all points of a graph the same labels, which are those at its end. */
+  /**
+   * A graph has all of a node's jobs, and all its points get the labels of its end. Reading the cluster role's
+   * series for every job would take seconds, so a graph reads them only for the jobs of `listedForGraph`.
+   */
   constructor(
     private readonly scope: JobScope,
-    private readonly forGraph = false,
+    private readonly listedForGraph?: JobScope,
   ) {}
 
-  private over(operation: string, name: string, window = this.scope.window): string {
-    return `${operation}_over_time(${inScope(this.scope, name)}[${window}]${this.forGraph ? " @ end()" : ""})`;
+  private over(operation: string, name: string, window?: string): string {
+    const scope = (name.startsWith("jobwatt_slurm_") && this.listedForGraph) || this.scope;
+    return `${operation}_over_time(${inScope(scope, name)}[${window ?? scope.window}]${this.listedForGraph ? " @ end()" : ""})`;
   }
 
   /** One series of 1 for each job, with the labels of its latest run. */
@@ -35,7 +39,7 @@ export class JobLinks {
     const lastListed = `max_over_time(${subquery(`time() * ${this.over("max", INFO, step)}`)}) or ${listed}`;
     const onNodes = `group by (${JOB}) (${this.over("max", "jobwatt_job_start_time_seconds")})`;
     const isOfOneNode = jobs.some((matcher) => !matcher.startsWith(JOB));
-    const info = `(${this.forGraph ? listed : lastListed})${isOfOneNode ? ` and on (${JOB}) ${onNodes}` : ""}`;
+    const info = `(${this.listedForGraph ? listed : lastListed})${isOfOneNode ? ` and on (${JOB}) ${onNodes}` : ""}`;
     const known = `group by (${JOB}, ${OWNER}, ${POSITION.join(", ")}) (topk by (${JOB}) (1, ${info}))`;
     return `group by (${JOB}, id, ${OWNER}) (${withSacctId(`${known} or on (${JOB}) ${onNodes}`)})`;
   }

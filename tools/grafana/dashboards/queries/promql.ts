@@ -34,14 +34,6 @@ export function rewrite(series: string, label: string, pattern: string, value: s
   return `label_replace(${series}, "${label}", "${value}", "${source}", "${pattern}")`;
 }
 
-/** Adds the label slurm_node to series that have only job and instance. */
-export function withNodeName(series: string, window?: string): string {
-  const info = select("jobwatt_node_info");
-  // Over OTLP, an info series that is gone stays for a while with the value 0.
-  const current = window === undefined ? `${info} == 1` : `max_over_time(${info}[${window}]) == 1`;
-  return `(${series}) * on (${NODE}) group_left (slurm_node) topk by (${NODE}) (1, ${current})`;
-}
-
 /** Divides by a number that may be 0, which gives no result instead of an infinite one. */
 export function ratio(numerator: string, denominator: string): string {
   return `((${numerator}) / ((${denominator}) > 0))`;

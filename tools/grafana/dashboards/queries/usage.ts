@@ -9,7 +9,7 @@ export class Usage {
 
   /** `quantity` is the middle of a recorded series' name, such as energy_joules. */
   total(quantity: string, by = ""): string {
-    const series = select(`association:jobwatt_job_${quantity}:increase2m`, ...this.owners);
+    const series = select(`association:jobwatt_job_${quantity}:increase4m`, ...this.owners);
     return `sum by (${by}) (sum_over_time(${series}[$__range]))`;
   }
 
@@ -40,11 +40,11 @@ export class Usage {
 
   /** The power of the ten owners, by `label`, whose jobs drew the most in the time range. */
   powerOfLargest(label: string): string {
-    const energy = select("association:jobwatt_job_energy_joules:increase2m", ...this.owners);
+    const energy = select("association:jobwatt_job_energy_joules:increase4m", ...this.owners);
     const largest = `topk(10, sum by (${label}) (sum_over_time(${energy}[$__range] @ end())))`;
     return `sum by (${label}) (${select(OWNERS_POWER, ...this.owners)}) and ${largest}`;
   }
 }
 
 /** The share of the time range for which the rules ran. A range's first and last evaluation may fall outside it. */
-export const TIME_RECORDED = `clamp_max((count_over_time(${select("cluster:jobwatt_usage_recorded:info")}[$__range]) + 1) * 120 / $__range_s, 1)`;
+export const TIME_RECORDED = `clamp_max((count_over_time(${select("cluster:jobwatt_usage_recorded:info")}[$__range]) + 1) * 240 / $__range_s, 1)`;
