@@ -69,8 +69,6 @@ pub struct RenderRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub panels: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub width: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub scrape_seconds: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub screenshot: Option<PathBuf>,
@@ -86,7 +84,6 @@ impl RenderRequest {
             store: store.into(),
             url: url.into(),
             panels: None,
-            width: None,
             scrape_seconds: None,
             screenshot: None,
         }
@@ -94,11 +91,6 @@ impl RenderRequest {
 
     pub fn panels(mut self, titles: &[&str]) -> Self {
         self.panels = Some(titles.iter().map(|&title| title.into()).collect());
-        self
-    }
-
-    pub fn width(mut self, pixels: u32) -> Self {
-        self.width = Some(pixels);
         self
     }
 
@@ -184,10 +176,8 @@ impl RenderedDashboard {
 #[derive(Clone, Debug, Deserialize)]
 pub struct ShownVariable {
     pub name: String,
-    pub hidden: bool,
-    pub values: Vec<String>,
     pub text: String,
-    pub options: Vec<String>,
+    #[allow(dead_code, reason = "only the fleet benchmark needs it")]
     pub queries: Vec<SentQuery>,
 }
 
@@ -198,11 +188,9 @@ pub struct ShownLink {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[allow(dead_code, reason = "only the fleet benchmark needs it all")]
 pub struct SentQuery {
-    pub ref_id: String,
     pub expr: String,
-    pub step_seconds: Option<f64>,
     pub seconds: f64,
     pub results: usize,
 }
@@ -227,11 +215,6 @@ pub struct ShownPanel {
 }
 
 impl ShownPanel {
-    #[track_caller]
-    pub fn stat(&self, title: &str) -> &ShownValue {
-        only_named(&self.stats, title, |value| &value.title)
-    }
-
     #[track_caller]
     pub fn series(&self, name: &str) -> &ShownSeries {
         only_named(&self.series, name, |series| &series.name)
@@ -322,8 +305,9 @@ pub struct ShownSeries {
     pub color: Option<String>,
     pub points: Vec<(i64, Option<f64>)>,
     pub links: Vec<ShownLink>,
+    /// The bars of a state timeline.
     #[serde(default)]
-    pub states: Vec<ShownState>,
+    pub states: Vec<serde_json::Value>,
 }
 
 impl ShownSeries {
@@ -334,16 +318,6 @@ impl ShownSeries {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-pub struct ShownState {
-    pub from: i64,
-    pub to: i64,
-    pub text: String,
-    pub color: Option<String>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
 pub struct ShownAxis {
-    pub min: Option<f64>,
     pub max: Option<f64>,
-    pub ticks: Vec<String>,
 }

@@ -357,6 +357,23 @@ fn utilisation_is_that_of_the_nodes(viewer: &mut HistoryViewer) {
     assert!(highest("busy") > 4.0 && highest("busy") < highest("held") && highest("held") <= 20.0);
 }
 
+fn links_keep_the_cluster_and_the_time(viewer: &mut HistoryViewer) {
+    let cluster = viewer.panels(&viewer.url("cluster", ""), &["Energy by account"]);
+    let account = cluster.table("Energy by account").rows()[0];
+    let to_account = account.cell("Account").href();
+    for link in [cluster.link("Node"), cluster.link("Job"), to_account] {
+        assert!(link.contains("var-cluster=west"), "{link}");
+        let linked = viewer.panels(link, &["Energy"]);
+        assert_eq!((linked.from, linked.to), (cluster.from, cluster.to));
+    }
+    let energy = viewer.panels(to_account, &["Energy"]).stat("Energy");
+    assert_close(
+        "the account's energy",
+        energy.number(),
+        account.cell("Energy").number(),
+    );
+}
+
 fn cluster_with_faults() -> SimClusterConfig {
     SimClusterConfig {
         faults: FAULTS.into(),
@@ -435,7 +452,10 @@ fn the_dashboards_agree_with_the_report() {
     };
     check_on_every_store(
         cluster,
-        &named![owners::accounts_and_users_have_the_energy_of_the_report],
+        &named![
+            owners::accounts_and_users_have_the_energy_of_the_report,
+            links_keep_the_cluster_and_the_time
+        ],
     );
 }
 
