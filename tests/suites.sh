@@ -23,7 +23,7 @@ build_packages() { packaging/build; }
 # Several suites need these two, and each does its work only once.
 build_stores() { tests/stores/build "$target/stores"; }
 build_renderer() (
-    cd tools/grafana
+    cd tools/grafana || exit
     [[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --silent --ignore-scripts
     npm run --silent build
 )
