@@ -203,6 +203,9 @@ fn through_power_saving_and_an_outage_no_alert_fires_and_every_job_is_billed() {
         NODES / 2
     ));
 
+    // `report` looks for silent nodes on each full minute, and one would be a large share of this
+    // short period. So the outage begins just after a full minute, and is over before the next.
+    pushed_to.until("vector(time() % 60) > 1 < 8");
     // The outage lasts until a job that began in it has ended and has left the scrapes.
     pushed_to.killed_during(|| {
         let now = scraping.value("vector(time())");

@@ -136,8 +136,8 @@ export function graph(
       defaults: {
         ...format,
         min: 0,
-        // Colours by name give a job the same colour in every graph.
-        color: { mode: link ? "palette-classic-by-name" : "palette-classic" },
+        // Colours by name would be the same in every graph, but neighbouring jobs often get the same one.
+        color: { mode: "palette-classic" },
         custom: {
           drawStyle: "line",
           lineWidth: 1,
