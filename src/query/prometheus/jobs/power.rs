@@ -79,7 +79,8 @@ fn watts_query(prometheus: &Prometheus, level: &str, jobs: &str) -> String {
         // The function alone would go on past the stale marker of a meter that has stopped.
         format!("(last_over_time({selector}[{MAX_SCRAPE_DELAY}s]) and {selector})")
     });
-    format!("{rapl} + {gpu} or {rapl} or {gpu}")
+    // The label keeps the two apart until they are summed, so that either may be absent.
+    format!(r#"sum without (meter) ({rapl} or label_replace({gpu}, "meter", "gpu", "", ""))"#)
 }
 
 /// Fills in each job's curve, with a point every `resolution` seconds, and its peak on each node.
