@@ -68,6 +68,11 @@ groups:
                     ) - (
                       sum by (cluster, job, instance, slurm_job_id) (
                         last_over_time(jobwatt_job_cpu_seconds_total[1h] offset 5m)
+                          # A job that is requeued to a node that has rebooted gets a new start time, and counts from 0 again.
+                          unless on (cluster, job, instance, slurm_job_id) (
+                            last_over_time(jobwatt_job_start_time_seconds[4m] offset 1m)
+                              - last_over_time(jobwatt_job_start_time_seconds[1h] offset 5m) > 1
+                          )
                       )
                       or 0 * max by (cluster, job, instance, slurm_job_id) (
                         last_over_time(jobwatt_job_start_time_seconds[4m] offset 1m) > time() - 60 * 60  # a new job
@@ -107,6 +112,11 @@ groups:
                     ) - (
                       sum by (cluster, job, instance, slurm_job_id) (
                         last_over_time(jobwatt_job_allocated_cpu_seconds_total[1h] offset 5m)
+                          # A job that is requeued to a node that has rebooted gets a new start time, and counts from 0 again.
+                          unless on (cluster, job, instance, slurm_job_id) (
+                            last_over_time(jobwatt_job_start_time_seconds[4m] offset 1m)
+                              - last_over_time(jobwatt_job_start_time_seconds[1h] offset 5m) > 1
+                          )
                       )
                       or 0 * max by (cluster, job, instance, slurm_job_id) (
                         last_over_time(jobwatt_job_start_time_seconds[4m] offset 1m) > time() - 60 * 60  # a new job
@@ -155,6 +165,11 @@ groups:
                     ) - (
                       sum by (cluster, job, instance, slurm_job_id) (
                         last_over_time(jobwatt_job_gpu_busy_seconds_total[1h] offset 5m)
+                          # A job that is requeued to a node that has rebooted gets a new start time, and counts from 0 again.
+                          unless on (cluster, job, instance, slurm_job_id) (
+                            last_over_time(jobwatt_job_start_time_seconds[4m] offset 1m)
+                              - last_over_time(jobwatt_job_start_time_seconds[1h] offset 5m) > 1
+                          )
                       )
                       or 0 * max by (cluster, job, instance, slurm_job_id) (
                         last_over_time(jobwatt_job_start_time_seconds[4m] offset 1m) > time() - 60 * 60  # a new job
@@ -192,6 +207,11 @@ groups:
                     ) - (
                       sum by (cluster, job, instance, slurm_job_id) (
                         last_over_time(jobwatt_job_elapsed_seconds_total[1h] offset 5m)
+                          # A job that is requeued to a node that has rebooted gets a new start time, and counts from 0 again.
+                          unless on (cluster, job, instance, slurm_job_id) (
+                            last_over_time(jobwatt_job_start_time_seconds[4m] offset 1m)
+                              - last_over_time(jobwatt_job_start_time_seconds[1h] offset 5m) > 1
+                          )
                       )
                       or 0 * max by (cluster, job, instance, slurm_job_id) (
                         last_over_time(jobwatt_job_start_time_seconds[4m] offset 1m) > time() - 60 * 60  # a new job

@@ -1,5 +1,6 @@
 //! Checks the figures by account and by user against `jobwatt report` and the simulation.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::assert_close;
@@ -9,15 +10,25 @@ use crate::support::command_output::{CommandOutput, number};
 use crate::support::exporter::{PROGRAM, command};
 use crate::support::shipped::{json_items, json_str};
 
-/// A range of 24 minutes that ends at an evaluation of the usage rules, as parameters of a URL, and
-/// the Unix times between which those evaluations counted. The rules count up to a minute before
-/// their time.
-fn recorded_period(viewer: &HistoryViewer) -> (String, [u64; 2]) {
-    let evaluated =
-        viewer.at_end("timestamp(cluster:jobwatt_usage_recorded:info offset 5m)") as u64;
-    let (from, to) = (evaluated - 24 * 60, evaluated);
-    let range = format!("from={}&to={}", (from + 10) * 1_000, (to + 10) * 1_000);
-    (range, [from - 60, to - 60])
+/// What a counter of each job on each node has counted in the whole history, from its raw samples.
+fn counted(viewer: &HistoryViewer, selector: &str) -> BTreeMap<[String; 2], f64> {
+    let (query, end) = (format!("{selector}[1h]"), viewer.history.end.to_string());
+    let answer = viewer
+        .store
+        .api("query", &[("query", &query), ("time", &end)]);
+    let mut totals = BTreeMap::new();
+    for series in json_items(&answer.unwrap()["result"]) {
+        let key =
+            ["instance", "slurm_job_id"].map(|label| json_str(&series["metric"][label]).into());
+        let values =
+            json_items(&series["values"]).map(|it| json_str(&it[1]).parse::<f64>().unwrap());
+        let values = Vec::from_iter(values.filter(|value| value.is_finite()));
+        // After a reboot, a counter starts from 0.
+        let before_falls = values.windows(2).filter(|pair| pair[1] < 0.999 * pair[0]);
+        *totals.entry(key).or_default() +=
+            before_falls.map(|pair| pair[0]).sum::<f64>() + values.last().unwrap();
+    }
+    totals
 }
 
 pub fn accounts_and_users_have_the_energy_of_the_report(viewer: &mut HistoryViewer) {
@@ -52,7 +63,6 @@ pub fn accounts_and_users_have_the_energy_of_the_report(viewer: &mut HistoryView
 }
 
 pub fn waste_is_what_the_jobs_held_and_did_not_use(viewer: &mut HistoryViewer) {
-    let (range, [from, to]) = recorded_period(viewer);
     let titles = [
         "CPU efficiency",
         "Unused CPUs",
@@ -60,42 +70,30 @@ pub fn waste_is_what_the_jobs_held_and_did_not_use(viewer: &mut HistoryViewer) {
         "Idle GPUs",
         "Time covered",
     ];
-    let shown = viewer.panels(&format!("/d/jobwatt-user?{range}"), &titles);
-    // The right figures come from other series: the nodes' busy time, and every scrape of what the
-    // jobs held.
-    let at = |query: &str, time: u64| {
-        viewer
-            .store
-            .series_at(query, Some(time as f64))
-            .unwrap()
-            .into_values()
-            .sum::<f64>()
-    };
-    let window = to - from;
-    let held = |gauge: &str| {
-        at(
-            &format!("sum_over_time(sum({gauge})[{window}s:5s]) * 5 / 3600"),
-            to,
-        )
-    };
-    let cpus = held("jobwatt_job_cpus");
-    let busy = at(
-        &format!("increase(jobwatt_node_cpu_busy_seconds_total[{window}s]) / 3600"),
-        to,
-    );
-    let gpus = held("jobwatt_job_gpus_held and jobwatt_job_cpus > 0");
-    let near = |title: &str, right: f64| {
-        let value = shown.stat(title).number();
-        assert!(
-            (value / right - 1.0).abs() < 0.05,
-            "{title} is {value}, not {right}"
-        );
-    };
-    near("CPU efficiency", busy / cpus);
-    near("Unused CPUs", cpus - busy);
-    let gpus_busy = shown.stat("GPUs busy").number();
-    assert!((0.3..0.9).contains(&gpus_busy));
-    near("Idle GPUs", gpus * (1.0 - gpus_busy));
+    let shown = viewer.panels(&viewer.url("user", ""), &titles);
+    let hours = |name| counted(viewer, name).values().sum::<f64>() / 3_600.0;
+    let held_cpus = hours("jobwatt_job_allocated_cpu_seconds_total");
+    let elapsed = counted(viewer, "jobwatt_job_elapsed_seconds_total");
+    let gpus = counted(viewer, "jobwatt_job_gpus_held").into_iter();
+    let held_gpus = gpus.map(|(job, gpus)| gpus * elapsed[&job]).sum::<f64>() / 3_600.0;
+    for (share, unused, held, busy) in [
+        (
+            "CPU efficiency",
+            "Unused CPUs",
+            held_cpus,
+            hours("jobwatt_job_cpu_seconds_total"),
+        ),
+        (
+            "GPUs busy",
+            "Idle GPUs",
+            held_gpus,
+            hours("jobwatt_job_gpu_busy_seconds_total"),
+        ),
+    ] {
+        assert!(busy > 0.1 && busy < 0.95 * held);
+        assert_close(share, shown.stat(share).number(), busy / held);
+        assert_close(unused, shown.stat(unused).number(), held - busy);
+    }
     assert_eq!(shown.stat("Time covered").number(), 1.0);
 
     // Half of this range is from before the store had any data.

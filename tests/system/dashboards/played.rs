@@ -423,7 +423,6 @@ fn the_dashboards_show_what_happened() {
             the_node_whose_watts_are_wrong_comes_first,
             drained_nodes_are_called_drained,
             utilisation_is_that_of_the_nodes,
-            owners::waste_is_what_the_jobs_held_and_did_not_use,
             owners::a_user_finds_their_jobs,
             owners::cost_and_carbon_follow_from_what_is_typed,
             same_answers::every_figure_is_that_of_the_first_store,
@@ -454,6 +453,7 @@ fn the_dashboards_agree_with_the_report() {
         cluster,
         &named![
             owners::accounts_and_users_have_the_energy_of_the_report,
+            owners::waste_is_what_the_jobs_held_and_did_not_use,
             links_keep_the_cluster_and_the_time
         ],
     );

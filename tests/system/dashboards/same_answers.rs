@@ -53,10 +53,9 @@ fn figures(viewer: &mut HistoryViewer) -> ShownFigures {
                 let name = format!("{}: {}: {place}", dashboard.title, panel.title);
                 figures.insert(name, figure);
             };
-            panel
-                .stats
-                .iter()
-                .for_each(|stat| add("value", figure(stat)));
+            for (index, stat) in panel.stats.iter().enumerate() {
+                add(&format!("value {index}"), figure(stat));
+            }
             let mut sums = BTreeMap::new();
             for &(time, value) in panel.series.iter().flat_map(|series| &series.points) {
                 value.inspect(|value| *sums.entry(time).or_default() += value);

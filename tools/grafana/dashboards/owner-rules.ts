@@ -90,13 +90,18 @@ const bySlurm = (name: string): string => `max by (${JOB}) (last_over_time(jobwa
 const STARTED = inWindow("jobwatt_job_start_time_seconds");
 
 /** By how much a counter grew on each node in the rule's window. */
-function increase(selector: string, unlessRestarted = ""): string {
+function increase(selector: string): string {
   return `clamp_min(
   sum by (${JOB_ON_NODE}) (
     ${inWindow(selector)}
   ) - (
     sum by (${JOB_ON_NODE}) (
-      last_over_time(${selector}[1h] offset 5m)${unlessRestarted}
+      last_over_time(${selector}[1h] offset 5m)
+        # A job that is requeued to a node that has rebooted gets a new start time, and counts from 0 again.
+        unless on (${JOB_ON_NODE}) (
+          ${STARTED}
+            - last_over_time(jobwatt_job_start_time_seconds[1h] offset 5m) > 1
+        )
     )
     or 0 * max by (${JOB_ON_NODE}) (
       ${STARTED} > time() - 60 * 60  # a new job
@@ -104,14 +109,6 @@ function increase(selector: string, unlessRestarted = ""): string {
   ), 0
 )`;
 }
-
-// Only energy is worth the cost of two more selectors. The other counters lose one window in this rare case.
-const UNLESS_RESTARTED = `
-        # A job that is requeued to a node that has rebooted gets a new start time, and counts from 0 again.
-        unless on (${JOB_ON_NODE}) (
-          ${STARTED}
-            - last_over_time(jobwatt_job_start_time_seconds[1h] offset 5m) > 1
-        )`;
 
 const UNCONFINED = inWindow('jobwatt_job_estimated_seconds_total{reason="unconfined"}');
 const bySlurmOnEachNode = (name: string): string => `(\n  ${bySlurm(name)}\n  / ${bySlurm("nodes")}\n)`;
@@ -153,7 +150,7 @@ function whereHeldIsKnown(quantity: string, known: string): string {
 }
 
 const [energyRule = "", ...otherRules] = Object.entries({
-  energy_joules: increase('{__name__=~"jobwatt_job_(gpu_)?energy_joules_total"}', UNLESS_RESTARTED),
+  energy_joules: increase('{__name__=~"jobwatt_job_(gpu_)?energy_joules_total"}'),
   cpu_seconds: whereHeldIsKnown(
     "cpu_seconds",
     `${inWindow("jobwatt_job_allocated_cpu_seconds_total")}

@@ -97,7 +97,7 @@ export function stat(
 /** A stat that shows a series' name is blank without a series, so this adds one that says so. */
 function withName(query: string, legend: string, format: Format): string {
   const label = legend.replace(/[{}]/g, "");
-  return `group by (${label}) (${query}) or on () label_replace(vector(1), "${label}", "${format.noValue ?? "unknown"}", "", "")`;
+  return `topk(1, 2 * group by (${label}) (${query}) or label_replace(vector(1), "${label}", "${format.noValue ?? "unknown"}", "", ""))`;
 }
 
 /** Each query of a graph, by its legend. */

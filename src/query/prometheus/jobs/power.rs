@@ -76,11 +76,9 @@ fn first_start_to_last_end(jobs: &[JobUsage]) -> Option<RunTime> {
 fn watts_query(prometheus: &Prometheus, level: &str, jobs: &str) -> String {
     let [rapl, gpu] = ["power_watts", "gpu_power_watts"].map(|metric| {
         let selector = prometheus.selector(&format!("{level}_{metric}"), &[jobs]);
-        // The function alone would go on past the stale marker of a meter that has stopped.
-        format!("(last_over_time({selector}[{MAX_SCRAPE_DELAY}s]) and {selector})")
+        format!("last_over_time({selector}[{MAX_SCRAPE_DELAY}s])")
     });
-    // The label keeps the two apart until they are summed, so that either may be absent.
-    format!(r#"sum without (meter) ({rapl} or label_replace({gpu}, "meter", "gpu", "", ""))"#)
+    format!("{rapl} + {gpu} or {rapl} or {gpu}")
 }
 
 /// Fills in each job's curve, with a point every `resolution` seconds, and its peak on each node.

@@ -1,5 +1,5 @@
 // Builds the pieces of PromQL that all dashboards share. Every query must mean the same to Prometheus 2,
-// Prometheus 3 and VictoriaMetrics. So the left side of an `or on` must be an aggregation, and in a graph it must
+// Prometheus 3 and VictoriaMetrics. So the left side of an `or on` must come from arithmetic or topk, and in a graph it must
 // be the same at every step: VictoriaMetrics 1.79 fills in a filtered series from the right, under its old labels.
 
 export const JOULES_IN_A_KWH = "3.6e6";
