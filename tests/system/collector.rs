@@ -201,7 +201,9 @@ fn dashboards_and_alerts_give_the_same_answers_either_way() {
         let url = format!("/d/jobwatt-{name}?from=now-15s&to=now&{variables}");
         let request = RenderRequest::new(&prometheuses[0].address, &url).scrape_seconds(4);
         let panels = renderer.render(&request).panels.into_iter();
-        queries.extend(panels.flat_map(|it| it.queries).map(|query| query.expr));
+        // A mean over 10 minutes would reach back to before one of the servers had data.
+        let asked = panels.flat_map(|panel| panel.queries);
+        queries.extend(asked.map(|query| query.expr.replace("[10m]", "[15s]")));
     }
     let (asked, mut with_data) = (queries.len(), 0);
     wait_for("every query to agree", || {
@@ -213,9 +215,10 @@ fn dashboards_and_alerts_give_the_same_answers_either_way() {
             let [scraped, pushed] = prometheuses
                 .each_ref()
                 .map(|prometheus| prometheus.series_at(query, time).unwrap());
-            // Prometheus extrapolates a rate from the times of its own scrapes, which differ
-            // between the two.
-            let tolerance = if query.contains("rate") || query.contains("increase") {
+            // A rate or a mean over time depends on the times of a server's own scrapes, which
+            // differ between the two.
+            let over_time = ["rate", "increase", "avg_over_time"];
+            let tolerance = if over_time.iter().any(|function| query.contains(function)) {
                 0.02
             } else {
                 1e-9
