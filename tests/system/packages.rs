@@ -78,7 +78,7 @@ fn both_packages_hold_the_same_files() {
             .args(["check", "config"])
             .arg(rpm.path().join("usr/share/jobwatt/deploy/prometheus.yml")),
     );
-    assert!(checked.contains("6 rule files found"), "{checked}");
+    assert!(checked.contains("8 rule files found"), "{checked}");
 
     let ask = |format| {
         succeed(
