@@ -27,6 +27,7 @@ pub mod prometheus;
 pub mod real_node;
 pub mod remote_write;
 pub mod scrape;
+pub mod served_cluster;
 pub mod shared_socket;
 pub mod shipped;
 pub mod simulation;

@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use regex_lite::Regex;
 use serde_json::Value;
 
-use super::super::exporter::http;
 use super::super::prometheus::{Labels, Prometheus};
 use super::super::remote_write::{RemoteWrite, STALE, WrittenSeries};
 use super::super::shipped::{files, json_items, json_str, yaml};
@@ -69,8 +68,7 @@ impl<'a> RuleBackfill<'a> {
     pub fn record_until(&mut self, end_second: u64) {
         let flush = || {
             if self.kind.is_victoria_metrics() {
-                let url = format!("http://{}/internal/force_flush", self.store.address);
-                assert!(http().get(url).call().unwrap().status().is_success());
+                self.store.flush();
             }
         };
         flush();

@@ -177,6 +177,12 @@ impl Prometheus {
         }
     }
 
+    /// Makes VictoriaMetrics show the samples that it has taken in, which otherwise takes seconds.
+    pub fn flush(&self) {
+        let url = format!("http://{}/internal/force_flush", self.address);
+        assert!(http().get(url).call().unwrap().status().is_success());
+    }
+
     /// Returns what the server and its vmalert have logged.
     fn log(&self) -> String {
         let read = |name| fs::read_to_string(self.folder.path().join(name)).unwrap_or_default();

@@ -10,7 +10,6 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::case_files::{ALERT_TESTS, labels_of, read_test_file, seconds, values_of};
-use crate::support::exporter::http;
 use crate::support::project_file;
 use crate::support::prometheus::{Labels, Prometheus};
 use crate::support::remote_write::{RemoteWrite, STALE, WrittenSeries};
@@ -70,8 +69,7 @@ impl CasePlayer {
 
     fn write(&self, series: Vec<WrittenSeries>) {
         RemoteWrite::of(series).send_to(&self.store);
-        let flush = format!("http://{}/internal/force_flush", self.store.address);
-        http().get(flush).call().unwrap();
+        self.store.flush();
     }
 
     /// Evaluates rules, none of which sees another's new results, and then writes those.

@@ -1,44 +1,24 @@
 //! Checks on simulated clusters that ordinary work and power saving notify nobody.
 
 use std::collections::BTreeSet;
-use std::net::TcpListener;
 
-use jobwatt::internals::cluster::{LiveCluster, SimClusterConfig};
+use jobwatt::internals::cluster::SimClusterConfig;
 use jobwatt::internals::otlp::OtlpPushers;
-use jobwatt::internals::routes::ClusterRoutes;
-use jobwatt::internals::server::Server;
 use jobwatt::internals::{MetricSelection, Micros};
 
 use super::alertmanager::Alertmanager;
 use super::side_by_side;
 use crate::support::prometheus::{Prometheus, shipped_configuration};
+use crate::support::served_cluster::serve_cluster;
 use crate::support::store_kind::StoreKind;
 
-/// Serves a simulated cluster from a thread of this process, and returns its address. Unlike
-/// `jobwatt demo`, it lets a test choose when the nodes are powered down.
 fn serve_simulated_cluster(config: SimClusterConfig, excluded: &[String]) -> String {
     let selection = MetricSelection::new(excluded, None).unwrap();
-    let live = LiveCluster::start(
+    serve_cluster(
         config,
-        Micros::from_secs(1),
-        &mut OtlpPushers::new(None, selection.clone()),
+        selection.clone(),
+        &mut OtlpPushers::new(None, selection),
     )
-    .unwrap();
-    let routes = ClusterRoutes::hosting(live.cluster, live.nodes, selection);
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap().to_string();
-    // Prometheus opens a connection for each node. This is the backlog that the real program has.
-    rustix::net::listen(&listener, 4_096).unwrap();
-    listener.set_nonblocking(true).unwrap();
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap();
-    let server = Server::new(Box::new(routes), None);
-    std::thread::spawn(move || {
-        runtime.block_on(async { server.serve(listener.try_into().unwrap(), None).await })
-    });
-    address
 }
 
 /// Two alerts that stand for other exporters'. `SleeperDown` is about a node that Slurm has powered

@@ -82,8 +82,7 @@ impl StoreLoader {
     pub fn finish(self) -> LoadedStores {
         let (mut all, folder) = (self.importing, self.folder);
         for (_, store) in &all {
-            let url = format!("http://{}/internal/force_flush", store.address);
-            assert!(http().get(url).call().unwrap().status().is_success());
+            store.flush();
         }
         for kind in self.opens_blocks {
             let data = folder.path().join(format!("{kind:?}"));

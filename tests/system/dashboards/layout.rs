@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::played::HistoryViewer;
+use super::viewer::HistoryViewer;
 use crate::support::grafana::RenderedDashboard;
 
 pub fn all_dashboards(viewer: &mut HistoryViewer) -> [RenderedDashboard; 4] {

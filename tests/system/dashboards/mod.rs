@@ -8,6 +8,7 @@ mod owners;
 mod played;
 mod same_answers;
 mod scenes;
+mod viewer;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::assert_close;
 use super::job_figures::sacct_id;
-use super::played::HistoryViewer;
+use super::viewer::HistoryViewer;
 use crate::support::command_output::{CommandOutput, number};
 use crate::support::exporter::{PROGRAM, command};
 use crate::support::shipped::{json_items, json_str};

@@ -6,82 +6,17 @@ use std::sync::{Arc, OnceLock};
 use jobwatt::internals::cluster::{InjectedFault, SimClusterConfig};
 
 use super::job_figures::{Comparison, ask_job, fifty_jobs, job_variable, sacct_id};
-use super::same_answers::{self, ShownFigures};
+use super::same_answers;
+use super::viewer::{GPU_NODE, HistoryViewer};
 use super::{EmptyStores, NamedCheck, assert_close, layout, named, owners, run_checks};
 use crate::support::command_output::number;
-use crate::support::grafana::{RenderRequest, RenderedDashboard, Renderer};
+use crate::support::grafana::RenderRequest;
 use crate::support::played_history::{HistoryPlan, PlayedHistory};
 use crate::support::prometheus::Prometheus;
 use crate::support::shipped::json_items;
 
-/// The faults are on node01 and node02, and node03 is the first with GPUs.
+/// The faults are on node01 and node02.
 const FAULTS: [InjectedFault; 2] = [InjectedFault::AveragePower, InjectedFault::DrainedNodeWoken];
-pub const GPU_NODE: &str = "node03";
-
-/// Somebody who looks at the dashboards on one store.
-pub struct HistoryViewer {
-    renderer: Renderer,
-    pub store: Prometheus,
-    pub history: Arc<PlayedHistory>,
-    /// What the first viewer of this history saw, on whichever store.
-    pub first_figures: Arc<OnceLock<ShownFigures>>,
-    /// Whole dashboards take seconds to render, so each URL is rendered once.
-    seen: BTreeMap<String, RenderedDashboard>,
-}
-
-impl HistoryViewer {
-    fn new(store: &str, history: Arc<PlayedHistory>) -> Self {
-        Self {
-            renderer: Renderer::start(),
-            store: Prometheus::at(store),
-            history,
-            first_figures: Arc::default(),
-            seen: BTreeMap::new(),
-        }
-    }
-
-    /// The URL of a dashboard over the whole history.
-    pub fn url(&self, dashboard: &str, variables: &str) -> String {
-        let [from, to] = [self.history.start, self.history.end].map(|second| second * 1_000);
-        format!("/d/jobwatt-{dashboard}?from={from}&to={to}&{variables}")
-    }
-
-    pub fn follow(&mut self, url: &str) -> RenderedDashboard {
-        let request = RenderRequest::new(&self.store.address, url);
-        let shown = self.seen.entry(url.into());
-        shown
-            .or_insert_with(|| self.renderer.render(&request))
-            .clone()
-    }
-
-    pub fn open(&mut self, dashboard: &str, variables: &str) -> RenderedDashboard {
-        self.follow(&self.url(dashboard, variables))
-    }
-
-    pub fn panels(&mut self, url: &str, titles: &[&str]) -> RenderedDashboard {
-        (self.renderer).render(&RenderRequest::new(&self.store.address, url).panels(titles))
-    }
-
-    pub fn gpu_node(&mut self) -> RenderedDashboard {
-        self.open("node", &format!("var-node={GPU_NODE}"))
-    }
-
-    /// The Job dashboard at the times of a job that has ended and used GPUs, reached by its link.
-    pub fn gpu_job(&mut self) -> RenderedDashboard {
-        let node = self.gpu_node();
-        let rows = node.table("Jobs on this node").rows();
-        let row = rows.iter().find(|row| {
-            row.cell("Ended").numeric.is_some() && row.cell("GPUs busy").numeric > Some(0.0)
-        });
-        self.follow(row.unwrap().cell("Job").href())
-    }
-
-    /// The value of an instant query at the history's end.
-    pub fn at_end(&self, query: &str) -> f64 {
-        let series = self.store.series_at(query, Some(self.history.end as f64));
-        series.unwrap().into_values().sum()
-    }
-}
 
 fn fifty_jobs_have_the_figures_of_the_command(viewer: &mut HistoryViewer) {
     let (history, mut comparison) = (viewer.history.clone(), Comparison::default());
@@ -400,10 +335,8 @@ fn check_on_every_store(cluster: SimClusterConfig, checks: &[NamedCheck<HistoryV
         .iter()
         .map(|(kind, store)| (format!("{kind:?}"), store.address.clone()));
     let first_figures = Arc::new(OnceLock::new());
-    let open = |address: &String| HistoryViewer {
-        first_figures: first_figures.clone(),
-        ..HistoryViewer::new(address, history.clone())
-    };
+    let open =
+        |address: &String| HistoryViewer::new(address, history.clone(), first_figures.clone());
     run_checks(&Vec::from_iter(addresses), open, checks);
 }
 
@@ -475,6 +408,7 @@ fn the_manual_s_pictures_can_be_made() {
     let mut viewer = HistoryViewer::new(
         &stores.stores[0].1.address,
         Arc::new(play(cluster_with_faults(), &stores)),
+        Arc::default(),
     );
     let job = viewer.gpu_job();
     let job_url = format!(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::layout::all_dashboards;
-use super::played::HistoryViewer;
+use super::viewer::HistoryViewer;
 use crate::support::grafana::ShownValue;
 
 /// Each figure by its dashboard, panel and place.

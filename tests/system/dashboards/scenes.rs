@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{EmptyStores, assert_close, named, run_checks};
-use crate::support::exporter::http;
 use crate::support::grafana::{RenderRequest, RenderedDashboard, Renderer};
 use crate::support::played_history::unix_now;
 use crate::support::prometheus::Labels;
@@ -412,10 +411,7 @@ fn rare_jobs_are_shown_right() {
     for (kind, store) in &stores.stores {
         writes.iter().for_each(|write| write.send_to(store));
         if kind.is_victoria_metrics() {
-            http()
-                .get(format!("http://{}/internal/force_flush", store.address))
-                .call()
-                .unwrap();
+            store.flush();
         }
         store.until("last_over_time(ALERTS[1h])");
     }

@@ -2,15 +2,12 @@
 //! which is killed meanwhile, and is scraped by another.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::TcpListener;
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
-use jobwatt::internals::cluster::{LiveCluster, SimCluster, SimClusterConfig, TrueJob};
+use jobwatt::internals::cluster::{SimCluster, SimClusterConfig, TrueJob};
 use jobwatt::internals::otlp::OtlpPushers;
 use jobwatt::internals::otlp::settings::{Endpoint, OtlpSettings, Protocol};
-use jobwatt::internals::routes::ClusterRoutes;
-use jobwatt::internals::server::Server;
 use jobwatt::internals::{JobId, LedgerConfig, MeterKind, MetricSelection, Micros, UnixMicros};
 use serde_json::Value;
 
@@ -18,6 +15,7 @@ use super::prometheus_scraping;
 use crate::support::command_output::{CommandOutput, number};
 use crate::support::exporter::{PROGRAM, command};
 use crate::support::prometheus::Prometheus;
+use crate::support::served_cluster::serve_cluster;
 use crate::support::shipped::{json_items, json_str};
 use crate::support::wait_for;
 
@@ -63,20 +61,8 @@ fn start_cluster(pushed_to: &Prometheus) -> (String, OtlpPushers) {
     };
     let selection = MetricSelection::new(&[], None).unwrap();
     let mut pushers = OtlpPushers::new(Some(settings), selection.clone());
-    let live = LiveCluster::start(config(), Micros::from_secs(1), &mut pushers).unwrap();
+    let address = serve_cluster(config(), selection, &mut pushers);
     pushers.start().unwrap();
-    let routes = ClusterRoutes::hosting(live.cluster, live.nodes, selection);
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap().to_string();
-    listener.set_nonblocking(true).unwrap();
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let (runtime, server) = (
-        runtime.enable_all().build().unwrap(),
-        Server::new(Box::new(routes), None),
-    );
-    std::thread::spawn(move || {
-        runtime.block_on(async { server.serve(listener.try_into().unwrap(), None).await })
-    });
     (address, pushers)
 }
 
