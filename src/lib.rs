@@ -50,5 +50,5 @@ pub mod internals {
     pub use crate::slurm::{
         PollAnswer, RestUrl, conf_file, node_names::NodeNames, parse, poll_memory, token,
     };
-    pub use crate::store::{EncodedState, Store, StoreConfig, record, state};
+    pub use crate::store::{EncodedState, Store, StoreConfig, journal, record, state};
 }

@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use crate::commands::cost::Assumptions;
+use crate::model::{Assumptions, VaryingRates};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Cost")]
@@ -56,13 +56,16 @@ fn price(text: &str) -> Result<(f64, Option<String>), String> {
 }
 
 impl CostFlags {
-    pub fn assumptions(&self) -> Assumptions {
+    /// The factors, and the values of those that are given as files.
+    pub fn read(&self) -> anyhow::Result<(Assumptions, VaryingRates)> {
         let (price_per_kwh, currency) = self.price.clone().unzip();
-        Assumptions {
+        let assumptions = Assumptions {
             pue: self.pue,
             carbon_grams_per_kwh: self.carbon_intensity,
             price_per_kwh,
             currency: currency.flatten(),
-        }
+            ..Assumptions::default()
+        };
+        Ok((assumptions, VaryingRates::default()))
     }
 }

@@ -102,7 +102,7 @@ pub fn run(mut flags: JobFlags, matches: &ArgMatches) -> Result<CommandOutcome> 
         let count = env::var("SLURM_JOB_NUM_NODES").ok();
         job.allocated_nodes = (job.allocated_nodes).or(count.and_then(|count| count.parse().ok()));
     }
-    let summary = JobSummary::of_selection(found, &selection, &flags.cost.assumptions());
+    let summary = JobSummary::of_selection(found, &selection, &flags.cost.read()?.0);
     flags.format.print(&summary, text::job)?;
     // Warnings show in the exit status.
     Ok(CommandOutcome::success_if(summary.warnings.is_empty()))
@@ -137,7 +137,7 @@ impl JobFlags {
     /// Prints the jobs as they are read, so that a year of records takes no more memory than a day.
     fn list(&self, jobs: impl Iterator<Item = query::Result<JobUsage>>) -> Result<CommandOutcome> {
         // The assumptions are the user's factors for cost: PUE, carbon intensity and price.
-        let (assumptions, mut failure) = (self.cost.assumptions(), None);
+        let (assumptions, mut failure) = (self.cost.read()?.0, None);
         let (mut all, mut with_warnings) = (0, 0);
         let jobs = jobs.map_while(|job| job.map_err(|error| failure = Some(error)).ok());
         let mut jobs = jobs

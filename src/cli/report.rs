@@ -123,7 +123,7 @@ pub fn run(flags: &ReportFlags) -> Result<CommandOutcome> {
     };
     let usage = source.period_usage(&request, &mut |done, all| progress.show(done, all));
     drop(progress);
-    let mut bill = bill::make(usage?, &request, flags.cost.assumptions());
+    let mut bill = bill::make(usage?, &request, flags.cost.read()?.0);
     if asked.to > now {
         bill.warnings
             .push("The period has not ended, so the report stops at the present.".into());

@@ -7,18 +7,10 @@
 use serde::Serialize;
 
 use super::terminal::{self, JOULES_IN_A_KWH};
-use crate::model::MeterKind;
+use crate::model::{Assumptions, MeterKind, RatedEnergy, RatedSum};
 
-/// The factors that the user gave.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Assumptions {
-    pub pue: Option<f64>,
-    pub carbon_grams_per_kwh: Option<f64>,
-    pub price_per_kwh: Option<f64>,
-    pub currency: Option<String>,
-}
-
-/// Each field is `None` unless the factor for it was given.
+/// Each field is `None` unless the factor for it was given for all the time in which the energy
+/// was used.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Cost {
     /// The energy times PUE.
@@ -29,16 +21,28 @@ pub struct Cost {
 }
 
 impl Assumptions {
-    /// The cost of energy that is unknown is unknown too.
-    pub fn cost_of(&self, joules: Option<f64>) -> Cost {
+    /// The cost of energy that is unknown is unknown too. `rated` is the same energy with the rates
+    /// from files applied.
+    pub fn cost_of(&self, joules: Option<f64>, rated: RatedEnergy) -> Cost {
         let Some(joules) = joules else {
             return Cost::default();
         };
-        let kwh = joules / JOULES_IN_A_KWH * self.pue.unwrap_or(1.0);
+        let with_pue_in_kwh = |joules: f64| joules / JOULES_IN_A_KWH * self.pue.unwrap_or(1.0);
+        let kwh = with_pue_in_kwh(joules);
+        let times_rate = |flat: Option<f64>, is_from_file: bool, rated: RatedSum| match is_from_file
+        {
+            true => rated.if_complete().map(with_pue_in_kwh),
+            false => flat.map(|rate| kwh * rate),
+        };
+        let grams = times_rate(
+            self.carbon_grams_per_kwh,
+            self.carbon_file.is_some(),
+            rated.carbon,
+        );
         Cost {
             facility_kwh: self.pue.map(|_| kwh),
-            carbon_kg: self.carbon_grams_per_kwh.map(|grams| kwh * grams / 1e3),
-            cost: self.price_per_kwh.map(|price| kwh * price),
+            carbon_kg: grams.map(|grams| grams / 1e3),
+            cost: times_rate(self.price_per_kwh, self.price_file.is_some(), rated.price),
         }
     }
 

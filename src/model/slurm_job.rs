@@ -1,7 +1,7 @@
 //! A job as slurmctld lists it, with its owner. `jobwatt cluster`, which polls slurmctld, publishes
 //! this, so that the nodes' metrics, which have only job ids, can be joined to users and accounts.
 
-use super::{JobId, UnixMicros};
+use super::{JobId, Sluid, UnixMicros};
 
 /// One run of a job, which is one start of it: a requeue leads to another. A text field is empty if
 /// it is unknown or is not to be published.
@@ -11,7 +11,12 @@ pub struct SlurmJob {
     pub user: String,
     pub account: String,
     pub partition: String,
+    pub qos: String,
     pub name: String,
+    /// The SLUID that names its cgroups, where Slurm has one.
+    pub sluid: Option<Sluid>,
+    /// Its nodes, as Slurm writes them: `gpu[01-04],login1`.
+    pub node_list: String,
     /// The array's job id and this element's index.
     pub array: Option<(JobId, u32)>,
     /// The heterogeneous job's id and this component's offset.
@@ -43,7 +48,10 @@ impl SlurmJob {
             user: String::new(),
             account: String::new(),
             partition: String::new(),
+            qos: String::new(),
             name: String::new(),
+            sluid: None,
+            node_list: String::new(),
             array: None,
             heterogeneous: None,
             nodes: None,

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::counter_families::{JobQuantity, UNCONFINED, meter_kind_named};
 use super::usage_totals::{ElapsedBounds, UsageTotals, add_known};
-use crate::model::{Domain, JobResources, MeterKind};
+use crate::model::{Domain, JobResources, MeterKind, Slot};
 
 /// The most seconds between two runs of one job. An id that comes back later belongs to a new job,
 /// which is also how a node's exporter decides.
@@ -49,9 +49,19 @@ pub struct JobUsage {
     pub step_watts: BTreeMap<String, SampledWatts>,
     /// The job's power over all its nodes, as pairs of Unix seconds and watts.
     pub power_curve: Vec<(f64, f64)>,
+    /// The job's energy over all its nodes in each quarter hour, which only the history knows.
+    pub energy_by_slot: Option<BTreeMap<Slot, SlotEnergy>>,
     /// The warnings that only this source can give. The command adds those that follow from the
     /// other fields.
     pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SlotEnergy {
+    /// What RAPL and GPUs measured.
+    pub measured_joules: f64,
+    /// The estimated share of whole-node meters, on the nodes that have one.
+    pub whole_node_joules: f64,
 }
 
 /// What Slurm's controller says of a job.

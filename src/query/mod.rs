@@ -28,7 +28,7 @@ pub use counter_families::RAPL_CORRECTION;
 pub use error::{QueryError, Result};
 pub use exporter_then_records::ExporterThenRecords;
 pub use job_selection::JobSelection;
-pub use job_usage::{JobOnNode, JobUsage, OwnerEnergy, SampledWatts, SlurmLabels};
+pub use job_usage::{JobOnNode, JobUsage, OwnerEnergy, SampledWatts, SlotEnergy, SlurmLabels};
 pub use period_usage::{
     BilledEnergy, DataCoverage, Grouping, PeriodRequest, PeriodTotals, PeriodUsage,
 };

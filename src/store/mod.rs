@@ -15,6 +15,7 @@ mod config;
 mod directory;
 mod fallback;
 mod fallback_state;
+pub mod journal;
 mod limit_hits;
 mod lock;
 pub mod lost_counts;

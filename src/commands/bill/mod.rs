@@ -9,7 +9,7 @@ mod rows;
 pub mod text;
 mod warnings;
 
-use super::cost::Assumptions;
+use crate::model::Assumptions;
 use crate::query::{PeriodRequest, PeriodUsage};
 pub use rows::Bill;
 

@@ -10,8 +10,9 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::commands::cost::{Assumptions, Cost};
+use crate::commands::cost::Cost;
 use crate::commands::terminal::{self, JOULES_IN_A_KWH};
+use crate::model::Assumptions;
 use crate::model::MeterKind;
 use crate::query::{
     BilledEnergy, Caveat, Grouping, PeriodRequest, PeriodTotals, PeriodUsage, TimeRange,
@@ -151,7 +152,7 @@ impl Bill {
                 energy_kwh: joules.map(|joules| joules / JOULES_IN_A_KWH),
                 gpu_kwh: (energy.filter(|_| has_gpus))
                     .map(|energy| energy.gpu_joules / JOULES_IN_A_KWH),
-                cost: assumptions.cost_of(joules),
+                cost: assumptions.cost_of(joules, Default::default()),
                 caveats: Vec::new(),
             }
         };

@@ -13,9 +13,10 @@ use serde::Serialize;
 use super::figures::{UsageFigures, UsageOnNode, covered_share};
 use super::resources::{GpuCounts, ResourceFigures};
 use super::{notes, warnings};
-use crate::commands::cost::{Assumptions, Cost};
+use crate::commands::cost::Cost;
 use crate::commands::terminal::{self, JOULES_IN_A_KWH};
 use crate::model::MeterKind;
+use crate::model::{Assumptions, RatedEnergy};
 use crate::query::{
     FoundJobs, JobOnNode, JobSelection, JobUsage, OwnerEnergy, RunTime, SampledWatts, SlurmLabels,
     UsageTotals,
@@ -152,7 +153,7 @@ impl JobSummary {
                 energy_joules: joules,
                 energy_kwh: joules / JOULES_IN_A_KWH,
                 nodes: with_estimate.count(),
-                cost: assumptions.cost_of(Some(joules)),
+                cost: assumptions.cost_of(Some(joules), RatedEnergy::default()),
             });
         Self {
             job_id: jobs[0].id,
@@ -165,7 +166,7 @@ impl JobSummary {
             end_time: runs.last().filter(|_| !running).map(|run| run.end),
             runs: jobs.iter().map(|job| nodes_of_each_run(job).len()).sum(),
             cpus: jobs.iter().map(cpus_of_latest_run).sum(),
-            cost: assumptions.cost_of(total.energy_joules),
+            cost: assumptions.cost_of(total.energy_joules, RatedEnergy::default()),
             total,
             whole_node_estimate,
             assumptions: assumptions.clone(),

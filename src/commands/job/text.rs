@@ -13,8 +13,9 @@ use super::figures::UsageFigures;
 use super::plot::plot;
 use super::resources::ResourceFigures;
 use super::summary::{JobSummary, NamedFigures};
-use crate::commands::cost::{self, Assumptions, Cost};
+use crate::commands::cost::{self, Cost};
 use crate::commands::terminal::{self, UNKNOWN, or_unknown};
+use crate::model::Assumptions;
 use crate::query::OwnerEnergy;
 
 const ENERGY: &str = "kWh";
