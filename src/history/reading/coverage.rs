@@ -1,0 +1,115 @@
+//! Finds the times of a period for which nodes' journals have no rows, or lack some energy.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use rusqlite::Result;
+use serde::{Deserialize, Serialize};
+
+use super::HistoryReader;
+use crate::history::spans::{Span, SpanKind, Spans};
+use crate::history::sql::CachedSql;
+use crate::model::{Micros, Slot, UnixMicros};
+use crate::slurm::node_names;
+
+/// Times are in seconds, added up over nodes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct NodeCoverage {
+    /// The time for which a node's journal or Slurm has the node as on.
+    pub node_seconds: f64,
+    /// The part of that for which energy is missing, by the node's name.
+    pub unmeasured_seconds: BTreeMap<String, f64>,
+    pub down_seconds: f64,
+    /// The entries that nodes dropped before they were collected, by the node's name.
+    pub lost_entries: BTreeMap<String, u64>,
+    /// The Unix seconds before the history begins, and after it ends.
+    pub gaps: Vec<Range<i64>>,
+}
+
+/// For each node, the times for which the history cannot know what its jobs used.
+pub struct UnreportedTimes {
+    by_node: HashMap<String, Spans>,
+    /// All of the period for which rows can have arrived.
+    due: Spans,
+}
+
+impl UnreportedTimes {
+    /// How much of a run's time on its nodes is unreported.
+    pub fn of_run(&self, node_list: &str, run: &Span) -> Micros {
+        let mut sum = Micros::ZERO;
+        node_names::expand(node_list, |name| {
+            sum += self.by_node.get(name).unwrap_or(&self.due).time_in(run);
+        });
+        sum
+    }
+}
+
+impl HistoryReader {
+    pub(super) fn coverage(&self, period: &Span, now: UnixMicros) -> Result<(NodeCoverage, UnreportedTimes)> {
+        let kept = period.start.max(self.facts.kept_from)..period.end;
+        // No node has closed the present quarter hour, so its rows are not missing yet.
+        let due_until = kept.end.min(Slot::containing(now).start());
+        let mut unreported = UnreportedTimes {
+            by_node: HashMap::new(),
+            due: Spans::from_iter([kept.start..due_until]),
+        };
+        let not_due = Spans::from_iter([due_until..UnixMicros(u64::MAX)]);
+        let (mut coverage, mut holes) = (NodeCoverage::default(), self.holes(&kept)?);
+        let sql = "SELECT id, name, slurm_state, slurm_state_since FROM nodes";
+        let nodes: Vec<(i64, String, Option<i64>, Option<UnixMicros>)> =
+            self.db.all(sql, [], |row| row.try_into())?;
+        for (id, name, state, since) in nodes {
+            let load = |kind| Spans::load(&self.db, id, kind, &kept);
+            let by_slurm = |kind: SpanKind| {
+                let present = since.filter(|_| state == Some(kind as i64));
+                let present = present.map(|since| since..due_until).into_iter().collect();
+                load(kind).map(|earlier| earlier.with(&present).without(&not_due))
+            };
+            let (lost, lost_entries) = holes.remove(&id).unwrap_or_default();
+            let (lost, measured) = (Spans::from_iter(lost), load(SpanKind::Measured)?);
+            let reported = measured.with(&load(SpanKind::Unmeasured)?);
+            let on = reported.with(&by_slurm(SpanKind::OnBySlurm)?);
+            let seconds = |spans: Spans| spans.time_in(&kept).seconds();
+            let unmeasured = seconds(on.without(&measured.without(&lost)));
+            coverage.node_seconds += seconds(on);
+            coverage.down_seconds += seconds(by_slurm(SpanKind::DownBySlurm)?.without(&reported));
+            if unmeasured > 0.0 {
+                coverage.unmeasured_seconds.insert(name.clone(), unmeasured);
+            }
+            if lost_entries > 0 {
+                coverage.lost_entries.insert(name.clone(), lost_entries);
+            }
+            let missing = unreported.due.without(&reported.without(&lost));
+            unreported.by_node.insert(name, missing);
+        }
+        coverage.gaps = self.gaps(&(period.start..due_until.max(period.start)))?;
+        Ok((coverage, unreported))
+    }
+
+    /// Each node's holes that reach into the period, and how many entries they lack.
+    fn holes(&self, period: &Span) -> Result<HashMap<i64, (Vec<Span>, u64)>> {
+        let mut by_node = HashMap::<i64, (Vec<Span>, u64)>::new();
+        let sql = "SELECT node, start, end, entries FROM holes WHERE end > ? AND start < ?";
+        self.db.each(sql, (period.start, period.end), |row| {
+            let (spans, entries) = by_node.entry(row.get(0)?).or_default();
+            spans.push(row.get(1)?..row.get(2)?);
+            *entries = entries.saturating_add(row.get::<_, i64>(3)? as u64);
+            Ok(())
+        })?;
+        Ok(by_node)
+    }
+
+    /// The parts of the period before the first poll or row, and after the last. A node that is
+    /// silent between those is found by Slurm's states instead.
+    fn gaps(&self, period: &Span) -> Result<Vec<Range<i64>>> {
+        let slot = |sql| self.db.value::<Slot>(sql, []);
+        let first_row = slot("SELECT min(slot) FROM node_usage")?.map(Slot::start);
+        let last_row = slot("SELECT max(slot) FROM node_usage")?.map(|slot| slot.next().start());
+        let first = [first_row, self.facts.first_poll].into_iter().flatten().min();
+        let first = first.unwrap_or(period.end).max(self.facts.kept_from);
+        let last = last_row.max(self.facts.last_poll).unwrap_or_default().max(first);
+        let gaps = [period.start..first.min(period.end), last.max(period.start)..period.end];
+        let in_seconds = |gap: Span| gap.start.seconds() as i64..gap.end.seconds() as i64;
+        Ok(gaps.map(in_seconds).into_iter().filter(|gap| !gap.is_empty()).collect())
+    }
+}

@@ -1,0 +1,79 @@
+//! Reads the history. A [`HistoryReader`] sees one moment of it, whatever is written meanwhile.
+//!
+//! `period` adds up a period for each payer, `period_jobs` for each job, and `coverage` finds what
+//! the period lacks. `job` looks up single jobs.
+
+mod coverage;
+mod job;
+mod period;
+mod period_jobs;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rusqlite::Connection;
+
+use super::amounts::Payer;
+use super::error::{InFile, Result};
+use super::file;
+use super::run::Owner;
+use super::sql::{CachedSql, Facts};
+use crate::model::UnixMicros;
+pub use coverage::NodeCoverage;
+pub use job::{NodeRunWithUsage, StoredJob};
+pub(super) use period::totals_by_payer;
+pub use period::{BillingTerms, PayerFigures, PeriodFigures};
+pub use period_jobs::JobFiguresInPeriod;
+
+pub struct HistoryReader {
+    pub(super) path: PathBuf,
+    pub(super) db: Connection,
+    pub(super) facts: Facts,
+    owners: HashMap<Payer, Owner>,
+}
+
+impl HistoryReader {
+    pub fn open(path: &Path) -> Result<Self> {
+        let db = file::open_to_read(path)?;
+        let read = || {
+            db.execute_batch("BEGIN")?;
+            let owners = db.all("SELECT * FROM owners", [], |row| {
+                let name = |column| row.get::<_, Arc<str>>(column);
+                let owner = Owner {
+                    user: name(1)?,
+                    account: name(2)?,
+                    partition: name(3)?,
+                    qos: name(4)?,
+                };
+                Ok((row.get(0)?, owner))
+            })?;
+            Ok((Facts::load(&db)?, owners.into_iter().collect()))
+        };
+        let (facts, owners) = read().in_file(path)?;
+        Ok(Self { path: path.into(), db, facts, owners })
+    }
+
+    /// Writes a whole copy of the history to a new file.
+    pub fn back_up(path: &Path, copy: &Path) -> Result<()> {
+        file::back_up(&file::open_to_read(path)?, copy)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// `None` if the cluster has no name.
+    pub fn cluster(&self) -> Option<&str> {
+        self.facts.cluster.as_deref()
+    }
+
+    pub fn last_poll(&self) -> Option<UnixMicros> {
+        self.facts.last_poll
+    }
+
+    /// `None` for an unknown owner, and for the consumers other than jobs.
+    pub fn owner(&self, payer: Payer) -> Option<&Owner> {
+        self.owners.get(&payer)
+    }
+}

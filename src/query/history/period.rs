@@ -1,0 +1,201 @@
+//! Reads a period from one or several histories, and closes or reopens it in one.
+//!
+//! The history counts in quarter hours, so a period's ends are rounded down to those. Periods that
+//! meet therefore still add up. A period that lasts until now includes the present quarter hour.
+
+use std::ops::Range;
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+use super::grouping::RowMaker;
+use super::{HistoryFiles, SOURCE, location};
+use crate::history::{BillingTerms, HistoryReader, Statement};
+use crate::model::readable::{count, date, first_few};
+use crate::model::{Assumptions, MeterKind, Slot, UnixMicros};
+use crate::query::period_usage::{
+    ClosedReport, DataCoverage, Grouping, PeriodCorrection, PeriodRequest, PeriodTotals, PeriodUsage,
+};
+use crate::query::source::PeriodSource;
+use crate::query::time_range::TimeRange;
+
+/// Nodes close a quarter hour at its end, and are polled soon after.
+const SECONDS_TO_COLLECT: i64 = 120;
+
+impl PeriodSource for HistoryFiles {
+    fn period_usage(&self, request: &PeriodRequest, _: &mut dyn FnMut(usize, usize)) -> Result<PeriodUsage> {
+        let (histories, slots) = (self.open()?, slots_of(request)?);
+        let mut usage = PeriodUsage {
+            source: SOURCE,
+            location: location(&histories),
+            cluster: cluster_names(&histories),
+            period: TimeRange {
+                from: slots.start.seconds().start,
+                to: slots.end.seconds().start.min(request.now),
+            },
+            whole_node: request.whole_node,
+            assumptions: request.assumptions.clone(),
+            totals: PeriodTotals { is_exact: true, ..PeriodTotals::default() },
+            ..PeriodUsage::default()
+        };
+        let mut closed_in = 0;
+        for (index, history) in histories.iter().enumerate() {
+            let closed = history.closed_statement(&slots)?;
+            let is_closed = closed.is_some();
+            let statement = match closed {
+                Some(statement) => statement,
+                None => history.present_statement(&slots, terms_of(request, &slots), now(request))?,
+            };
+            let terms = (statement.terms.whole_node, &statement.terms.assumptions);
+            ensure!(
+                index == 0 || terms == (usage.whole_node, &usage.assumptions),
+                "the period was closed with other assumptions in some of these histories, so their costs cannot be added up. Report on each by itself"
+            );
+            (usage.whole_node, usage.assumptions) = (terms.0, terms.1.clone());
+            closed_in += usize::from(is_closed);
+            usage.closed = (closed_in == histories.len()).then(|| ClosedReport {
+                at: statement.created,
+                jobwatt_version: statement.jobwatt_version.clone(),
+            });
+            add_statement(&mut usage, history, statement, is_closed, request)?;
+        }
+        let has_own_terms = request.whole_node || request.assumptions != Assumptions::default();
+        if has_own_terms && !has_same_terms(&usage, request) {
+            usage.warnings.push("The period is closed, so these are the figures that were stored, by the assumptions of that time and not by those that you gave.".into());
+        }
+        ensure_has_energy(&usage)?;
+        Ok(usage)
+    }
+}
+
+impl HistoryFiles {
+    /// Stores the period's figures, unless it is closed already.
+    pub fn close(&self, request: &PeriodRequest) -> Result<()> {
+        let (history, slots) = (self.open_only_one()?, slots_of(request)?);
+        if history.closed_statement(&slots)?.is_some() {
+            return Ok(());
+        }
+        let seconds = slots.start.seconds().start..slots.end.seconds().start;
+        ensure!(
+            seconds.end + SECONDS_TO_COLLECT <= request.now,
+            "a period can be closed once it has been over for two minutes, so that its last rows have arrived. Give an earlier --to"
+        );
+        history.check_can_close(&slots)?;
+        for (flag, table) in [("price", &request.rates.price), ("carbon-intensity", &request.rates.carbon)] {
+            if let Some(gap) = table.iter().flat_map(|table| table.gaps(seconds.clone())).next() {
+                let [from, to] = [gap.start, gap.end].map(|time| date(time as f64));
+                bail!("the file of --{flag} has no value from {from} to {to}, so the period was not closed. Complete the file");
+            }
+        }
+        let statement = history.present_statement(&slots, terms_of(request, &slots), now(request))?;
+        let mut usage = PeriodUsage {
+            location: location([&history]),
+            period: request.period,
+            whole_node: request.whole_node,
+            ..PeriodUsage::default()
+        };
+        let by_owner = PeriodRequest { by: vec![Grouping::Account], ..request.clone() };
+        add_statement(&mut usage, &history, statement.clone(), false, &by_owner)?;
+        ensure_has_energy(&usage)?;
+        Ok(history.close(&slots, &statement, now(request))?)
+    }
+
+    pub fn reopen(&self, request: &PeriodRequest) -> Result<()> {
+        Ok(self.open_only_one()?.reopen(&slots_of(request)?)?)
+    }
+
+    fn open_only_one(&self) -> Result<HistoryReader> {
+        let [history] = <[_; 1]>::try_from(self.open()?)
+            .map_err(|_| anyhow!("a period is closed in one history at a time. Give one --history.file"))?;
+        Ok(history)
+    }
+}
+
+fn now(request: &PeriodRequest) -> UnixMicros {
+    UnixMicros::from_secs(request.now as u64)
+}
+
+fn slots_of(request: &PeriodRequest) -> Result<Range<Slot>> {
+    let TimeRange { from, to } = request.period;
+    let slots = match to >= request.now {
+        true => Slot::containing_second(from)..Slot::containing_second(to).next(),
+        false => Slot::containing_second(from)..Slot::containing_second(to),
+    };
+    ensure!(
+        !slots.is_empty(),
+        "the history counts in quarter hours, and this period is within one. Give times such as 18:00 and 18:15"
+    );
+    Ok(slots)
+}
+
+fn terms_of(request: &PeriodRequest, slots: &Range<Slot>) -> BillingTerms {
+    BillingTerms {
+        whole_node: request.whole_node,
+        assumptions: request.assumptions.clone(),
+        rates: (request.rates).within(slots.start.seconds().start..slots.end.seconds().start),
+    }
+}
+
+fn has_same_terms(usage: &PeriodUsage, request: &PeriodRequest) -> bool {
+    (usage.whole_node, &usage.assumptions) == (request.whole_node, &request.assumptions)
+}
+
+fn cluster_names(histories: &[HistoryReader]) -> Option<String> {
+    match histories {
+        [history] => history.cluster().map(String::from),
+        _ => Some(Vec::from_iter(histories.iter().map(|it| it.cluster().unwrap_or("(no name)"))).join(", ")),
+    }
+}
+
+fn add_statement(usage: &mut PeriodUsage, history: &HistoryReader, statement: Statement, is_closed: bool, request: &PeriodRequest) -> Result<()> {
+    let Statement { terms, figures, corrections, .. } = statement;
+    let rows = RowMaker { history, request, whole_node: terms.whole_node };
+    let (slots, is_wanted) = (slots_of(request)?, |payer| rows.is_wanted(payer));
+    let jobs = match (request.by.contains(&Grouping::Job), is_closed) {
+        (false, _) => None,
+        (true, true) => Some(history.closed_jobs(&slots, &is_wanted)?),
+        (true, false) => Some(history.job_figures(&slots, &terms, now(request), &is_wanted)?),
+    };
+    rows.add_period(&mut usage.totals, &figures, jobs);
+    for correction in corrections {
+        let rows = RowMaker { whole_node: correction.whole_node, ..rows };
+        usage.corrections.push(PeriodCorrection {
+            period: TimeRange { from: correction.period.start, to: correction.period.end },
+            totals: rows.of_correction(&correction.payers),
+            assumptions: correction.assumptions,
+        });
+    }
+    for meter in figures.meters {
+        let kind = MeterKind::ALL.into_iter().find(|kind| kind.name() == meter);
+        usage.totals.meter_kinds.insert(kind.unwrap_or(MeterKind::Rapl));
+        usage.coverage.rapl_domains.extend(kind.is_none().then_some(meter));
+    }
+    let (coverage, found): (&mut DataCoverage, _) = (&mut usage.coverage, figures.coverage);
+    coverage.node_seconds += found.node_seconds;
+    coverage.down_seconds += found.down_seconds;
+    for (node, seconds) in found.unmeasured_seconds {
+        *coverage.unmeasured_seconds.entry(node).or_default() += seconds;
+    }
+    coverage.add_gaps(found.gaps.into_iter().map(|gap| TimeRange { from: gap.start, to: gap.end }));
+    if !found.lost_entries.is_empty() {
+        let lost = found.lost_entries.values().fold(0_u64, |sum, &lost| sum.saturating_add(lost));
+        let (lost, nodes) = (count(lost as usize, "line"), first_few(found.lost_entries.keys()));
+        usage.warnings.push(format!("The journals of {nodes} lost {lost} before they could be collected, so some energy is missing for good."));
+    }
+    Ok(())
+}
+
+fn ensure_has_energy(usage: &PeriodUsage) -> Result<()> {
+    let [from, to] = [usage.period.from, usage.period.to].map(|time| date(time as f64));
+    let (kinds, location) = (&usage.totals.meter_kinds, &usage.location);
+    // A period in which every node was off must still be closed, and may hold corrections.
+    let was_watched = usage.coverage.gaps.is_empty() && usage.coverage.node_seconds == 0.0 && usage.period.to % Slot::SECONDS == 0;
+    ensure!(
+        was_watched || !usage.totals.consumers.is_empty() || !usage.corrections.is_empty(),
+        "the history {location} has no node's energy from {from} to {to}. Without --from, the period is last month. Nodes add to the history at each quarter hour and when a job ends, and the cluster role's status page says if they cannot be collected"
+    );
+    ensure!(
+        !usage.whole_node || was_watched || kinds.contains(&MeterKind::Platform),
+        "no node had a whole-node meter from {from} to {to}. Run `jobwatt doctor` on one, or leave out --whole-node"
+    );
+    Ok(())
+}
