@@ -10,6 +10,7 @@ pub mod energy;
 pub mod frequency;
 pub mod gpu_allocations;
 pub mod gpu_parts;
+pub mod held_up;
 pub mod hierarchies;
 pub mod hwmon_gpus;
 pub mod limits;

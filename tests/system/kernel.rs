@@ -288,11 +288,13 @@ fn kill_9_at_random_moments_loses_and_doubles_nothing() {
         scrape.microjoules("node_energy_joules_total consumer=jobs")
     );
     let used: f64 = kernel.values().sum();
-    assert_near(scrape.sum("job_cpu_seconds_total"), used, used * 0.001);
+    let counted = scrape.sum("job_cpu_seconds_total");
+    assert_near(counted, used, used * 0.001);
     println!(
-        "{kills} kills, {} jobs, {} records; the worst job is {worst_error:.4} s off",
+        "{kills} kills, {} jobs, {} records; the worst job is {worst_error:.4} s off, the sum {:.6} s",
         kernel.len(),
-        records.len()
+        records.len(),
+        counted - used
     );
 }
 

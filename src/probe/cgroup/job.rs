@@ -61,8 +61,9 @@ pub struct JobDirectory {
 }
 
 impl JobDirectory {
-    /// Returns `None` if `path` is not a job's, or if jobwatt already follows as many jobs as it
-    /// may. `found_by` says whether inotify announced the directory or a listing showed it.
+    /// Returns `None` if `path` is not a job's, if jobwatt already follows as many jobs as it may,
+    /// or if [`TrackedCgroup::open`] does. `found_by` says whether inotify announced the directory
+    /// or a listing showed it.
     pub fn open(
         path: &str,
         found_by: FoundBy,
@@ -82,7 +83,7 @@ impl JobDirectory {
                 permit,
                 layout,
                 context,
-            ),
+            )?,
             id,
             sluid,
             steps: ChildCgroups::default(),
@@ -168,12 +169,6 @@ impl JobDirectory {
         }
         if self.id.is_none() {
             self.find_id(layout, context);
-        }
-        // Clock counters are the perf counters that measure a step's clock rate.
-        if context.is_sample {
-            let job_cpus = self.cgroup.cpus.as_ref();
-            (self.steps.iter_mut())
-                .for_each(|step| step.update_clock_counters(job_cpus, layout, context));
         }
     }
 
@@ -284,7 +279,7 @@ impl JobDirectory {
                 permit,
                 layout,
                 context,
-            );
+            )?;
             Some(StepDirectory::new(id, cgroup, layout))
         };
         self.steps
@@ -365,14 +360,20 @@ impl JobDirectory {
 
     /// What the last read found. A step that has gone is included once, and then forgotten.
     pub fn reading(&mut self, layout: &CgroupLayout, context: &mut ReadContext) -> JobReading {
-        // Memory is read here and not in `read`, which may be repeated, and must be quick so that
-        // all counters of CPU time are of one instant.
+        // Memory and clock rates are read here and not in `read`, which may be repeated, and must
+        // be quick so that all counters of CPU time are of one instant.
         if !self.steps.gone.is_empty() {
             let is_extern = |step: &StepDirectory| step.id == StepId::Extern;
             self.memory.note_step_end(self.steps.iter().all(is_extern));
         }
         if !self.cgroup.is_gone {
             self.memory.read_if_due(&self.cgroup, layout, context);
+        }
+        // Clock counters are the perf counters that measure a step's clock rate.
+        if context.is_sample && !self.cgroup.is_gone {
+            let job_cpus = self.cgroup.cpus.as_ref();
+            (self.steps.iter_mut())
+                .for_each(|step| step.update_clock_counters(job_cpus, layout, context));
         }
         let mut steps = Vec::with_capacity(self.steps.iter().len() + self.steps.gone.len());
         steps.extend(

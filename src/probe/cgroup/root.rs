@@ -194,10 +194,18 @@ impl RootDirectory {
         }
     }
 
-    /// Reads every job, and returns the CPU time of the root and of the daemons. If a job has gone,
-    /// the reads are repeated until the root's counter is the same before and after, up to a few
-    /// times.
+    /// Reads every job, and returns the CPU time of the root and of the daemons. If a job may have
+    /// gone, the reads are repeated until the root's counter is the same before and after, up to a
+    /// few times.
     fn read_all(&mut self, context: &mut ReadContext) -> (Option<CpuTime>, Option<CpuTime>) {
+        // Jobs and steps may have ended before jobwatt started, and only its saved state shows
+        // that. They would lose what the others use while being opened, which is slow. So all are
+        // opened before the counters are read together.
+        let may_follow_restart = context.is_first && self.counter.is_some();
+        if may_follow_restart {
+            self.list(context);
+            (self.jobs.iter_mut()).for_each(|job| job.read(&self.layout, context));
+        }
         let mut before = self.read_counter(context);
         let mut attempts = if self.jobs.iter().len() <= FEW_JOBS {
             STEADY_READ_ATTEMPTS
@@ -205,16 +213,23 @@ impl RootDirectory {
             1
         };
         loop {
+            // The root's counter may include a job whose event is still waiting. Unless that job is
+            // listed, its time is first taken for no job's, and later from the next job to end.
+            self.jobs.needs_listing |= context.watcher.has_waiting_events();
             self.list(context);
             let daemons = self.read_daemons(context);
             (self.jobs.iter_mut()).for_each(|job| job.read(&self.layout, context));
             self.jobs.mark_gone_if(|_, _, job| job.cgroup.is_gone);
-            if self.jobs.gone.is_empty() {
+            let has_lost_job = !self.jobs.gone.is_empty();
+            if !has_lost_job && !may_follow_restart {
                 return (before, daemons);
             }
             let after = self.read_counter(context);
             attempts -= 1;
             if after == before || attempts == 0 {
+                // The midpoint can be ahead of the jobs, and if none has gone, the difference would
+                // be taken for the time of an unknown job.
+                let after = if has_lost_job { after } else { before };
                 return (midpoint(before, after), daemons);
             }
             before = after;

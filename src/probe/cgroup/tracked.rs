@@ -86,6 +86,9 @@ pub struct TrackedCgroup {
 impl TrackedCgroup {
     /// Begins to follow a cgroup. `found_by` says whether a directory listing showed it, or an
     /// inotify event announced it. After an event it may be gone already.
+    ///
+    /// Returns `None` if it has gone and this is the first read since jobwatt started. The saved
+    /// state may have that cgroup, and under a made-up identity it would end a second time.
     pub fn open(
         relative: PathBuf,
         kind: CgroupKind,
@@ -93,12 +96,15 @@ impl TrackedCgroup {
         permit: Permit,
         layout: &CgroupLayout,
         context: &mut ReadContext,
-    ) -> Self {
+    ) -> Option<Self> {
         let path = layout.root.join(&relative);
         let identity = CgroupIdentity::of(&path, context.now)
             .ok()
             .filter(|_| found_by != FoundBy::EventAfterRemoval);
         let is_gone = identity.is_none();
+        if is_gone && context.is_first {
+            return None;
+        }
         let mut identity =
             identity.unwrap_or_else(|| CgroupIdentity::of_removed(&path, context.now));
         // `is_first` marks the first read since jobwatt started, and `previous` is the time of the
@@ -119,7 +125,7 @@ impl TrackedCgroup {
             };
             identity.created = identity.created.max(earliest);
         }
-        Self {
+        Some(Self {
             counter: layout.counter(&relative),
             relative,
             identity,
@@ -138,7 +144,7 @@ impl TrackedCgroup {
             was_missing: false,
             is_gone,
             _permit: permit,
-        }
+        })
     }
 
     pub fn has_gone(&self, layout: &CgroupLayout) -> bool {

@@ -13,7 +13,7 @@ use std::sync::{Arc, Weak};
 
 use rustix::event::{Timespec, epoll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::io::Errno;
+use rustix::io::{Errno, ioctl_fionread};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::model::{Limit, Limits};
@@ -166,6 +166,12 @@ impl DirectoryWatcher {
                 }
             }
         }
+    }
+
+    /// Whether a cgroup has been made or removed since the events were last collected.
+    pub fn has_waiting_events(&self) -> bool {
+        let has_bytes = |inotify| ioctl_fionread(inotify).is_ok_and(|bytes| bytes > 0);
+        self.inotify.as_ref().is_some_and(has_bytes)
     }
 
     pub fn has_changes(&self, watch: Option<&DirectoryWatch>) -> bool {
