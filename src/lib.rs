@@ -3,8 +3,9 @@
 //!
 //! On each node, the `sampler` has `probe` read the kernel's counters, `ledger` divide the energy
 //! among jobs, and `store` save the totals. `export` publishes them as the `metrics`. `slurm` asks
-//! the controller for nodes' states and jobs' owners, and `query` reads usage back for the
-//! `commands`. `sim` simulates nodes for the demo and the tests.
+//! the controller for nodes' states and jobs' owners, and `history` keeps what all nodes
+//! report. `query` reads usage back for the `commands`.
+//! `sim` simulates nodes for the demo and the tests.
 //!
 //! The table "Code map" in `CONTRIBUTING.md` lists every module. Each uses only those below it
 //! there.
@@ -12,6 +13,7 @@
 mod cli;
 mod commands;
 mod export;
+mod history;
 mod ledger;
 mod log_once;
 mod metrics;
@@ -33,6 +35,10 @@ pub mod internals {
     pub use crate::cli::values;
     pub use crate::commands::{audit, job};
     pub use crate::export::{otlp, page, response, routes, scrape, server, targets, web_config};
+    pub use crate::history::{
+        BillingTerms, HistoryBatch, HistoryError, HistoryReader, HistoryStatus, HistoryWriter,
+        OwnerQuestion,
+    };
     pub use crate::ledger::{Ledger, LedgerConfig, LedgerState, SampleOutcome};
     pub use crate::metrics::{
         ExporterSnapshot, Metric, MetricKind, MetricSelection, Published, catalogue, label_pairs,

@@ -6,6 +6,7 @@ mod cli;
 mod commands;
 mod effort;
 mod export;
+mod history;
 mod layers;
 mod ledger;
 mod metrics;

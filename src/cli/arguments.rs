@@ -9,7 +9,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::node_flags::NodeFlags;
-use super::{audit, check_split, cluster, demo, doctor, job, probe_flags, report};
+use super::{audit, check_split, cluster, demo, doctor, history, job, probe_flags, report};
 
 /// Tells a Slurm site what each job and step cost: joules, watts, CPU seconds and clock rate.
 ///
@@ -33,8 +33,12 @@ pub enum Command {
     Doctor(Box<doctor::DoctorFlags>),
     /// Show a job's energy, power, CPU efficiency and clock rate, by step and by node
     Job(job::JobFlags),
-    /// Add up a period's energy by account, user or partition
+    /// Add up a period's energy by account, user, partition, QOS or job
     Report(report::ReportFlags),
+    /// Copy the cluster role's history to a new file, even while it is being written
+    BackupHistory(history::BackupFlags),
+    /// Add nodes' records of ended jobs to the cluster role's history
+    ImportRecords(history::ImportFlags),
     /// List the figures in sacct's output that cannot be true
     Audit(audit::AuditFlags),
     /// Publish Slurm's node states and jobs, and the list of nodes to scrape. Run it once for each

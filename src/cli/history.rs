@@ -14,7 +14,11 @@ use crate::query::records::RecordFiles;
 #[derive(Debug, Args)]
 pub struct OneHistoryFlag {
     /// The history that `jobwatt cluster` keeps
-    #[arg(long = "history.file", env = "JOBWATT_HISTORY_FILE", value_name = "PATH")]
+    #[arg(
+        long = "history.file",
+        env = "JOBWATT_HISTORY_FILE",
+        value_name = "PATH"
+    )]
     history_file: PathBuf,
 }
 
@@ -38,12 +42,20 @@ pub struct ImportFlags {
 }
 
 pub fn back_up(flags: &BackupFlags) -> Result<()> {
-    Ok(HistoryReader::back_up(&flags.history.history_file, &flags.copy)?)
+    Ok(HistoryReader::back_up(
+        &flags.history.history_file,
+        &flags.copy,
+    )?)
 }
 
 pub fn import(flags: ImportFlags) -> Result<CommandOutcome> {
     let mut history = HistoryWriter::open_existing(&flags.history.history_file)?;
-    let outcome = import::run(&RecordFiles { paths: flags.records }, &mut history)?;
+    let outcome = import::run(
+        &RecordFiles {
+            paths: flags.records,
+        },
+        &mut history,
+    )?;
     print_text(&outcome.text())?;
     Ok(CommandOutcome::success_if(outcome.warnings().is_empty()))
 }

@@ -1,6 +1,6 @@
 //! `jobwatt job`: prints what the given jobs used, or without an id lists this node's jobs.
 //!
-//! The flags choose where usage is read from: Prometheus, an exporter, or records. By default it is
+//! The flags choose where usage is read from: the history, Prometheus, an exporter, or records. By default it is
 //! this node's exporter, and then its records. A *record* is the line of JSON that an exporter
 //! saves in its state folder (`--state.dir`) for each ended job or step.
 
@@ -13,7 +13,7 @@ use clap::{ArgMatches, Args};
 
 use super::cost_flags::CostFlags;
 use super::output::{CommandOutcome, JsonFlag, print_json_list, print_text};
-use super::query_flags::{self, ClientFlags, ClusterFilterFlag};
+use super::query_flags::{self, ClientFlags, ClusterFilterFlag, HistoryFilesFlag};
 use super::{state_folder, values};
 use crate::commands::job::{JobSummary, text};
 use crate::model::Micros;
@@ -32,6 +32,9 @@ pub struct JobFlags {
     /// $SLURM_JOB_ID; without that, this node's jobs are listed]
     #[arg(value_parser = JobSelection::parse)]
     id: Option<JobSelection>,
+
+    #[command(flatten)]
+    history: HistoryFilesFlag,
 
     /// Ask this Prometheus, which has the job's usage on all its nodes
     #[arg(
@@ -115,6 +118,18 @@ impl JobFlags {
     fn choose_sources(&mut self, matches: &ArgMatches, has_id: bool) -> Result<()> {
         let is_typed = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
         let [prometheus, exporter, records] = ["prometheus", "exporter", "records"].map(is_typed);
+        let history = is_typed("history_files");
+        ensure!(
+            !history || has_id,
+            "give a job's id with --history.file. `jobwatt report --by job` lists all jobs"
+        );
+        ensure!(
+            !history || !(prometheus || exporter || records),
+            "give --history.file without --prometheus, --exporter and --records"
+        );
+        if prometheus || exporter || records {
+            self.history.history_files.clear();
+        }
         ensure!(
             !prometheus || has_id,
             "give a job's id with --prometheus. Without both, this node's jobs are listed"
@@ -168,6 +183,9 @@ impl JobFlags {
 
     /// Where to find the jobs that were asked for by id.
     fn source(&self) -> Result<Box<dyn JobSource>> {
+        if let Some(histories) = self.history.source(&self.cluster) {
+            return Ok(Box::new(histories));
+        }
         if let Some(url) = &self.prometheus {
             let now = clock::now().wall.seconds().ceil() as i64;
             return Ok(Box::new(PrometheusJobs {

@@ -16,6 +16,7 @@ mod doctor;
 mod environment_file;
 mod exporter_flags;
 mod generate;
+mod history;
 mod job;
 mod listeners;
 mod node;
@@ -74,7 +75,12 @@ pub fn run() -> ExitCode {
         Some(Command::Job(flags)) => {
             job::run(flags, matches.subcommand_matches("job").unwrap_or(&matches))
         }
-        Some(Command::Report(flags)) => report::run(&flags),
+        Some(Command::Report(flags)) => report::run(
+            flags,
+            matches.subcommand_matches("report").unwrap_or(&matches),
+        ),
+        Some(Command::BackupHistory(flags)) => done(history::back_up(&flags)),
+        Some(Command::ImportRecords(flags)) => history::import(flags),
         Some(Command::Audit(flags)) => audit::run(&flags),
         Some(Command::Cluster(flags)) => done(cluster::run(&flags)),
         Some(Command::Demo(flags)) => done(demo::run(&flags)),

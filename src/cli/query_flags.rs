@@ -1,4 +1,4 @@
-//! The flags of the commands that query Prometheus or an exporter, and the HTTP clients made from
+//! The flags of the commands that query the history, Prometheus or an exporter, and the HTTP clients made from
 //! them.
 
 use std::path::PathBuf;
@@ -11,6 +11,7 @@ use super::listeners::NODE_PORT;
 use super::values;
 use crate::model::Micros;
 use crate::net::tls::TlsFiles;
+use crate::query::history::HistoryFiles;
 use crate::query::http::{QueryClient, QueryCredentials, Url};
 use crate::query::prometheus::Prometheus;
 
@@ -19,10 +20,31 @@ const EXPORTER: &str = "the exporter";
 
 #[derive(Debug, Args)]
 pub struct ClusterFilterFlag {
-    /// Which cluster to read if Prometheus has several, by the value of its label "cluster"; ''
-    /// chooses the series without that label
+    /// Which cluster to read if Prometheus or the histories have several; '' chooses the one
+    /// without a name
     #[arg(long = "cluster.name", env = "JOBWATT_CLUSTER_NAME", value_name = "NAME", value_parser = values::name)]
     cluster: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct HistoryFilesFlag {
+    /// Read the history that `jobwatt cluster` keeps. Repeatable, for several clusters
+    #[arg(
+        long = "history.file",
+        env = "JOBWATT_HISTORY_FILE",
+        value_name = "PATH"
+    )]
+    pub history_files: Vec<PathBuf>,
+}
+
+impl HistoryFilesFlag {
+    /// `None` if no history is given.
+    pub fn source(&self, filter: &ClusterFilterFlag) -> Option<HistoryFiles> {
+        (!self.history_files.is_empty()).then(|| HistoryFiles {
+            paths: self.history_files.clone(),
+            cluster: filter.cluster.clone(),
+        })
+    }
 }
 
 /// How to connect to the server. Its URL is a flag of each command, and is parsed here instead of

@@ -1,51 +1,56 @@
-//! `jobwatt report`: prints the *bill*, which is a period's energy for each account, user or
-//! partition, as a table, CSV or JSON. The period comes from the flags, and the `query` module
-//! reads its energy from Prometheus, one slice of time after another.
+//! `jobwatt report`: prints the *bill*, which is a period's energy for each account, user,
+//! partition, QOS or job, as a table, CSV or JSON. The period comes from the flags, and the `query`
+//! module reads its energy from the history, or from Prometheus one slice of time after another.
 //!
-//! Nodes know only job ids. Users, accounts and partitions come from the metrics of the *cluster
+//! Nodes know only job ids. Users, accounts and partitions come from the *cluster
 //! role*, `jobwatt cluster`, which polls Slurm's controller. A *whole-node meter* measures an
 //! entire node, as a BMC does.
 
 use std::io::{IsTerminal, Write, stderr};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
-use clap::Args;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::builder::BoolishValueParser;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args};
 
 use super::cost_flags::CostFlags;
 use super::output::{CommandOutcome, JsonFlag, print_exactly};
-use super::query_flags::{ClientFlags, ClusterFilterFlag};
+use super::query_flags::{ClientFlags, ClusterFilterFlag, HistoryFilesFlag};
 use super::values;
-use crate::commands::bill::{self, period, text};
+use crate::commands::bill::{self, period, spreadsheet, text};
 use crate::commands::terminal;
 use crate::model::Micros;
 use crate::probe::clock;
 use crate::query::prometheus::PrometheusPeriods;
-use crate::query::{Grouping, PeriodRequest, PeriodSource, TimeRange};
+use crate::query::{Grouping, OwnerFilter, PeriodRequest, PeriodSource, PeriodUsage, TimeRange};
 
 /// The time between two lines of progress, if standard error is not a terminal.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Args)]
 pub struct ReportFlags {
-    /// The Prometheus that scrapes the nodes and the cluster role
+    #[command(flatten)]
+    history: HistoryFilesFlag,
+
+    /// Read this Prometheus, which scrapes the nodes and the cluster role
     #[arg(
         long,
         env = "JOBWATT_PROMETHEUS",
         value_name = "URL",
         hide_env_values = true
     )]
-    prometheus: String,
+    prometheus: Option<String>,
 
-    /// What to add up energy by
+    /// What to add up energy by. With --history.file, also two of them, such as account,user
     #[arg(
         long,
         env = "JOBWATT_BY",
         default_value = "account",
-        ignore_case = true
+        ignore_case = true,
+        value_delimiter = ','
     )]
-    by: Grouping,
+    by: Vec<Grouping>,
 
     /// The start of the period, in local time: 2026, 2026-11, 2026-11-30 or 2026-11-30T18:00
     /// [default: the start of last month]
@@ -80,9 +85,44 @@ pub struct ReportFlags {
     #[command(flatten)]
     format: JsonFlag,
     #[command(flatten)]
+    with_history: HistoryReportFlags,
+    #[command(flatten)]
     cost: CostFlags,
     #[command(flatten)]
     client: ClientFlags,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "With --history.file")]
+struct HistoryReportFlags {
+    /// Only the jobs of these accounts
+    #[arg(long = "account", env = "JOBWATT_ACCOUNT", value_name = "LIST", value_delimiter = ',', value_parser = name_in_list)]
+    accounts: Vec<String>,
+
+    /// Only the jobs of these users
+    #[arg(long = "user", env = "JOBWATT_USER", value_name = "LIST", value_delimiter = ',', value_parser = name_in_list)]
+    users: Vec<String>,
+
+    /// Only the jobs in these partitions
+    #[arg(long = "partition", env = "JOBWATT_PARTITION", value_name = "LIST", value_delimiter = ',', value_parser = name_in_list)]
+    partitions: Vec<String>,
+
+    /// Share the energy that no job used among the rows, in proportion to their own
+    #[arg(long, env = "JOBWATT_SPREAD_OVERHEAD", value_parser = BoolishValueParser::new())]
+    spread_overhead: bool,
+
+    /// Store the period's figures and assumptions, so that asking again gives the same ones
+    #[arg(long, env = "JOBWATT_CLOSE", value_parser = BoolishValueParser::new())]
+    close: bool,
+
+    /// Forget the stored figures of the last closed period, as after a wrong price
+    #[arg(long, env = "JOBWATT_REOPEN", value_parser = BoolishValueParser::new(), conflicts_with = "close")]
+    reopen: bool,
+}
+
+fn name_in_list(text: &str) -> Result<String, &'static str> {
+    let name = Some(text.trim().to_owned()).filter(|name| !name.is_empty());
+    name.ok_or("give names with commas between them")
 }
 
 fn slice(text: &str) -> Result<Micros, String> {
@@ -95,7 +135,9 @@ fn slice(text: &str) -> Result<Micros, String> {
 }
 
 /// The outcome, which sets the exit status, is "well" only if the bill has no warnings.
-pub fn run(flags: &ReportFlags) -> Result<CommandOutcome> {
+pub fn run(mut flags: ReportFlags, matches: &ArgMatches) -> Result<CommandOutcome> {
+    flags.choose_source(matches)?;
+    check_groupings(&flags.by)?;
     let now = clock::now().wall.seconds() as i64;
     let asked = match flags.from {
         Some(from) => TimeRange {
@@ -105,8 +147,17 @@ pub fn run(flags: &ReportFlags) -> Result<CommandOutcome> {
         None => period::last_month(now).context("cannot tell which month it is. Give --from")?,
     };
     period::check(asked, now).map_err(|why| anyhow!(why))?;
+    let ((assumptions, rates), only) = (flags.cost.read()?, &flags.with_history);
     let request = PeriodRequest {
-        by: flags.by,
+        by: flags.by.clone(),
+        filter: OwnerFilter {
+            accounts: only.accounts.clone(),
+            users: only.users.clone(),
+            partitions: only.partitions.clone(),
+        },
+        spread_overhead: only.spread_overhead,
+        assumptions,
+        rates,
         period: TimeRange {
             to: asked.to.min(now),
             ..asked
@@ -114,22 +165,13 @@ pub fn run(flags: &ReportFlags) -> Result<CommandOutcome> {
         now,
         whole_node: flags.whole_node,
     };
-    let source = PrometheusPeriods {
-        prometheus: flags.client.prometheus(&flags.prometheus, &flags.cluster)?,
-        slice_seconds: flags.slice.seconds() as i64,
-    };
-    let mut progress = ProgressLine {
-        last_shown: Instant::now(),
-    };
-    let usage = source.period_usage(&request, &mut |done, all| progress.show(done, all));
-    drop(progress);
-    let mut bill = bill::make(usage?, &request, flags.cost.read()?.0);
+    let mut bill = bill::make(flags.usage(&request)?, &request);
     if asked.to > now {
         bill.warnings
             .push("The period has not ended, so the report stops at the present.".into());
     }
     if flags.csv {
-        print_exactly(&text::csv(&bill)?)?;
+        print_exactly(&spreadsheet::csv(&bill)?)?;
         _ = write!(
             anstream::stderr(),
             "{}",
@@ -139,6 +181,77 @@ pub fn run(flags: &ReportFlags) -> Result<CommandOutcome> {
         flags.format.print(&bill, text::table)?;
     }
     Ok(CommandOutcome::success_if(bill.warnings.is_empty()))
+}
+
+fn check_groupings(by: &[Grouping]) -> Result<()> {
+    match by {
+        [_] => Ok(()),
+        [a, b] if a != b && !by.contains(&Grouping::Job) => Ok(()),
+        _ => bail!(
+            "give --by one key, or two such as account,user. With --by job, each row has all keys"
+        ),
+    }
+}
+
+impl ReportFlags {
+    /// Lets a source that is typed replace the other, if that is from an environment variable.
+    fn choose_source(&mut self, matches: &ArgMatches) -> Result<()> {
+        let is_typed = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
+        if is_typed("prometheus") {
+            ensure!(
+                !is_typed("history_files"),
+                "give --history.file or --prometheus, but not both"
+            );
+            self.history.history_files.clear();
+        }
+        Ok(())
+    }
+
+    fn usage(&self, request: &PeriodRequest) -> Result<PeriodUsage> {
+        let HistoryReportFlags { close, reopen, .. } = self.with_history;
+        if let Some(histories) = self.history.source(&self.cluster) {
+            if close {
+                histories.close(request)?;
+            } else if reopen {
+                histories.reopen(request)?;
+            }
+            return histories.period_usage(request, &mut |_, _| {});
+        }
+        let url = (self.prometheus.as_ref()).context("give --history.file, which is /var/lib/jobwatt-cluster/history.db where the packaged cluster role runs, or --prometheus")?;
+        let has_label = matches!(
+            request.by[..],
+            [Grouping::Account | Grouping::User | Grouping::Partition]
+        );
+        for (is_given, what) in [
+            (
+                !has_label,
+                "--by with anything but one of account, user and partition",
+            ),
+            (
+                !request.filter.is_empty(),
+                "a filter by account, user or partition",
+            ),
+            (request.spread_overhead, "--spread-overhead"),
+            (close || reopen, "closing or reopening a period"),
+            (
+                !request.rates.is_empty(),
+                "a file of prices or carbon intensities",
+            ),
+        ] {
+            ensure!(
+                !is_given,
+                "{what} needs --history.file instead of --prometheus"
+            );
+        }
+        let source = PrometheusPeriods {
+            prometheus: self.client.prometheus(url, &self.cluster)?,
+            slice_seconds: self.slice.seconds() as i64,
+        };
+        let mut progress = ProgressLine {
+            last_shown: Instant::now(),
+        };
+        source.period_usage(request, &mut |done, all| progress.show(done, all))
+    }
 }
 
 /// Shows on standard error how many slices of the period have been read. On a terminal it is one

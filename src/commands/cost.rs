@@ -74,6 +74,23 @@ impl Assumptions {
     }
 }
 
+/// Names the times within `seconds` for which a file has no value.
+pub fn gap_warnings(
+    _: &Assumptions,
+    rates: &crate::model::VaryingRates,
+    seconds: std::ops::Range<i64>,
+) -> Vec<String> {
+    let tables = [&rates.price, &rates.carbon].into_iter().flatten();
+    let gaps = tables.flat_map(|table| table.gaps(seconds.clone()));
+    gaps.map(|gap| {
+        format!(
+            "A file has no value from {}.",
+            terminal::date(gap.start as f64)
+        )
+    })
+    .collect()
+}
+
 /// Says which parts of a node an energy figure covers, and which it leaves out. Each of `domains`
 /// begins with a RAPL domain, such as `package` or `dram`, or with `gpu`.
 pub fn describe_domains(domains: &[String]) -> String {

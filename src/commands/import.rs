@@ -33,7 +33,8 @@ pub fn run(files: &RecordFiles, history: &mut HistoryWriter) -> Result<ImportOut
             return Ok(());
         }
         let mut own_steps = steps.remove(&key).unwrap_or_default();
-        own_steps.retain(|step| step.run == record.run && step.end_time >= record.identity.start_time);
+        own_steps
+            .retain(|step| step.run == record.run && step.end_time >= record.identity.start_time);
         waiting.push((record, own_steps));
         match waiting.len() < RUNS_IN_A_TRANSACTION {
             true => Ok(()),
@@ -41,11 +42,18 @@ pub fn run(files: &RecordFiles, history: &mut HistoryWriter) -> Result<ImportOut
         }
     })?;
     outcome.add(history, waiting)?;
-    Ok(ImportOutcome { damaged_lines, ..outcome })
+    Ok(ImportOutcome {
+        damaged_lines,
+        ..outcome
+    })
 }
 
 impl ImportOutcome {
-    fn add(&mut self, history: &mut HistoryWriter, runs: Vec<(Record, Vec<Record>)>) -> crate::query::Result<()> {
+    fn add(
+        &mut self,
+        history: &mut HistoryWriter,
+        runs: Vec<(Record, Vec<Record>)>,
+    ) -> crate::query::Result<()> {
         let written = history.write(|batch| {
             for (record, steps) in &runs {
                 self.runs += 1;
@@ -53,7 +61,8 @@ impl ImportOutcome {
                     Ok(is_new) => self.new_runs += usize::from(is_new),
                     Err(why) => {
                         let job = record.identity.job_id.unwrap_or_default();
-                        self.impossible.push(format!("job {job} on {} has {why}", record.node));
+                        self.impossible
+                            .push(format!("job {job} on {} has {why}", record.node));
                     }
                 }
             }
@@ -66,8 +75,14 @@ impl ImportOutcome {
         let damaged = count(self.damaged_lines, "damaged line");
         let warnings = [
             (self.runs == 0).then(|| "The files have no record of an ended job.".into()),
-            (self.damaged_lines > 0).then(|| format!("The files have {damaged}, so some jobs may be missing.")),
-            (!self.impossible.is_empty()).then(|| format!("Some records were left out: {}.", first_few(&self.impossible))),
+            (self.damaged_lines > 0)
+                .then(|| format!("The files have {damaged}, so some jobs may be missing.")),
+            (!self.impossible.is_empty()).then(|| {
+                format!(
+                    "Some records were left out: {}.",
+                    first_few(&self.impossible)
+                )
+            }),
         ];
         warnings.into_iter().flatten().collect()
     }

@@ -2,7 +2,8 @@
 //!
 //! `audit` finds impossible figures in sacct's output. `bill` is `jobwatt report`: a period's
 //! energy by account, user or partition. `check_split` tests how well energy is split between two
-//! jobs. `doctor` checks a node's setup, and `job` shows what a job used. `cost` turns energy into
+//! jobs. `doctor` checks a node's setup, and `job` shows what a job used. `import` adds
+//! records to the history. `cost` turns energy into
 //! carbon and money, and `terminal` formats figures and tables.
 
 pub mod audit;
@@ -10,5 +11,6 @@ pub mod bill;
 pub mod check_split;
 pub mod cost;
 pub mod doctor;
+pub mod import;
 pub mod job;
 pub mod terminal;

@@ -15,7 +15,9 @@ pub fn day_of(slot: Slot) -> Slot {
 }
 
 /// An owner's id in the table `owners`, or one of the constants.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Payer(pub(super) i64);
 
 impl Payer {
@@ -75,7 +77,9 @@ table_row! {
 impl Amounts {
     pub(super) fn of_run(usage: &RunRowUsage) -> Self {
         let [package, dram] = [usage.package, usage.dram].map(|parts| parts.map(|it| it.total()));
-        let with_estimate = usage.platform.map(|_| usage.elapsed - usage.platform_unmeasured);
+        let with_estimate = usage
+            .platform
+            .map(|_| usage.elapsed - usage.platform_unmeasured);
         Self {
             elapsed: usage.elapsed.into(),
             unmeasured: usage.rapl_unmeasured.max(usage.gpu_unmeasured).into(),
@@ -93,8 +97,13 @@ impl Amounts {
 
     pub(super) fn of_energy(energy: &OverheadEnergy) -> Self {
         let known = |energy: Option<Microjoules>| i128::from(energy.unwrap_or_default().0);
-        let (rapl, gpu) = (known(energy.package) + known(energy.dram), known(energy.gpu));
-        let rest = energy.platform.map_or(0, |all| i128::from(all.0) - rapl - gpu);
+        let (rapl, gpu) = (
+            known(energy.package) + known(energy.dram),
+            known(energy.gpu),
+        );
+        let rest = energy
+            .platform
+            .map_or(0, |all| i128::from(all.0) - rapl - gpu);
         Self {
             rapl: Total(rapl),
             gpu: Total(gpu),
@@ -143,7 +152,9 @@ impl Amounts {
 
     /// The statement that adds these columns to a row of `table`, whose key is three columns.
     pub(super) fn sql_to_add_to(table: &str) -> String {
-        let sums = Self::COLUMNS.iter().map(|name| format!("{name} = {name} + excluded.{name}"));
+        let sums = Self::COLUMNS
+            .iter()
+            .map(|name| format!("{name} = {name} + excluded.{name}"));
         let (values, sums) = (Self::placeholders(), Vec::from_iter(sums).join(", "));
         format!("INSERT INTO {table} VALUES (?, ?, ?, {values}) ON CONFLICT DO UPDATE SET {sums}")
     }

@@ -20,7 +20,9 @@ use serde::{Deserialize, Serialize};
 use super::amounts::{Payer, day_of};
 use super::error::{HistoryError, InFile, Result};
 use super::file;
-use super::reading::{BillingTerms, HistoryReader, JobFiguresInPeriod, PayerFigures, PeriodFigures};
+use super::reading::{
+    BillingTerms, HistoryReader, JobFiguresInPeriod, PayerFigures, PeriodFigures,
+};
 use super::sql::CachedSql;
 use crate::model::readable::date;
 use crate::model::{Assumptions, Slot, UnixMicros};
@@ -55,12 +57,16 @@ struct ClosedPeriod {
 }
 
 fn closed_periods(db: &Connection) -> rusqlite::Result<Vec<ClosedPeriod>> {
-    db.all("SELECT start, end, revision FROM closed_periods ORDER BY start", [], |row| {
-        Ok(ClosedPeriod {
-            slots: row.get(0)?..row.get(1)?,
-            revision: row.get(2)?,
-        })
-    })
+    db.all(
+        "SELECT start, end, revision FROM closed_periods ORDER BY start",
+        [],
+        |row| {
+            Ok(ClosedPeriod {
+                slots: row.get(0)?..row.get(1)?,
+                revision: row.get(2)?,
+            })
+        },
+    )
 }
 
 fn seconds(slots: &Range<Slot>) -> Range<i64> {
@@ -80,24 +86,38 @@ impl HistoryReader {
     /// The statement that was stored for exactly this period, if it is closed.
     pub fn closed_statement(&self, slots: &Range<Slot>) -> Result<Option<Statement>> {
         let sql = "SELECT statement FROM closed_periods WHERE start = ? AND end = ?";
-        let parse = |row: &rusqlite::Row| serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(damaged);
-        self.db.first(sql, (slots.start, slots.end), parse).in_file(&self.path)
+        let parse =
+            |row: &rusqlite::Row| serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(damaged);
+        self.db
+            .first(sql, (slots.start, slots.end), parse)
+            .in_file(&self.path)
     }
 
     /// The stored lines of a closed period's jobs, of the payers that are wanted.
-    pub fn closed_jobs(&self, slots: &Range<Slot>, is_wanted: &dyn Fn(Payer) -> bool) -> Result<Vec<JobFiguresInPeriod>> {
+    pub fn closed_jobs(
+        &self,
+        slots: &Range<Slot>,
+        is_wanted: &dyn Fn(Payer) -> bool,
+    ) -> Result<Vec<JobFiguresInPeriod>> {
         let sql = "SELECT jobs FROM closed_periods WHERE start = ? AND end = ?";
         let lines = self.db.first(sql, (slots.start, slots.end), |row| {
             let text = BufReader::new(GzDecoder::new(row.get_ref(0)?.as_blob()?));
-            let lines = serde_json::Deserializer::from_reader(text).into_iter::<JobFiguresInPeriod>();
-            let wanted = lines.filter(|line| line.as_ref().map_or(true, |line| is_wanted(line.payer)));
+            let lines =
+                serde_json::Deserializer::from_reader(text).into_iter::<JobFiguresInPeriod>();
+            let wanted =
+                lines.filter(|line| line.as_ref().map_or(true, |line| is_wanted(line.payer)));
             wanted.map(|line| line.map_err(damaged)).collect()
         });
         Ok(lines.in_file(&self.path)?.unwrap_or_default())
     }
 
     /// The period's figures as they are now, whether or not it is closed.
-    pub fn present_statement(&self, slots: &Range<Slot>, terms: BillingTerms, now: UnixMicros) -> Result<Statement> {
+    pub fn present_statement(
+        &self,
+        slots: &Range<Slot>,
+        terms: BillingTerms,
+        now: UnixMicros,
+    ) -> Result<Statement> {
         Ok(Statement {
             created: now.seconds() as i64,
             jobwatt_version: env!("CARGO_PKG_VERSION").into(),
@@ -115,9 +135,12 @@ impl HistoryReader {
         let mut corrections = Vec::new();
         for (index, period) in closed.iter().enumerate() {
             let sql = "SELECT max(revision) FROM days WHERE slot >= ? AND slot < ?";
-            let changed = self.db.value::<i64>(sql, (day_of(period.slots.start), period.slots.end));
+            let changed = self
+                .db
+                .value::<i64>(sql, (day_of(period.slots.start), period.slots.end));
             // Whatever had changed when the last period was closed has been billed.
-            let has_changed = changed.in_file(&self.path)? > Some(last.revision.max(period.revision));
+            let has_changed =
+                changed.in_file(&self.path)? > Some(last.revision.max(period.revision));
             if has_changed && period.slots.start.start() >= self.facts.kept_from {
                 corrections.extend(self.correction_of(&period.slots, &closed[index + 1..])?);
             }
@@ -125,13 +148,20 @@ impl HistoryReader {
         Ok(corrections)
     }
 
-    fn correction_of(&self, slots: &Range<Slot>, later: &[ClosedPeriod]) -> Result<Option<Correction>> {
+    fn correction_of(
+        &self,
+        slots: &Range<Slot>,
+        later: &[ClosedPeriod],
+    ) -> Result<Option<Correction>> {
         let Some(Statement { terms, figures, .. }) = self.closed_statement(slots)? else {
             return Ok(None);
         };
         let mut billed = Vec::from_iter(figures.payers);
         for period in later {
-            let corrections = self.closed_statement(&period.slots)?.into_iter().flat_map(|it| it.corrections);
+            let corrections = self
+                .closed_statement(&period.slots)?
+                .into_iter()
+                .flat_map(|it| it.corrections);
             let of_this_period = corrections.filter(|it| it.period == seconds(slots));
             billed.extend(of_this_period.flat_map(|it| it.payers));
         }
@@ -153,14 +183,21 @@ impl HistoryReader {
     /// Refuses a period that cannot be closed, because it would bill some time twice or never.
     pub fn check_can_close(&self, slots: &Range<Slot>) -> Result<()> {
         let closed = closed_periods(&self.db).in_file(&self.path)?;
-        let overlaps = |it: &&ClosedPeriod| it.slots.start < slots.end && slots.start < it.slots.end;
+        let overlaps =
+            |it: &&ClosedPeriod| it.slots.start < slots.end && slots.start < it.slots.end;
         if let Some(other) = closed.iter().find(overlaps) {
-            let what = format!("has the closed period {}, which overlaps this one", in_words(&other.slots));
+            let what = format!(
+                "has the closed period {}, which overlaps this one",
+                in_words(&other.slots)
+            );
             let remedy = "Begin where the last closed period ends, and check that the time zone is the same.";
             return Err(HistoryError::new(&self.path, what, remedy));
         }
         if let Some(last) = closed.last().filter(|last| last.slots.end < slots.start) {
-            let what = format!("has not closed {}", in_words(&(last.slots.end..slots.start)));
+            let what = format!(
+                "has not closed {}",
+                in_words(&(last.slots.end..slots.start))
+            );
             let remedy = "Close that first, or begin this period where the last closed one ends.";
             return Err(HistoryError::new(&self.path, what, remedy));
         }
@@ -175,7 +212,9 @@ impl HistoryReader {
         let jobs = compressed(&jobs).expect("writing to memory cannot fail");
         let statement = serde_json::to_string(statement).expect("a statement has only plain data");
         let values = (slots.start, slots.end, self.facts.revision, statement, jobs);
-        self.change_closed_periods(|db| db.run("INSERT INTO closed_periods VALUES (?, ?, ?, ?, ?)", values))
+        self.change_closed_periods(|db| {
+            db.run("INSERT INTO closed_periods VALUES (?, ?, ?, ?, ?)", values)
+        })
     }
 
     /// Forgets the stored figures of the last closed period. Those of an earlier one cannot go,
@@ -186,22 +225,36 @@ impl HistoryReader {
             Some(last) if last.slots == *slots => {}
             Some(last) => {
                 let what = format!("has {} as its last closed period", in_words(&last.slots));
-                return Err(HistoryError::new(&self.path, what, "Only that one can be reopened."));
+                return Err(HistoryError::new(
+                    &self.path,
+                    what,
+                    "Only that one can be reopened.",
+                ));
             }
             None => {
                 let remedy = "Leave out --reopen.";
-                return Err(HistoryError::new(&self.path, "has no closed period", remedy));
+                return Err(HistoryError::new(
+                    &self.path,
+                    "has no closed period",
+                    remedy,
+                ));
             }
         }
-        self.change_closed_periods(|db| db.run("DELETE FROM closed_periods WHERE start = ?", [slots.start]))
+        self.change_closed_periods(|db| {
+            db.run("DELETE FROM closed_periods WHERE start = ?", [slots.start])
+        })
     }
 
-    fn change_closed_periods(self, change: impl FnOnce(&Connection) -> rusqlite::Result<usize>) -> Result<()> {
+    fn change_closed_periods(
+        self,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<usize>,
+    ) -> Result<()> {
         let (path, db) = (&self.path, self.db);
         let seen = closed_periods(&db).in_file(path)?;
         drop(db);
         let mut db = file::open_to_write(path)?;
-        let transaction = (db.transaction_with_behavior(TransactionBehavior::Immediate)).in_file(path)?;
+        let transaction =
+            (db.transaction_with_behavior(TransactionBehavior::Immediate)).in_file(path)?;
         if closed_periods(&transaction).in_file(path)? != seen {
             let what = "has had a period closed or reopened meanwhile";
             return Err(HistoryError::new(path, what, "Run the command again."));

@@ -21,7 +21,10 @@ pub type Result<T> = std::result::Result<T, HistoryError>;
 impl HistoryError {
     /// `what` completes the sentence "the history PATH ...".
     pub(super) fn new(path: &Path, what: impl Display, remedy: &'static str) -> Self {
-        Self(Problem::new(format_args!("the history {path:?} {what}"), remedy))
+        Self(Problem::new(
+            format_args!("the history {path:?} {what}"),
+            remedy,
+        ))
     }
 
     pub(super) fn from_sqlite(path: &Path, error: rusqlite::Error) -> Self {

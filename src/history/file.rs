@@ -70,7 +70,11 @@ pub fn create_if_missing(path: &Path) -> Result<()> {
     // SQLite would apply the log of the file that was moved away to the new one.
     if log_bytes(path) > 0 {
         let remedy = "Move the files that end in -wal and -shm to where the history is, since they are part of it.";
-        return Err(HistoryError::new(path, "is gone, but its -wal file is not", remedy));
+        return Err(HistoryError::new(
+            path,
+            "is gone, but its -wal file is not",
+            remedy,
+        ));
     }
     make_new_file(path, |new| {
         let mut db = connect(new, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
@@ -97,7 +101,11 @@ pub fn bytes(path: &Path) -> u64 {
 }
 
 pub fn inaccessible(path: &Path, error: &io::Error) -> HistoryError {
-    HistoryError::new(path, format_args!("cannot be opened: {error}"), CHECK_ACCESS)
+    HistoryError::new(
+        path,
+        format_args!("cannot be opened: {error}"),
+        CHECK_ACCESS,
+    )
 }
 
 fn log_bytes(path: &Path) -> u64 {
@@ -111,7 +119,11 @@ fn log_bytes(path: &Path) -> u64 {
 fn make_new_file(path: &Path, fill: impl FnOnce(&Path) -> rusqlite::Result<()>) -> Result<()> {
     let cannot_create = |error: io::Error| {
         let remedy = "Check that its folder exists, has room, and can be written by this user.";
-        HistoryError::new(path, format_args!("cannot be created: {}", error.kind()), remedy)
+        HistoryError::new(
+            path,
+            format_args!("cannot be created: {}", error.kind()),
+            remedy,
+        )
     };
     let absolute = std::path::absolute(path).map_err(cannot_create)?;
     let folder = absolute.parent().unwrap_or(&absolute);
@@ -144,7 +156,11 @@ fn check(db: &Connection, path: &Path) -> Result<()> {
     let version = pragma("user_version")?;
     if pragma("application_id")? != APPLICATION_ID {
         let remedy = "It has been left as it is. Check --history.file.";
-        return Err(HistoryError::new(path, "is another program's database", remedy));
+        return Err(HistoryError::new(
+            path,
+            "is another program's database",
+            remedy,
+        ));
     }
     if version > MIGRATIONS.len() as i64 {
         let what = format!(

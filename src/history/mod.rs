@@ -18,13 +18,13 @@ mod spans;
 mod sql;
 mod writing;
 
-pub use amounts::{Amounts, Payer};
-pub use closing::{Correction, Statement};
+pub use amounts::Payer;
+pub use closing::Statement;
 pub use error::{HistoryError, Result};
 pub use node_run::{NodeRun, StoredStep};
 pub use reading::{
-    BillingTerms, HistoryReader, JobFiguresInPeriod, NodeCoverage, PayerFigures, PeriodFigures,
+    BillingTerms, HistoryReader, JobFiguresInPeriod, NodeRunWithUsage, PayerFigures, PeriodFigures,
     StoredJob,
 };
-pub use run::{Owner, StoredRun, StoredRunState};
+pub use run::{StoredRun, StoredRunState};
 pub use writing::{HistoryBatch, HistoryStatus, HistoryWriter, OwnerQuestion};

@@ -9,7 +9,9 @@ use rusqlite::{Connection, Result};
 use super::amounts::{Amounts, Payer, meter_bits};
 use super::spans::Span;
 use super::sql::{CachedSql, table_row};
-use crate::model::{CpuTime, EnergyParts, Microjoules, Micros, RunIdentity, RunRowUsage, Slot, UnixMicros};
+use crate::model::{
+    CpuTime, EnergyParts, Microjoules, Micros, RunIdentity, RunRowUsage, Slot, UnixMicros,
+};
 use crate::store::record::{DeviceEnergy, JoulesByPart, Record};
 
 /// A record has joules as floating-point numbers, so it may differ from the rows by rounding.
@@ -88,7 +90,12 @@ table_row! {
 
 impl NodeRun {
     /// Finds it, or stores it without any usage. `slot` is that of its first usage.
-    pub(super) fn find_or_add(db: &Connection, node: i64, run: &RunIdentity, slot: Slot) -> Result<Self> {
+    pub(super) fn find_or_add(
+        db: &Connection,
+        node: i64,
+        run: &RunIdentity,
+        slot: Slot,
+    ) -> Result<Self> {
         let found = match &run.sluid {
             Some(sluid) => {
                 let sql = "SELECT * FROM node_runs WHERE sluid = ? AND node = ? AND start = ?";
@@ -119,7 +126,10 @@ impl NodeRun {
             let numbered = NodeRun::COLUMNS.iter().zip(1..).skip(1);
             let changed = numbered.filter(|(name, _)| !unchanged.contains(name));
             let changes = changed.map(|(name, number)| format!("{name} = ?{number}"));
-            format!("UPDATE node_runs SET {} WHERE id = ?1", Vec::from_iter(changes).join(", "))
+            format!(
+                "UPDATE node_runs SET {} WHERE id = ?1",
+                Vec::from_iter(changes).join(", ")
+            )
         }
         static ALL: LazyLock<String> = LazyLock::new(|| update_except(&[]));
         static UNINDEXED: LazyLock<String> =
@@ -166,7 +176,9 @@ impl NodeRun {
             (self.end, self.has_ended, self.is_cut_off) = (end, true, record.cut_off);
             self.kilohertz = kilohertz(record);
         }
-        let (resources, bytes) = (record.resources(), |bytes: Option<u64>| bytes?.try_into().ok());
+        let (resources, bytes) = (record.resources(), |bytes: Option<u64>| {
+            bytes?.try_into().ok()
+        });
         self.is_dram_corrected |= record.dram_corrected;
         self.gpus_held = self.gpus_held.max(resources.gpus_held);
         self.gpus_used = self.gpus_used.max(resources.gpus_used);
@@ -184,13 +196,24 @@ impl NodeRun {
                 false => *total = amount.max(*total),
             }
         }
-        fn known<T: AddAssign + Ord + Copy + Default>(total: &mut Option<T>, amount: Option<T>, adds: bool) {
+        fn known<T: AddAssign + Ord + Copy + Default>(
+            total: &mut Option<T>,
+            amount: Option<T>,
+            adds: bool,
+        ) {
             if let Some(amount) = amount {
                 one(total.get_or_insert_default(), amount, adds);
             }
         }
-        let idle = [usage.package, usage.dram].into_iter().flatten().map(|parts| parts.idle);
-        known(&mut self.package, usage.package.map(EnergyParts::total), adds);
+        let idle = [usage.package, usage.dram]
+            .into_iter()
+            .flatten()
+            .map(|parts| parts.idle);
+        known(
+            &mut self.package,
+            usage.package.map(EnergyParts::total),
+            adds,
+        );
         known(&mut self.dram, usage.dram.map(EnergyParts::total), adds);
         one(&mut self.idle, idle.sum(), adds);
         known(&mut self.gpu, usage.gpu, adds);
@@ -200,7 +223,11 @@ impl NodeRun {
         one(&mut self.elapsed, usage.elapsed, adds);
         one(&mut self.rapl_unmeasured, usage.rapl_unmeasured, adds);
         one(&mut self.gpu_unmeasured, usage.gpu_unmeasured, adds);
-        one(&mut self.platform_unmeasured, usage.platform_unmeasured, adds);
+        one(
+            &mut self.platform_unmeasured,
+            usage.platform_unmeasured,
+            adds,
+        );
         one(&mut self.estimated, usage.estimated, adds);
         one(&mut self.unconfined, usage.unconfined, adds);
         self.cpus = usage.cpus;
@@ -208,7 +235,10 @@ impl NodeRun {
 
     /// Its totals, as a bill counts them.
     pub(super) fn amounts(&self) -> Amounts {
-        let as_parts = |active| EnergyParts { active, idle: Microjoules::ZERO };
+        let as_parts = |active| EnergyParts {
+            active,
+            idle: Microjoules::ZERO,
+        };
         Amounts::of_run(&RunRowUsage {
             package: self.package.map(as_parts),
             dram: self.dram.map(as_parts),
@@ -269,7 +299,11 @@ pub fn usage_of(record: &Record) -> RunRowUsage {
     };
     let of_device = |device: &Option<DeviceEnergy>| device.as_ref()?.energy_joules.map(energy);
     let unmeasured = |device: &Option<DeviceEnergy>| {
-        micros(device.as_ref().map_or(0.0, |device| device.unmeasured_seconds))
+        micros(
+            device
+                .as_ref()
+                .map_or(0.0, |device| device.unmeasured_seconds),
+        )
     };
     let elapsed = micros(record.elapsed_seconds);
     RunRowUsage {
@@ -288,6 +322,10 @@ pub fn usage_of(record: &Record) -> RunRowUsage {
         gpu_unmeasured: unmeasured(&record.gpu),
         platform_unmeasured: unmeasured(&record.platform_estimate),
         estimated: micros(record.estimated_seconds.unwrap_or(0.0)),
-        unconfined: if record.unconfined { elapsed } else { Micros::ZERO },
+        unconfined: if record.unconfined {
+            elapsed
+        } else {
+            Micros::ZERO
+        },
     }
 }

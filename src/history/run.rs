@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
+use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, Result, ToSql};
 
 use super::amounts::Payer;
-use super::spans::Span;
 use super::sql::{CachedSql, table_row};
 use crate::model::UnixMicros;
 
@@ -62,19 +61,29 @@ impl StoredRun {
     }
 
     /// All runs that have had this id, oldest first.
-    pub(super) fn with_id(db: &Connection, job_id: u32, last_poll: Option<UnixMicros>) -> Result<Vec<Self>> {
+    pub(super) fn with_id(
+        db: &Connection,
+        job_id: u32,
+        last_poll: Option<UnixMicros>,
+    ) -> Result<Vec<Self>> {
         let sql = "SELECT * FROM runs WHERE job_id = ? ORDER BY start";
         db.all(sql, [job_id], |row| Self::read_as_of(row, last_poll))
     }
 
-    pub(super) fn span(&self) -> Span {
-        self.start..self.last_seen
+    /// Such as `123_4`, for an element of an array.
+    pub fn array_name(&self) -> Option<String> {
+        Some(format!("{}_{}", self.array_id?, self.array_index?))
+    }
+
+    /// Such as `123+1`, for a component of a heterogeneous job.
+    pub fn het_name(&self) -> Option<String> {
+        Some(format!("{}+{}", self.het_id?, self.het_offset?))
     }
 }
 
 impl ToSql for StoredRunState {
-    fn to_sql(&self) -> Result<ToSqlOutput<'_>> {
-        Ok((*self as i64).into())
+    fn to_sql(&self, parameter: Assign) -> Result<()> {
+        (*self as i64).to_sql(parameter)
     }
 }
 

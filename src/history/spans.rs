@@ -77,16 +77,15 @@ impl Spans {
 
     /// How much of `span` the set has.
     pub fn time_in(&self, span: &Span) -> Micros {
-        self.overlapping(span).iter().map(|own| overlap(own, span)).sum()
+        self.overlapping(span)
+            .iter()
+            .map(|own| overlap(own, span))
+            .sum()
     }
 
     fn overlapping(&self, span: &Span) -> &[Span] {
         let later = &self.0[self.0.partition_point(|own| own.end <= span.start)..];
         &later[..later.partition_point(|own| own.start < span.end)]
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
     }
 }
 
@@ -114,12 +113,18 @@ mod tests {
     use super::*;
 
     fn spans(pairs: &[(u64, u64)]) -> Spans {
-        pairs.iter().map(|&(start, end)| UnixMicros(start)..UnixMicros(end)).collect()
+        pairs
+            .iter()
+            .map(|&(start, end)| UnixMicros(start)..UnixMicros(end))
+            .collect()
     }
 
     #[test]
     fn sets_of_times_are_joined_and_cut() {
-        let (a, b) = (spans(&[(10, 20), (0, 5), (5, 7)]), spans(&[(6, 12), (14, 15), (18, 30)]));
+        let (a, b) = (
+            spans(&[(10, 20), (0, 5), (5, 7)]),
+            spans(&[(6, 12), (14, 15), (18, 30)]),
+        );
         assert_eq!(a.with(&b), spans(&[(0, 30)]));
         assert_eq!(a.without(&b), spans(&[(0, 6), (12, 14), (15, 18)]));
         assert_eq!(a.time_in(&(UnixMicros(6)..UnixMicros(13))), Micros(4));

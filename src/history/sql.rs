@@ -1,6 +1,8 @@
 //! Short forms for running SQL, and the mapping between structs and rows.
 
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
+use std::sync::Arc;
+
+use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params, Result, Row, ToSql};
 
 use super::amounts::{Payer, Total};
@@ -11,16 +13,31 @@ pub trait CachedSql {
     /// Returns how many rows were changed.
     fn run(&self, sql: &str, params: impl Params) -> Result<usize>;
 
-    fn first<T>(&self, sql: &str, params: impl Params, read: impl FnOnce(&Row) -> Result<T>) -> Result<Option<T>>;
+    fn first<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<Option<T>>;
 
-    fn each(&self, sql: &str, params: impl Params, visit: impl FnMut(&Row) -> Result<()>) -> Result<()>;
+    fn each(
+        &self,
+        sql: &str,
+        params: impl Params,
+        visit: impl FnMut(&Row) -> Result<()>,
+    ) -> Result<()>;
 
     /// The first column of the first row, or `None` if there is no row or the value is NULL.
     fn value<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Option<T>> {
         Ok(self.first(sql, params, |row| row.get(0))?.flatten())
     }
 
-    fn all<T>(&self, sql: &str, params: impl Params, read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
+    fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl Fn(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut all = Vec::new();
         self.each(sql, params, |row| read(row).map(|item| all.push(item)))?;
         Ok(all)
@@ -32,11 +49,21 @@ impl CachedSql for Connection {
         self.prepare_cached(sql)?.execute(params)
     }
 
-    fn first<T>(&self, sql: &str, params: impl Params, read: impl FnOnce(&Row) -> Result<T>) -> Result<Option<T>> {
+    fn first<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.prepare_cached(sql)?.query_row(params, read).optional()
     }
 
-    fn each(&self, sql: &str, params: impl Params, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+    fn each(
+        &self,
+        sql: &str,
+        params: impl Params,
+        mut visit: impl FnMut(&Row) -> Result<()>,
+    ) -> Result<()> {
         let mut statement = self.prepare_cached(sql)?;
         let mut rows = statement.query(params)?;
         while let Some(row) = rows.next()? {
@@ -85,9 +112,9 @@ pub(super) use table_row;
 macro_rules! as_integer {
     ($($type:ident),*) => {$(
         impl ToSql for $type {
-            fn to_sql(&self) -> Result<ToSqlOutput<'_>> {
+            fn to_sql(&self, parameter: Assign) -> Result<()> {
                 let too_large = |error| rusqlite::Error::ToSqlConversionFailure(Box::new(error));
-                Ok(i64::try_from(i128::from(self.0)).map_err(too_large)?.into())
+                i64::try_from(i128::from(self.0)).map_err(too_large)?.to_sql(parameter)
             }
         }
 
@@ -107,7 +134,7 @@ table_row! {
     /// The one row of the table `facts`, which `schema_v1.sql` describes.
     #[derive(Clone, Debug, PartialEq)]
     pub struct Facts {
-        pub cluster: Option<String>,
+        pub cluster: Option<Arc<str>>,
         pub first_poll: Option<UnixMicros>,
         pub last_poll: Option<UnixMicros>,
         pub kept_from: UnixMicros,
@@ -118,7 +145,8 @@ table_row! {
 
 impl Facts {
     pub fn load(db: &Connection) -> Result<Self> {
-        db.prepare_cached("SELECT * FROM facts")?.query_row([], Self::read)
+        db.prepare_cached("SELECT * FROM facts")?
+            .query_row([], Self::read)
     }
 
     pub fn save(&self, db: &Connection) -> Result<()> {

@@ -38,6 +38,8 @@ pub enum Caveat {
     /// Some energy may have been used before the report's period, because a gap in scraping spans
     /// the period's start.
     OtherPeriod,
+    /// Some energy is known only from the records of whole runs, and is spread evenly over their time.
+    FromRecords,
 }
 
 /// The code that tables, CSV and JSON show.
@@ -52,12 +54,13 @@ impl From<Caveat> for &'static str {
             Caveat::CounterFell => "counter_fell",
             Caveat::SplitByTime => "split_by_time",
             Caveat::OtherPeriod => "other_period",
+            Caveat::FromRecords => "from_records",
         }
     }
 }
 
 impl Caveat {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Unreported,
         Self::Unmeasured,
         Self::Estimated,
@@ -66,6 +69,7 @@ impl Caveat {
         Self::CounterFell,
         Self::SplitByTime,
         Self::OtherPeriod,
+        Self::FromRecords,
     ];
 
     /// Whether the caveat's amount is in joules. Otherwise it is in seconds, added up over nodes.

@@ -166,7 +166,7 @@ impl JobSelection {
     pub(super) fn raw_ids(&self) -> anyhow::Result<Vec<u32>> {
         let ids: Option<Vec<_>> = self.selectors().map(JobSelector::raw_id).collect();
         let mut ids = ids.with_context(|| {
-            format!("a node knows only raw ids. Give --prometheus, or the ids from `sacct -X -j {self} -o JobIDRaw`")
+            format!("a node knows only raw ids. Give --history.file or --prometheus, or the ids from `sacct -X -j {self} -o JobIDRaw`")
         })?;
         ids.sort_unstable();
         ids.dedup();

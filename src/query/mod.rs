@@ -2,8 +2,8 @@
 //!
 //! A command asks a [`JobSource`] for some jobs, or a [`PeriodSource`] for the totals of a span of
 //! time, and gets the same types back whichever source answers. Each source has a folder:
-//! `prometheus`, `exporter` (one scrape of a node) and `records` (the lines of JSON that nodes
-//! write for ended jobs). `exporter_then_records` combines the last two, and the other files are
+//! `history` (the cluster role's file), `prometheus`, `exporter` (one scrape of a node) and `records`
+//! (the lines of JSON that nodes write for ended jobs). `exporter_then_records` combines the last two, and the other files are
 //! what the sources share.
 
 mod caveats;
@@ -11,7 +11,9 @@ mod counter_families;
 mod error;
 pub mod exporter;
 mod exporter_then_records;
+pub mod history;
 pub mod http;
+mod job_choice;
 mod job_selection;
 mod job_usage;
 mod period_usage;
@@ -30,7 +32,8 @@ pub use exporter_then_records::ExporterThenRecords;
 pub use job_selection::JobSelection;
 pub use job_usage::{JobOnNode, JobUsage, OwnerEnergy, SampledWatts, SlotEnergy, SlurmLabels};
 pub use period_usage::{
-    BilledEnergy, DataCoverage, Grouping, PeriodRequest, PeriodTotals, PeriodUsage,
+    BilledEnergy, DataCoverage, Grouping, OwnerFilter, OwnerUsage, PeriodCorrection, PeriodRequest,
+    PeriodTotals, PeriodUsage, RowKey,
 };
 #[cfg(feature = "internals")]
 pub use series::TimeSeries;

@@ -1,5 +1,5 @@
 //! The interface between the commands and the places where jobs' usage (CPU time and energy) is
-//! kept: Prometheus, a running exporter, or a node's files of ended jobs.
+//! kept: the history, Prometheus, a running exporter, or a node's files of ended jobs.
 //!
 //! A new place implements [`JobSource`] to serve `jobwatt job`, and [`PeriodSource`] if it can also
 //! serve `jobwatt report`. An error is a message for the user, with its remedy.

@@ -2,7 +2,7 @@
 
 /// The time after `from`, up to and including `to`, in Unix seconds. Two ranges that meet
 /// therefore have no moment in common.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TimeRange {
     pub from: i64,
     pub to: i64,

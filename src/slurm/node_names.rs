@@ -75,6 +75,37 @@ impl NodeNames {
     }
 }
 
+/// Calls `visit` with each name in one of Slurm's host lists, such as `gpu[01-04],login1`. A list
+/// that cannot be read has no names, and only the first 100,000 of a longer one are visited.
+pub fn expand(list: &str, mut visit: impl FnMut(&str)) {
+    if !list.is_empty() && !list.contains([',', '[']) {
+        return visit(list);
+    }
+    let mut room = 100_000;
+    for pattern in NodeNames::parse_any_length(list).unwrap_or_default().0 {
+        let mut names = vec![String::new()];
+        for part in pattern {
+            match part {
+                PatternPart::Byte(byte) => names.iter_mut().for_each(|name| name.push(byte.into())),
+                PatternPart::Number(ranges) => {
+                    let numbers = || {
+                        ranges
+                            .iter()
+                            .flat_map(|it| (it.first..=it.last).map(|number| (number, it.width)))
+                    };
+                    let longer = names.iter().flat_map(|name| {
+                        numbers().map(move |(number, width)| format!("{name}{number:0width$}"))
+                    });
+                    names = longer.take(room).collect();
+                }
+                PatternPart::AnyByte | PatternPart::AnyText => names.clear(),
+            }
+        }
+        room = room.saturating_sub(names.len());
+        names.iter().for_each(|name| visit(name));
+    }
+}
+
 impl NumberRange {
     fn parse(text: &str) -> Option<Self> {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
@@ -142,6 +173,16 @@ mod tests {
         ] {
             assert!(!names.contains(name), "{name}");
         }
+    }
+
+    #[test]
+    fn a_host_list_is_expanded() {
+        let mut names = Vec::new();
+        expand("io,r[1-2]n[09-10,7]", |name| names.push(name.to_owned()));
+        assert_eq!(
+            names,
+            ["io", "r1n09", "r1n10", "r1n7", "r2n09", "r2n10", "r2n7"]
+        );
     }
 
     #[test]

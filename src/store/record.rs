@@ -89,7 +89,7 @@ pub struct DeviceEnergy {
     pub unmeasured_seconds: f64,
     /// A job's share of its GPUs' busy time, where the driver gives that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    busy_seconds: Option<f64>,
+    pub busy_seconds: Option<f64>,
 }
 
 impl DeviceEnergy {
@@ -109,7 +109,7 @@ impl DeviceEnergy {
 pub struct RecordIdentity {
     pub job_id: Option<u32>,
     /// Slurm's unique id for the job, if its cgroup was named by one. `job_id` may then be unknown.
-    sluid: Option<String>,
+    pub sluid: Option<String>,
     pub step_id: Option<String>,
     pub start_time: f64,
 }

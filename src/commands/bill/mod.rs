@@ -1,24 +1,34 @@
-//! `jobwatt report`: the bill, which is a period's energy by account, user or partition.
+//! `jobwatt report`: the bill, which is a period's energy by account, user, partition, QOS or job.
 //!
-//! The module `query` adds up the period's usage. `rows` makes the bill from that, and `warnings`
-//! says what it may lack. The bill is printed as JSON, or by `text` as a table or as CSV. `period`
-//! reads and checks the times that the user gives.
+//! The module `query` adds up the period's usage. `from_usage` makes the `rows` from that, and `warnings`
+//! says what it may lack. The bill is printed as JSON, by `text` as a table, or by `spreadsheet` as
+//! CSV. `period` reads and checks the times that the user gives.
 
+mod from_usage;
 pub mod period;
 mod rows;
+pub mod spreadsheet;
 pub mod text;
 mod warnings;
 
-use crate::model::Assumptions;
+use super::cost;
 use crate::query::{PeriodRequest, PeriodUsage};
 pub use rows::Bill;
 
-/// Makes the bill, with its warnings, from the `usage` that was found for `request`. `assumptions`
-/// are the power usage effectiveness (PUE), carbon intensity and price that the user gave.
-pub fn make(usage: PeriodUsage, request: &PeriodRequest, assumptions: Assumptions) -> Bill {
-    let mut bill = Bill::new(&usage, request, assumptions);
+/// Makes the bill, with its warnings, from the `usage` that was found for `request`.
+pub fn make(mut usage: PeriodUsage, request: &PeriodRequest) -> Bill {
+    let mut bill = Bill::new(&mut usage, request);
     let found = warnings::of_bill(&bill, &usage);
-    bill.warnings = [usage.warnings, found].concat();
+    // A closed period has its own rates, without gaps.
+    let gaps = match usage.closed {
+        Some(_) => Vec::new(),
+        None => cost::gap_warnings(
+            &usage.assumptions,
+            &request.rates,
+            usage.period.from..usage.period.to,
+        ),
+    };
+    bill.warnings = [usage.warnings, found, gaps].concat();
     // `withheld_notice` says that an exporter hid jobs because of Slurm's PrivateData. Pushes over
     // OTLP hide nothing, so Prometheus may have those jobs all the same. The notice is therefore
     // shown only as a possible cause of other warnings.

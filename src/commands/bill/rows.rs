@@ -1,50 +1,53 @@
-//! Makes the rows of a bill from a period's usage. These structs are also the JSON of
-//! `jobwatt report`.
+//! A bill and its rows. These structs are also the JSON of `jobwatt report`.
 //!
-//! There is a row for each *owner* (an account, user or partition), and one for the jobs whose
+//! There is a row for each *owner*, such as an account or a job, and one for the jobs whose
 //! owner is `unknown`. Nodes charge energy to four *consumers*: `jobs`, which those rows divide,
 //! and three that get a row each: `system` (work outside jobs), `unallocated` (CPUs and GPUs that
 //! no job held) and `unidentified` (what may be a job's, when the node could not tell which job's).
-//! The `meter` row is the sum of all other rows, which is what the nodes' meters counted.
+//! The `meter` row is the sum of all other rows, which is what the nodes' meters counted. A bill
+//! with a filter has only the owners' rows, and calls their sum `total`.
 
-use jiff::Timestamp;
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use crate::commands::cost::Cost;
-use crate::commands::terminal::{self, JOULES_IN_A_KWH};
+use crate::commands::terminal;
 use crate::model::Assumptions;
-use crate::model::MeterKind;
-use crate::query::{
-    BilledEnergy, Caveat, Grouping, PeriodRequest, PeriodTotals, PeriodUsage, TimeRange,
-};
+use crate::query::{Caveat, Grouping, OwnerFilter, TimeRange};
 
 /// Values of [`BillRow::kind`].
 pub const UNKNOWN_OWNER: &str = "unknown";
 pub const UNIDENTIFIED: &str = "unidentified";
 pub const METER: &str = "meter";
-const OTHER_THAN_JOBS: [&str; 3] = ["system", "unallocated", UNIDENTIFIED];
-
-/// Adding up floating-point numbers may be off by this share of the sum.
-const ROUNDING_SHARE: f64 = 1e-9;
-const HOUR: f64 = 3_600.0;
+pub const TOTAL: &str = "total";
 
 #[derive(Debug, Serialize)]
 pub struct Bill {
-    pub by: Grouping,
+    /// Such as `account`, or `account,user`.
+    pub by: String,
+    #[serde(skip)]
+    pub groupings: Vec<Grouping>,
+    /// `None` if the bill is for all jobs.
+    pub filter: Option<OwnerFilter>,
     /// `from`, `to` and `created` are in RFC 3339 form, in UTC.
     pub from: String,
     pub to: String,
     #[serde(skip)]
     pub period: TimeRange,
     pub cluster: Option<String>,
-    /// The kind of source, such as `prometheus`, and its URL.
+    /// The kind of source, such as `prometheus`, and its URL or paths.
     pub source: &'static str,
     pub location: String,
-    pub jobwatt_version: &'static str,
+    pub jobwatt_version: String,
+    /// For a closed period, when it was closed.
     pub created: String,
-    /// All rows but the meter's. Owners come first, by falling energy.
+    pub closed: bool,
+    /// All rows but the meter's. Owners come first: by falling energy, and jobs by their ids.
     pub rows: Vec<BillRow>,
     pub meter: BillRow,
+    /// These are not part of `meter`.
+    pub corrections: Vec<BillCorrection>,
     /// Whether the *whole-node estimate* was asked for: shares of a meter for the entire node, such
     /// as a BMC, in place of RAPL and GPUs on the nodes that have one.
     pub estimate: bool,
@@ -63,18 +66,59 @@ pub struct Bill {
     pub warnings: Vec<String>,
 }
 
+/// What the bill of an earlier, closed period lacked, or had too much if it is negative.
+#[derive(Debug, Serialize)]
+pub struct BillCorrection {
+    pub from: String,
+    pub to: String,
+    #[serde(skip)]
+    pub period: TimeRange,
+    /// Those with which that period was closed.
+    pub assumptions: Assumptions,
+    pub rows: Vec<BillRow>,
+}
+
+/// All that a row is grouped by. What is unknown, or not grouped by, is left out.
+#[derive(Debug, Default, Serialize)]
+pub struct RowLabels {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub qos: Option<Arc<str>>,
+    /// The raw id, while the row's name may be such as `123_4`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_id: Option<u32>,
+    /// In Unix seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_time: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end_time: Option<i64>,
+}
+
 #[derive(Debug, Serialize)]
 pub struct BillRow {
-    /// `account`, `user` or `partition` for an owner's row. Otherwise `unknown`, `system`,
-    /// `unallocated`, `unidentified` or `meter`.
+    /// For an owner's row, the first thing that the bill is grouped by, such as `account`. Otherwise
+    /// `unknown`, `system`, `unallocated`, `unidentified`, `meter` or `total`.
     pub kind: &'static str,
-    /// The owner's name.
+    /// The name of that first thing.
     pub name: Option<String>,
+    #[serde(flatten)]
+    pub labels: RowLabels,
     /// `None` for a row that is not about jobs.
     pub jobs: Option<usize>,
     /// `None` for an owner whose nodes reported nothing.
     pub energy_joules: Option<f64>,
+    /// The same as an exact integer, which only the history has.
+    pub energy_microjoules: Option<i128>,
     pub energy_kwh: Option<f64>,
+    /// The part of the energy that is the row's share of the overhead, if that is spread.
+    pub overhead_kwh: Option<f64>,
     /// The part of the energy that GPUs measured. It is `None` if the bill has no GPUs.
     pub gpu_kwh: Option<f64>,
     #[serde(flatten)]
@@ -84,141 +128,46 @@ pub struct BillRow {
     pub caveats: Vec<Caveat>,
 }
 
-/// The energy of all jobs, counted in the ways that can be compared.
-pub struct EnergyOfJobs {
-    /// By the nodes' counters for all their jobs together.
-    by_nodes: BilledEnergy,
-    /// By the counters of the jobs whose owner is known.
-    owned: BilledEnergy,
-    /// By the counters of the jobs whose owner is not known.
-    ownerless: BilledEnergy,
-}
-
-impl EnergyOfJobs {
-    pub fn new(totals: &PeriodTotals) -> Self {
-        let of_owners = |is_known: bool| {
-            let owners = (totals.owners.iter()).filter(|(name, _)| name.is_some() == is_known);
-            BilledEnergy::sum(owners.filter_map(|(_, usage)| usage.energy))
-        };
-        Self {
-            by_nodes: totals.consumers.get("jobs").copied().unwrap_or_default(),
-            owned: of_owners(true),
-            ownerless: of_owners(false),
-        }
-    }
-
-    /// The energy of the row `unknown`. Besides jobs without an owner, it has the jobs whose series
-    /// were never scraped, which show only in the nodes' counters.
-    fn unknown(&self) -> BilledEnergy {
-        let rest = self.by_nodes.joules - self.owned.joules;
-        let has_unscraped_jobs = rest > self.ownerless.joules + self.owned.joules * ROUNDING_SHARE;
-        let joules = if has_unscraped_jobs {
-            rest
-        } else {
-            self.ownerless.joules
-        };
-        let gpu_rest = self.by_nodes.gpu_joules - self.owned.gpu_joules;
-        BilledEnergy {
-            joules,
-            gpu_joules: gpu_rest.max(self.ownerless.gpu_joules).min(joules),
-        }
-    }
-
-    /// By how many joules the jobs' own counters exceed the nodes' counters for all jobs together.
-    /// A job's counter is taken from 0, so it includes what was used before the node's first
-    /// scrape. A node's counter may only be taken from that scrape on.
-    pub fn joules_beyond_nodes(&self) -> f64 {
-        self.ownerless.joules - (self.by_nodes.joules - self.owned.joules)
-    }
-}
-
 impl Bill {
-    /// The bill without any warnings yet.
-    pub(super) fn new(
-        usage: &PeriodUsage,
-        request: &PeriodRequest,
-        assumptions: Assumptions,
-    ) -> Self {
-        let (totals, coverage) = (&usage.totals, &usage.coverage);
-        // A whole-node estimate does not say which part of it is GPUs'.
-        let has_gpus = totals.meter_kinds.contains(&MeterKind::Gpu) && !request.whole_node;
-        let row = |kind, energy: Option<BilledEnergy>| {
-            let joules = energy.map(|energy| energy.joules);
-            BillRow {
-                kind,
-                name: None,
-                jobs: None,
-                energy_joules: joules,
-                energy_kwh: joules.map(|joules| joules / JOULES_IN_A_KWH),
-                gpu_kwh: (energy.filter(|_| has_gpus))
-                    .map(|energy| energy.gpu_joules / JOULES_IN_A_KWH),
-                cost: assumptions.cost_of(joules, Default::default()),
-                caveats: Vec::new(),
-            }
-        };
-
-        let mut rows = Vec::new();
-        for (name, owner) in totals.owners.iter().filter(|(name, _)| name.is_some()) {
-            let joules = owner.energy.map_or(0.0, |energy| energy.joules);
-            // A caveat is shown only if it affects enough of the owner's energy or time to matter.
-            let caveats = owner.caveats.above_tolerance(joules, owner.node_seconds);
-            // An owner with neither energy nor caveats has only jobs that began so late that their
-            // energy is in the next period.
-            if owner.energy.is_some() || !caveats.is_empty() {
-                rows.push(BillRow {
-                    name: name.clone(),
-                    jobs: Some(owner.jobs.len()),
-                    caveats,
-                    ..row(request.by.name(), owner.energy)
-                });
-            }
-        }
-        let joules_or_least = |row: &BillRow| row.energy_joules.unwrap_or(f64::MIN);
-        rows.sort_by(|a, b| joules_or_least(b).total_cmp(&joules_or_least(a)));
-
-        let of_jobs = EnergyOfJobs::new(totals);
-        rows.push(BillRow {
-            jobs: Some(totals.owners.get(&None).map_or(0, |owner| owner.jobs.len())),
-            ..row(UNKNOWN_OWNER, Some(of_jobs.unknown()))
-        });
-        let mut meter = BilledEnergy::sum([of_jobs.owned, of_jobs.unknown()]);
-        for consumer in OTHER_THAN_JOBS {
-            let energy = totals.consumers.get(consumer).copied().unwrap_or_default();
-            rows.push(row(consumer, Some(energy)));
-            meter = BilledEnergy::sum([meter, energy]);
-        }
-
-        let in_utc =
-            |time| terminal::or_unknown(Timestamp::from_second(time).ok(), |time| time.to_string());
-        Self {
-            by: request.by,
-            from: in_utc(request.period.from),
-            to: in_utc(request.period.to),
-            period: request.period,
-            cluster: usage.cluster.clone(),
-            source: usage.source,
-            location: usage.location.clone(),
-            jobwatt_version: env!("CARGO_PKG_VERSION"),
-            created: in_utc(request.now),
-            rows,
-            meter: row(METER, Some(meter)),
-            estimate: request.whole_node,
-            // The reverse order puts `package` before `dram`.
-            domains: (coverage.rapl_domains.iter().rev().cloned())
-                .chain(has_gpus.then(|| MeterKind::Gpu.name().into()))
-                .chain(request.whole_node.then(|| "whole_node_estimate".into()))
-                .collect(),
-            node_hours: coverage.node_seconds / HOUR,
-            unmeasured_node_hours: coverage.total_unmeasured_seconds() / HOUR,
-            down_node_hours: coverage.down_seconds / HOUR,
-            hours_without_data: coverage.seconds_without_data() / HOUR,
-            assumptions,
-            warnings: Vec::new(),
-        }
-    }
-
     /// Every row, with the meter's last.
     pub fn all_rows(&self) -> impl Iterator<Item = &BillRow> {
         self.rows.iter().chain([&self.meter])
+    }
+
+    /// A row's figure as it is printed, with so many decimal places. The meter's is the sum of the
+    /// other rows after rounding, so that a column adds up to the cent.
+    pub fn rounded(&self, row: &BillRow, figure: RowFigure, places: usize) -> Option<f64> {
+        // A small cost at a negative price rounds to -0, and adding 0 turns that into 0.
+        let round = |row: &BillRow| figure(row).map(|value| terminal::rounded(value, places) + 0.0);
+        match row.is_sum() {
+            true => figure(row).map(|_| {
+                self.rows
+                    .iter()
+                    .filter_map(round)
+                    .fold(0.0, |sum, it| sum + it)
+            }),
+            false => round(row),
+        }
+    }
+}
+
+/// Picks one figure out of a row.
+pub type RowFigure = fn(&BillRow) -> Option<f64>;
+
+impl BillRow {
+    pub fn is_sum(&self) -> bool {
+        [METER, TOTAL].contains(&self.kind)
+    }
+
+    /// The name, or the kind in parentheses for a row that has none.
+    pub fn title(&self) -> String {
+        self.name
+            .clone()
+            .unwrap_or_else(|| format!("({})", self.kind))
+    }
+
+    /// A *caveat* is a reason why a row's energy may be wrong. The output calls caveats "doubts".
+    pub fn caveat_codes(&self) -> String {
+        Vec::<&str>::from_iter(self.caveats.iter().map(|&caveat| caveat.into())).join(" ")
     }
 }

@@ -5,9 +5,9 @@
 //! The bill's *meter* is its total: all that the nodes measured. The row `unknown` is the energy of
 //! known jobs whose owner is not known, and `unidentified` is energy whose job is not known.
 
-use super::rows::{Bill, EnergyOfJobs, UNIDENTIFIED, UNKNOWN_OWNER};
+use super::rows::{Bill, UNIDENTIFIED};
 use crate::commands::terminal::{date, duration, first_few, kilowatt_hours, percent};
-use crate::query::{Caveat, DataCoverage, PeriodUsage, TOLERATED_SHARE, TimeRange};
+use crate::query::{Caveat, DataCoverage, PeriodUsage, TOLERATED_SHARE};
 
 /// The share of the nodes' time that may be unmeasured, and of the jobs' energy that may be
 /// unidentified, without a warning. It is higher than `TOLERATED_SHARE`, which applies to other
@@ -17,25 +17,30 @@ const TOLERATED_SHARE_ON_NODES: f64 = 0.01;
 const TOLERATED_SECONDS_WITHOUT_DATA: f64 = 300.0;
 
 pub fn of_bill(bill: &Bill, usage: &PeriodUsage) -> Vec<String> {
-    let joules_of = |kind: &str| {
-        let rows = bill.rows.iter().filter(|row| row.kind == kind);
-        rows.filter_map(|row| row.energy_joules).sum::<f64>()
+    let (by, totals) = (bill.groupings[0].name(), &usage.totals);
+    let joules_of = |consumer| {
+        totals
+            .consumers
+            .get(consumer)
+            .map_or(0.0, |energy| energy.joules)
     };
-    let (by, totals) = (bill.by.name(), &usage.totals);
-    let (unknown, unidentified) = (joules_of(UNKNOWN_OWNER), joules_of(UNIDENTIFIED));
-    let of_jobs = joules_of(by) + unknown;
+    let (unknown, unidentified) = (totals.joules_without_owner, joules_of(UNIDENTIFIED));
+    let of_jobs = joules_of("jobs") + totals.joules_beyond_nodes.max(0.0);
     // The energy in kWh, if it is enough of the bill's total to be worth a warning.
     let kwh_if_large = |joules: f64| {
         (joules > bill.meter.energy_joules.unwrap_or(0.0) * TOLERATED_SHARE)
             .then(|| kilowatt_hours(joules))
     };
     let of_the_whole = [
-        gaps(&usage.coverage, bill.period),
+        gaps(usage),
         unmeasured_nodes(&usage.coverage),
         // Jobs that are so new that no poll of Slurm has listed their owners are left out.
         (unknown - totals.joules_not_yet_listed > of_jobs * TOLERATED_SHARE).then(|| {
             let share = percent(unknown / of_jobs);
-            format!("{share} of the jobs' energy has no known {by}. Check that `jobwatt cluster` ran and was scraped, with {by} in --slurm.job-labels, and that --ended.linger is several scrape intervals.")
+            match totals.is_exact {
+                true => format!("{share} of the jobs' energy has no known {}. The cluster role fills in owners from sacct: check on its status page that it can, and that its user may see all jobs.", if by == "job" || by == "cluster" { "owner" } else { by }),
+                false => format!("{share} of the jobs' energy has no known {by}. Check that `jobwatt cluster` ran and was scraped, with {by} in --slurm.job-labels, and that --ended.linger is several scrape intervals."),
+            }
         }),
         (unidentified > (of_jobs + unidentified) * TOLERATED_SHARE_ON_NODES).then(|| {
             let kwh = kilowatt_hours(unidentified);
@@ -47,22 +52,30 @@ pub fn of_bill(bill: &Bill, usage: &PeriodUsage) -> Vec<String> {
         kwh_if_large(totals.joules_of_decreases).map(|kwh| {
             format!("Nodes' stored counters went back by {kwh} kWh without a reset, so the total may be too low by as much.")
         }),
-        kwh_if_large(EnergyOfJobs::new(totals).joules_beyond_nodes()).map(|kwh| {
+        kwh_if_large(totals.joules_beyond_nodes).map(|kwh| {
             format!("Jobs used {kwh} kWh before their nodes were first scraped. It is added to the meter.")
         }),
     ];
     let of_owners = Caveat::ALL.map(|caveat| {
         let rows = bill.rows.iter().filter(|row| row.caveats.contains(&caveat));
-        let names = first_few(rows.filter_map(|row| row.name.as_ref()));
-        let (code, why) = (<&str>::from(caveat), explanation(caveat));
+        let mut names = Vec::from_iter(rows.filter_map(|row| row.name.as_ref()));
+        names.dedup();
+        let names = first_few(names);
+        let (code, why) = (<&str>::from(caveat), explanation(caveat, totals.is_exact));
         (!names.is_empty()).then(|| format!("The energy of {names} is marked {code}: {why}."))
     });
     (of_the_whole.into_iter().chain(of_owners).flatten()).collect()
 }
 
 /// Completes the sentence "The energy of OWNER is marked CAVEAT: ...".
-fn explanation(caveat: Caveat) -> &'static str {
+fn explanation(caveat: Caveat, is_from_history: bool) -> &'static str {
     match caveat {
+        Caveat::Unreported if is_from_history => {
+            "for some of the time that Slurm gave to the jobs, the history lacks their nodes' journals, so it is too low or unknown. The cluster role's status page names nodes that are behind"
+        }
+        Caveat::FromRecords => {
+            "some of it is known only from the records of whole runs, and is spread evenly over their time, so a part may belong to another period or price"
+        }
         Caveat::Unreported => {
             "nodes reported no energy for some of the time that Slurm gave to the jobs, so it is too low or unknown. Check that those nodes run jobwatt and are scraped. Without PrologFlags=Contain, a node sees a job only while a step runs there"
         }
@@ -90,13 +103,26 @@ fn explanation(caveat: Caveat) -> &'static str {
 
 /// The warning for times without any data. A gap at the period's start has other likely causes
 /// than one within it, so it has a sentence of its own.
-fn gaps(coverage: &DataCoverage, period: TimeRange) -> Option<String> {
+fn gaps(usage: &PeriodUsage) -> Option<String> {
+    let (coverage, period) = (&usage.coverage, usage.period);
     let seconds = coverage.seconds_without_data();
     if seconds <= TOLERATED_SECONDS_WITHOUT_DATA {
         return None;
     }
+    let (source, otherwise, effect) = match usage.totals.is_exact {
+        true => (
+            "The history",
+            "before it was begun",
+            "Check that `jobwatt cluster` is running.",
+        ),
+        false => (
+            "Prometheus",
+            "it was not scraping jobwatt",
+            "Jobs that ran only then are under unknown, and nodes that rebooted then have lost energy.",
+        ),
+    };
     let mut warning = format!(
-        "Prometheus has no data for {} of the period.",
+        "{source} has no data for {} of the period.",
         duration(seconds)
     );
     let mut gaps = coverage.gaps.iter().peekable();
@@ -104,7 +130,7 @@ fn gaps(coverage: &DataCoverage, period: TimeRange) -> Option<String> {
     if let Some(first) = gaps.next_if(|gap| gap.from - period.from < 60) {
         let begin = date(first.to as f64);
         warning += &format!(
-            " Its data begin about {begin}: the rest is beyond its retention, or it was not scraping jobwatt."
+            " Its data begin about {begin}: the rest is beyond its retention, or {otherwise}."
         );
     }
     let later = first_few(gaps.map(|gap| {
@@ -115,9 +141,7 @@ fn gaps(coverage: &DataCoverage, period: TimeRange) -> Option<String> {
         )
     }));
     if !later.is_empty() {
-        warning += &format!(
-            " It lacks {later}. Jobs that ran only then are under unknown, and nodes that rebooted then have lost energy."
-        );
+        warning += &format!(" It lacks {later}. {effect}");
     }
     Some(warning)
 }

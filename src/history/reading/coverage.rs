@@ -45,7 +45,11 @@ impl UnreportedTimes {
 }
 
 impl HistoryReader {
-    pub(super) fn coverage(&self, period: &Span, now: UnixMicros) -> Result<(NodeCoverage, UnreportedTimes)> {
+    pub(super) fn coverage(
+        &self,
+        period: &Span,
+        now: UnixMicros,
+    ) -> Result<(NodeCoverage, UnreportedTimes)> {
         let kept = period.start.max(self.facts.kept_from)..period.end;
         // No node has closed the present quarter hour, so its rows are not missing yet.
         let due_until = kept.end.min(Slot::containing(now).start());
@@ -105,11 +109,24 @@ impl HistoryReader {
         let slot = |sql| self.db.value::<Slot>(sql, []);
         let first_row = slot("SELECT min(slot) FROM node_usage")?.map(Slot::start);
         let last_row = slot("SELECT max(slot) FROM node_usage")?.map(|slot| slot.next().start());
-        let first = [first_row, self.facts.first_poll].into_iter().flatten().min();
+        let first = [first_row, self.facts.first_poll]
+            .into_iter()
+            .flatten()
+            .min();
         let first = first.unwrap_or(period.end).max(self.facts.kept_from);
-        let last = last_row.max(self.facts.last_poll).unwrap_or_default().max(first);
-        let gaps = [period.start..first.min(period.end), last.max(period.start)..period.end];
+        let last = last_row
+            .max(self.facts.last_poll)
+            .unwrap_or_default()
+            .max(first);
+        let gaps = [
+            period.start..first.min(period.end),
+            last.max(period.start)..period.end,
+        ];
         let in_seconds = |gap: Span| gap.start.seconds() as i64..gap.end.seconds() as i64;
-        Ok(gaps.map(in_seconds).into_iter().filter(|gap| !gap.is_empty()).collect())
+        Ok(gaps
+            .map(in_seconds)
+            .into_iter()
+            .filter(|gap| !gap.is_empty())
+            .collect())
     }
 }

@@ -32,7 +32,9 @@ impl HistoryReader {
     /// had this id.
     pub fn members_of(&self, parent_id: u32) -> error::Result<Vec<u32>> {
         let sql = "SELECT job_id FROM runs WHERE array_id = ?1 UNION SELECT job_id FROM runs WHERE het_id = ?1";
-        self.db.all(sql, [parent_id], |row| row.get(0)).in_file(&self.path)
+        self.db
+            .all(sql, [parent_id], |row| row.get(0))
+            .in_file(&self.path)
     }
 
     /// The jobs that have had this raw id, oldest first.
@@ -41,14 +43,20 @@ impl HistoryReader {
     }
 
     fn read_jobs(&self, id: u32) -> Result<Vec<StoredJob>> {
-        let mut node_runs = self.db.all("SELECT * FROM node_runs WHERE job_id = ?", [id], NodeRun::read)?;
+        let mut node_runs = self.db.all(
+            "SELECT * FROM node_runs WHERE job_id = ?",
+            [id],
+            NodeRun::read,
+        )?;
         let mut parts = Vec::new();
         for run in StoredRun::with_id(&self.db, id, self.facts.last_poll)? {
             parts.push(StoredJob {
                 id,
                 start: run.start,
                 last_seen: run.last_seen,
-                node_runs: node_runs.extract_if(.., |it| it.run_start == Some(run.start)).collect(),
+                node_runs: node_runs
+                    .extract_if(.., |it| it.run_start == Some(run.start))
+                    .collect(),
                 runs: vec![run],
             });
         }
@@ -67,8 +75,14 @@ impl HistoryReader {
                 [Some(earlier), Some(later)] => [earlier, later],
                 _ => [Payer::UNKNOWN_OWNER; 2],
             };
-            let as_run = |part: &StoredJob, payer| RunOfJob { job_id: id, start: part.start, end: part.last_seen, payer };
-            let is_same = self.is_same_job(&as_run(job, earlier_payer), &as_run(later, later_payer));
+            let as_run = |part: &StoredJob, payer| RunOfJob {
+                job_id: id,
+                start: part.start,
+                end: part.last_seen,
+                payer,
+            };
+            let is_same =
+                self.is_same_job(&as_run(job, earlier_payer), &as_run(later, later_payer));
             if is_same {
                 job.last_seen = job.last_seen.max(later.last_seen);
                 job.runs.append(&mut later.runs);
@@ -81,13 +95,17 @@ impl HistoryReader {
 
     pub fn usage_of(&self, run: &NodeRun) -> error::Result<NodeRunWithUsage> {
         let read = || {
-            let name = self.db.value("SELECT name FROM nodes WHERE id = ?", [run.node])?;
+            let name = self
+                .db
+                .value("SELECT name FROM nodes WHERE id = ?", [run.node])?;
             let steps = "SELECT * FROM steps WHERE node_run = ?";
             let slots = "SELECT * FROM run_usage WHERE node_run = ?";
             Ok(NodeRunWithUsage {
                 node: name.unwrap_or_default(),
                 steps: self.db.all(steps, [run.id], StoredStep::read)?,
-                by_slot: self.db.all(slots, [run.id], |row| Ok((row.get(1)?, Amounts::read_from_column(row, 3)?)))?,
+                by_slot: self.db.all(slots, [run.id], |row| {
+                    Ok((row.get(1)?, Amounts::read_from_column(row, 3)?))
+                })?,
             })
         };
         read().in_file(&self.path)

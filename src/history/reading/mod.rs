@@ -20,7 +20,6 @@ use super::file;
 use super::run::Owner;
 use super::sql::{CachedSql, Facts};
 use crate::model::UnixMicros;
-pub use coverage::NodeCoverage;
 pub use job::{NodeRunWithUsage, StoredJob};
 pub(super) use period::totals_by_payer;
 pub use period::{BillingTerms, PayerFigures, PeriodFigures};
@@ -51,7 +50,12 @@ impl HistoryReader {
             Ok((Facts::load(&db)?, owners.into_iter().collect()))
         };
         let (facts, owners) = read().in_file(path)?;
-        Ok(Self { path: path.into(), db, facts, owners })
+        Ok(Self {
+            path: path.into(),
+            db,
+            facts,
+            owners,
+        })
     }
 
     /// Writes a whole copy of the history to a new file.
@@ -66,6 +70,11 @@ impl HistoryReader {
     /// `None` if the cluster has no name.
     pub fn cluster(&self) -> Option<&str> {
         self.facts.cluster.as_deref()
+    }
+
+    /// The same name, to be shared by many rows.
+    pub fn cluster_name(&self) -> Option<&Arc<str>> {
+        self.facts.cluster.as_ref()
     }
 
     pub fn last_poll(&self) -> Option<UnixMicros> {

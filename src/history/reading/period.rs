@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{AddAssign, Range};
 
-use rusqlite::{Connection, Result, Row};
+use rusqlite::{Connection, Result};
 use serde::{Deserialize, Serialize};
 
 use super::HistoryReader;
@@ -63,14 +63,12 @@ impl AddAssign for PayerFigures {
 }
 
 /// One of Slurm's runs that reaches into a period.
-pub(super) struct RunInPeriod<'a> {
+pub(super) struct RunInPeriod {
     pub job_id: u32,
     pub payer: Payer,
     pub span: Span,
     /// Only `node_time` and `unreported` are set.
     pub times: PayerFigures,
-    /// Its row in the table `runs`.
-    pub row: &'a Row<'a>,
 }
 
 /// What it takes to tell which runs are of one job.
@@ -106,11 +104,21 @@ pub fn totals_by_payer(db: &Connection, slots: &Range<Slot>) -> Result<HashMap<P
 }
 
 impl HistoryReader {
-    pub fn figures(&self, slots: &Range<Slot>, terms: &BillingTerms, now: UnixMicros) -> error::Result<PeriodFigures> {
+    pub fn figures(
+        &self,
+        slots: &Range<Slot>,
+        terms: &BillingTerms,
+        now: UnixMicros,
+    ) -> error::Result<PeriodFigures> {
         self.read_figures(slots, terms, now).in_file(&self.path)
     }
 
-    fn read_figures(&self, slots: &Range<Slot>, terms: &BillingTerms, now: UnixMicros) -> Result<PeriodFigures> {
+    fn read_figures(
+        &self,
+        slots: &Range<Slot>,
+        terms: &BillingTerms,
+        now: UnixMicros,
+    ) -> Result<PeriodFigures> {
         let (coverage, unreported) = self.coverage(&span_of(slots), now)?;
         let slots = &self.kept_part(slots);
         let mut payers = self.energy_by_payer(slots, terms)?;
@@ -125,11 +133,17 @@ impl HistoryReader {
             });
             Ok(())
         })?;
-        let sql = "SELECT ifnull(job_id, 0), start, end FROM node_runs INDEXED BY node_runs_without_owner
+        let sql =
+            "SELECT ifnull(job_id, 0), start, end FROM node_runs INDEXED BY node_runs_without_owner
             WHERE owner = 0 AND last_slot >= ? AND first_slot < ?";
         self.db.each(sql, (slots.start, slots.end), |row| {
             let (job_id, start, end) = row.try_into()?;
-            runs.push(RunOfJob { job_id, start, end, payer: Payer::UNKNOWN_OWNER });
+            runs.push(RunOfJob {
+                job_id,
+                start,
+                end,
+                payer: Payer::UNKNOWN_OWNER,
+            });
             Ok(())
         })?;
         runs.sort_unstable();
@@ -156,9 +170,22 @@ impl HistoryReader {
     }
 
     /// Only `amounts` and `rated` are set.
-    pub(in crate::history) fn energy_by_payer(&self, slots: &Range<Slot>, terms: &BillingTerms) -> Result<HashMap<Payer, PayerFigures>> {
-        let figures = |(payer, amounts)| (payer, PayerFigures { amounts, ..PayerFigures::default() });
-        let mut payers = HashMap::from_iter(totals_by_payer(&self.db, slots)?.into_iter().map(figures));
+    pub(in crate::history) fn energy_by_payer(
+        &self,
+        slots: &Range<Slot>,
+        terms: &BillingTerms,
+    ) -> Result<HashMap<Payer, PayerFigures>> {
+        let figures = |(payer, amounts)| {
+            (
+                payer,
+                PayerFigures {
+                    amounts,
+                    ..PayerFigures::default()
+                },
+            )
+        };
+        let mut payers =
+            HashMap::from_iter(totals_by_payer(&self.db, slots)?.into_iter().map(figures));
         if terms.rates.is_empty() {
             return Ok(payers);
         }
@@ -173,27 +200,38 @@ impl HistoryReader {
         Ok(payers)
     }
 
-    pub(super) fn each_run(&self, slots: &Range<Slot>, unreported: &UnreportedTimes, mut visit: impl FnMut(RunInPeriod) -> Result<()>) -> Result<()> {
+    pub(super) fn each_run(
+        &self,
+        slots: &Range<Slot>,
+        unreported: &UnreportedTimes,
+        mut visit: impl FnMut(RunInPeriod) -> Result<()>,
+    ) -> Result<()> {
         let period = span_of(slots);
         let earliest = period.start - UnixMicros(self.facts.longest_run.0);
         let sql = "SELECT start, job_id, last_seen, state, owner, nodes, node_list FROM runs
             WHERE start >= ?1 AND start < ?3 AND (last_seen > ?2 OR start >= ?2 OR state = 0)";
-        self.db.each(sql, (earliest, period.start, period.end), |row| {
-            let mut span: Span = row.get(0)?..row.get(2)?;
-            if row.get::<_, StoredRunState>(3)? == StoredRunState::Running {
-                span.end = span.end.max(self.facts.last_poll.unwrap_or_default());
-                if span.end < period.start {
-                    return Ok(());
+        self.db
+            .each(sql, (earliest, period.start, period.end), |row| {
+                let mut span: Span = row.get(0)?..row.get(2)?;
+                if row.get::<_, StoredRunState>(3)? == StoredRunState::Running {
+                    span.end = span.end.max(self.facts.last_poll.unwrap_or_default());
+                    if span.end < period.start {
+                        return Ok(());
+                    }
                 }
-            }
-            let nodes = row.get::<_, Option<u32>>(5)?.unwrap_or(1);
-            let times = PayerFigures {
-                node_time: overlap(&span, &period).times(nodes).into(),
-                unreported: unreported.of_run(row.get_ref(6)?.as_str()?, &span).into(),
-                ..PayerFigures::default()
-            };
-            visit(RunInPeriod { job_id: row.get(1)?, payer: row.get(4)?, span, times })
-        })
+                let nodes = row.get::<_, Option<u32>>(5)?.unwrap_or(1);
+                let times = PayerFigures {
+                    node_time: overlap(&span, &period).times(nodes).into(),
+                    unreported: unreported.of_run(row.get_ref(6)?.as_str()?, &span).into(),
+                    ..PayerFigures::default()
+                };
+                visit(RunInPeriod {
+                    job_id: row.get(1)?,
+                    payer: row.get(4)?,
+                    span,
+                    times,
+                })
+            })
     }
 
     /// Slurm uses ids again, which shows in another user or in a long wait.
@@ -206,7 +244,9 @@ impl HistoryReader {
 
     fn meters(&self, slots: &Range<Slot>) -> Result<Vec<String>> {
         let sql = "SELECT DISTINCT meters FROM days WHERE slot >= ? AND slot < ?";
-        let of_days: Vec<u8> = self.db.all(sql, (day_of(slots.start), slots.end), |row| row.get(0))?;
+        let of_days: Vec<u8> = self
+            .db
+            .all(sql, (day_of(slots.start), slots.end), |row| row.get(0))?;
         let is_present = |(_, bit): &(&str, u8)| of_days.iter().any(|bits| bits >> bit & 1 == 1);
         let present = METER_NAMES.into_iter().zip(0..).filter(is_present);
         Ok(present.map(|(name, _)| name.into()).collect())

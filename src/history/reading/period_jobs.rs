@@ -55,11 +55,18 @@ impl JobFiguresInPeriod {
 
 impl HistoryReader {
     /// The jobs of the payers that are wanted, by id. Each payer's jobs add up to its figures.
-    pub fn job_figures(&self, slots: &Range<Slot>, terms: &BillingTerms, now: UnixMicros, is_wanted: &dyn Fn(Payer) -> bool) -> error::Result<Vec<JobFiguresInPeriod>> {
+    pub fn job_figures(
+        &self,
+        slots: &Range<Slot>,
+        terms: &BillingTerms,
+        now: UnixMicros,
+        is_wanted: &dyn Fn(Payer) -> bool,
+    ) -> error::Result<Vec<JobFiguresInPeriod>> {
         let mut lines = (self.figures_by_run(slots, terms, now, is_wanted)).in_file(&self.path)?;
         lines.sort_unstable_by_key(|line| (line.job_id, line.payer, line.start));
         lines.dedup_by(|later, line| {
-            let is_same = later.payer == line.payer && self.is_same_job(&line.as_run(), &later.as_run());
+            let is_same =
+                later.payer == line.payer && self.is_same_job(&line.as_run(), &later.as_run());
             if is_same {
                 line.figures += later.figures;
                 line.last_seen = line.last_seen.max(later.last_seen);
@@ -71,56 +78,83 @@ impl HistoryReader {
         Ok(lines)
     }
 
-    fn figures_by_run(&self, slots: &Range<Slot>, terms: &BillingTerms, now: UnixMicros, is_wanted: &dyn Fn(Payer) -> bool) -> Result<Vec<JobFiguresInPeriod>> {
+    fn figures_by_run(
+        &self,
+        slots: &Range<Slot>,
+        terms: &BillingTerms,
+        now: UnixMicros,
+        is_wanted: &dyn Fn(Payer) -> bool,
+    ) -> Result<Vec<JobFiguresInPeriod>> {
         let (_, unreported) = self.coverage(&span_of(slots), now)?;
         let slots = &self.kept_part(slots);
         let line_of_run = |key: (UnixMicros, u32)| {
             let sql = "SELECT * FROM runs WHERE start = ? AND job_id = ?";
-            let run = self.db.first(sql, key, |row| StoredRun::read_as_of(row, self.facts.last_poll))?;
+            let run = self.db.first(sql, key, |row| {
+                StoredRun::read_as_of(row, self.facts.last_poll)
+            })?;
             Result::Ok(run.as_ref().map(JobFiguresInPeriod::of_run))
         };
         let (mut lines, mut line_numbers) = (Vec::new(), HashMap::new());
         self.each_run(slots, &unreported, |run| {
             let key = (run.span.start, run.job_id);
-            if is_wanted(run.payer) && let Some(line) = line_of_run(key)? {
+            if is_wanted(run.payer)
+                && let Some(line) = line_of_run(key)?
+            {
                 line_numbers.insert(key, lines.len());
-                lines.push(JobFiguresInPeriod { figures: run.times, ..line });
+                lines.push(JobFiguresInPeriod {
+                    figures: run.times,
+                    ..line
+                });
             }
             Ok(())
         })?;
 
         let earliest = Slot::containing(slots.start.start() - UnixMicros(self.facts.longest_run.0));
-        let sql = "SELECT owner, id, has_whole_node, ifnull(job_id, 0), run_start, start, end, has_ended
+        let sql =
+            "SELECT owner, id, has_whole_node, ifnull(job_id, 0), run_start, start, end, has_ended
             FROM node_runs WHERE first_slot >= ?1 AND first_slot < ?3 AND last_slot >= ?2";
-        self.db.each(sql, (earliest, slots.start, slots.end), |row| {
-            let payer = row.get(0)?;
-            if !is_wanted(payer) {
-                return Ok(());
-            }
-            let figures = self.figures_of_node_run(row.get(1)?, row.get(2)?, slots, terms)?;
-            let job_id = row.get(3)?;
-            let key = row.get::<_, Option<UnixMicros>>(4)?.map(|start| (start, job_id));
-            if let Some(&number) = key.and_then(|key| line_numbers.get(&key)) {
-                lines[number].figures += figures;
-            } else if figures.amounts != Amounts::default() {
-                // Slurm's run is unknown, or is outside the period by Slurm's clock.
-                let line = key.map(line_of_run).transpose()?.flatten().unwrap_or(JobFiguresInPeriod {
-                    job_id,
-                    sacct_id: None,
-                    payer,
-                    start: row.get(5)?,
-                    last_seen: row.get(6)?,
-                    has_ended: row.get(7)?,
-                    figures,
-                });
-                lines.push(JobFiguresInPeriod { figures, ..line });
-            }
-            Ok(())
-        })?;
+        self.db
+            .each(sql, (earliest, slots.start, slots.end), |row| {
+                let payer = row.get(0)?;
+                if !is_wanted(payer) {
+                    return Ok(());
+                }
+                let figures = self.figures_of_node_run(row.get(1)?, row.get(2)?, slots, terms)?;
+                let job_id = row.get(3)?;
+                let key = row
+                    .get::<_, Option<UnixMicros>>(4)?
+                    .map(|start| (start, job_id));
+                if let Some(&number) = key.and_then(|key| line_numbers.get(&key)) {
+                    lines[number].figures += figures;
+                } else if figures.amounts != Amounts::default() {
+                    // Slurm's run is unknown, or is outside the period by Slurm's clock.
+                    let line =
+                        key.map(line_of_run)
+                            .transpose()?
+                            .flatten()
+                            .unwrap_or(JobFiguresInPeriod {
+                                job_id,
+                                sacct_id: None,
+                                payer,
+                                start: row.get(5)?,
+                                last_seen: row.get(6)?,
+                                has_ended: row.get(7)?,
+                                figures,
+                            });
+                    lines.push(JobFiguresInPeriod { figures, ..line });
+                }
+                Ok(())
+            })?;
         Ok(lines)
     }
 
-    fn figures_of_node_run(&self, id: i64, has_whole_node: bool, slots: &Range<Slot>, terms: &BillingTerms) -> Result<PayerFigures> {
+    fn figures_of_node_run(
+        &self,
+        id: i64,
+        has_whole_node: bool,
+        slots: &Range<Slot>,
+        terms: &BillingTerms,
+    ) -> Result<PayerFigures> {
         let mut figures = PayerFigures::default();
         let sql = "SELECT * FROM run_usage WHERE node_run = ? AND slot >= ? AND slot < ?";
         self.db.each(sql, (id, slots.start, slots.end), |row| {

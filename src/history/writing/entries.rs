@@ -26,7 +26,11 @@ struct KnownJournal {
 impl HistoryBatch<'_> {
     /// Takes one page that `node` served. The inner error is for a page that makes no sense. None
     /// of such a page is kept, and the batch can go on.
-    pub fn add_entries(&mut self, node: &str, entries: &[JournalEntry]) -> error::Result<std::result::Result<(), Problem>> {
+    pub fn add_entries(
+        &mut self,
+        node: &str,
+        entries: &[JournalEntry],
+    ) -> error::Result<std::result::Result<(), Problem>> {
         let refused = |why: &str| {
             Problem::new(
                 format_args!("its journal has {why}"),
@@ -41,7 +45,10 @@ impl HistoryBatch<'_> {
     }
 
     /// Undoes `changes` if they fail because of their figures, and then gives the reason.
-    pub(super) fn all_or_nothing(&mut self, changes: impl FnOnce(&mut Self) -> Result<()>) -> Result<std::result::Result<(), &'static str>> {
+    pub(super) fn all_or_nothing(
+        &mut self,
+        changes: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<std::result::Result<(), &'static str>> {
         self.sums.store_nodes(self.db)?;
         let (earlier_sums, facts) = (std::mem::take(&mut self.sums), self.facts.clone());
         self.db.run("SAVEPOINT page", [])?;
@@ -83,7 +90,8 @@ impl HistoryBatch<'_> {
     fn add_of_one_journal(&mut self, server: i64, entries: &[JournalEntry]) -> Result<()> {
         let (id, _) = numbers(entries[0].cursor);
         let mut journal = self.journal(id, server)?;
-        let mut last_slot = (self.db).value("SELECT last_slot FROM nodes WHERE id = ?", [journal.node])?;
+        let mut last_slot =
+            (self.db).value("SELECT last_slot FROM nodes WHERE id = ?", [journal.node])?;
         for entry in entries {
             let (_, sequence) = numbers(entry.cursor);
             let missed = sequence - journal.last_sequence - 1;
@@ -107,7 +115,9 @@ impl HistoryBatch<'_> {
                     }
                     journal.last_node_row = journal.last_node_row.max(sequence);
                 }
-                EntryContent::Record { run, record } => _ = self.add_record(journal.node, run, record)?,
+                EntryContent::Record { run, record } => {
+                    _ = self.add_record(journal.node, run, record)?
+                }
             }
             (journal.last_sequence, last_slot) = (sequence, Some(Slot::containing(start)));
         }
@@ -120,12 +130,23 @@ impl HistoryBatch<'_> {
         let sql = "SELECT node, last_sequence, last_node_row FROM journals WHERE id = ?";
         let stored = self.db.first(sql, [id], |row| row.try_into())?;
         let (node, last_sequence, last_node_row) = stored.unwrap_or((node_if_new, 0, 0));
-        Ok(KnownJournal { node, last_sequence, last_node_row })
+        Ok(KnownJournal {
+            node,
+            last_sequence,
+            last_node_row,
+        })
     }
 
     fn save_journal(&self, id: i64, journal: &KnownJournal) -> Result<()> {
-        let values = (id, journal.node, journal.last_sequence, journal.last_node_row);
-        self.db.run("REPLACE INTO journals VALUES (?, ?, ?, ?)", values).map(drop)
+        let values = (
+            id,
+            journal.node,
+            journal.last_sequence,
+            journal.last_node_row,
+        );
+        self.db
+            .run("REPLACE INTO journals VALUES (?, ?, ?, ?)", values)
+            .map(drop)
     }
 
     /// Returns how many of the entries up to `last` never arrived.
@@ -144,14 +165,21 @@ impl HistoryBatch<'_> {
     }
 
     /// The lost entries are from the slot of the entry before them, until `end`.
-    fn note_hole(&self, node: i64, last_slot: Option<Slot>, end: UnixMicros, entries: i64) -> Result<()> {
+    fn note_hole(
+        &self,
+        node: i64,
+        last_slot: Option<Slot>,
+        end: UnixMicros,
+        entries: i64,
+    ) -> Result<()> {
         // What a node dropped before the history began is not a loss of the history's.
         let since_first_poll = self.facts.first_poll.filter(|&first| first < end);
         if let Some(start) = last_slot.map(Slot::start).or(since_first_poll)
             && entries > 0
         {
             let sql = "INSERT INTO holes VALUES (?, ?, ?, ?)";
-            self.db.run(sql, (node, start.min(end), start.max(end), entries))?;
+            self.db
+                .run(sql, (node, start.min(end), start.max(end), entries))?;
         }
         Ok(())
     }
@@ -221,8 +249,18 @@ impl HistoryBatch<'_> {
         // A row does not say when its unmeasured time was, and within a slot that does not matter.
         let measured_until = (row.to - UnixMicros(row.unmeasured.0)).max(row.from);
         let from = row.from - UnixMicros(row.skipped.0);
-        add_span(self.db, node, SpanKind::Measured as i64, from..measured_until)?;
-        add_span(self.db, node, SpanKind::Unmeasured as i64, measured_until..row.to)
+        add_span(
+            self.db,
+            node,
+            SpanKind::Measured as i64,
+            from..measured_until,
+        )?;
+        add_span(
+            self.db,
+            node,
+            SpanKind::Unmeasured as i64,
+            measured_until..row.to,
+        )
     }
 }
 

@@ -67,7 +67,11 @@ impl HistoryWriter {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
                 let remedy = "Stop that one, or give each cluster role a file of its own.";
-                return Err(HistoryError::new(path, "is in use by another cluster role", remedy));
+                return Err(HistoryError::new(
+                    path,
+                    "is in use by another cluster role",
+                    remedy,
+                ));
             }
             Err(TryLockError::Error(error)) => return Err(file::inaccessible(path, &error)),
         }
@@ -75,8 +79,9 @@ impl HistoryWriter {
         writer._cluster_role_lock = Some(lock);
         let stored = Facts::load(&writer.db).in_file(path)?.cluster;
         match (stored, cluster.filter(|name| !name.is_empty())) {
-            (Some(stored), given) if Some(stored.as_str()) != given => {
-                let remedy = "Give that name as --cluster.name, or give this cluster a file of its own.";
+            (Some(stored), given) if Some(&*stored) != given => {
+                let remedy =
+                    "Give that name as --cluster.name, or give this cluster a file of its own.";
                 let what = format_args!("is that of the cluster {stored:?}");
                 return Err(HistoryError::new(path, what, remedy));
             }
@@ -114,7 +119,9 @@ impl HistoryWriter {
     /// Makes the changes in one transaction. If that fails, none is kept.
     pub fn write<T>(&mut self, changes: impl FnOnce(&mut HistoryBatch) -> Result<T>) -> Result<T> {
         let path = &self.path;
-        let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate);
+        let transaction = self
+            .db
+            .transaction_with_behavior(TransactionBehavior::Immediate);
         let transaction = transaction.in_file(path)?;
         let facts = Facts::load(&transaction).in_file(path)?;
         let mut batch = HistoryBatch {
@@ -133,7 +140,8 @@ impl HistoryWriter {
     }
 
     pub fn status(&self, month_start: UnixMicros) -> Result<HistoryStatus> {
-        self.read_status(Slot::containing(month_start)).in_file(&self.path)
+        self.read_status(Slot::containing(month_start))
+            .in_file(&self.path)
     }
 
     fn read_status(&self, first: Slot) -> rusqlite::Result<HistoryStatus> {
@@ -165,7 +173,10 @@ impl HistoryWriter {
 
 impl HistoryBatch<'_> {
     fn node_id(&self, name: &str) -> rusqlite::Result<i64> {
-        if let Some(id) = self.db.value("SELECT id FROM nodes WHERE name = ?", [name])? {
+        if let Some(id) = self
+            .db
+            .value("SELECT id FROM nodes WHERE name = ?", [name])?
+        {
             return Ok(id);
         }
         self.db.run("INSERT INTO nodes (name) VALUES (?)", [name])?;

@@ -61,8 +61,10 @@ impl HistoryBatch<'_> {
             for (slot, _, amounts) in self.usage_of(node_run)? {
                 if !self.is_removed(slot) {
                     let billed = amounts.as_billed(node_run.has_whole_node);
-                    self.sums.add_to_payer(slot, node_run.owner, billed.negated());
-                    self.sums.add_to_payer(slot, owner, amounts.as_billed(has_whole_node));
+                    self.sums
+                        .add_to_payer(slot, node_run.owner, billed.negated());
+                    self.sums
+                        .add_to_payer(slot, owner, amounts.as_billed(has_whole_node));
                 }
             }
         }
@@ -79,7 +81,11 @@ impl HistoryBatch<'_> {
 /// `runs` are all that are known to have had the node run's job id.
 fn best_match<'a>(node_run: &NodeRun, runs: &'a [StoredRun]) -> Option<&'a StoredRun> {
     let both_have_sluids = |run: &&StoredRun| run.sluid.is_some() && node_run.sluid.is_some();
-    if let Some(run) = runs.iter().filter(both_have_sluids).find(|run| run.sluid == node_run.sluid) {
+    if let Some(run) = runs
+        .iter()
+        .filter(both_have_sluids)
+        .find(|run| run.sluid == node_run.sluid)
+    {
         return Some(run);
     }
     let on_node = node_run.span();
@@ -87,7 +93,8 @@ fn best_match<'a>(node_run: &NodeRun, runs: &'a [StoredRun]) -> Option<&'a Store
     let candidates = || runs.iter().filter(|run| !both_have_sluids(run));
     let fits = |run: &&StoredRun| {
         let began_within = (run.start - CLOCK_SLACK..in_slurm(run).end).contains(&on_node.start);
-        began_within || overlap(&in_slurm(run), &on_node).times(2) > on_node.end.since(on_node.start)
+        began_within
+            || overlap(&in_slurm(run), &on_node).times(2) > on_node.end.since(on_node.start)
     };
     let closeness = |run: &&StoredRun| {
         let apart = distance(&in_slurm(run), &on_node);
@@ -99,7 +106,9 @@ fn best_match<'a>(node_run: &NodeRun, runs: &'a [StoredRun]) -> Option<&'a Store
     // The node's clock is off. That leaves no doubt if all runs that it could be had one owner.
     let is_near = |run: &&StoredRun| distance(&in_slurm(run), &on_node).0 <= LARGEST_CLOCK_ERROR.0;
     let nearest = candidates().filter(is_near).max_by_key(closeness)?;
-    let has_one_owner = candidates().filter(is_near).all(|run| run.owner == nearest.owner);
+    let has_one_owner = candidates()
+        .filter(is_near)
+        .all(|run| run.owner == nearest.owner);
     (node_run.is_checked && has_one_owner).then_some(nearest)
 }
 

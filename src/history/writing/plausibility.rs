@@ -1,7 +1,7 @@
 //! Refuses entries that no node can have made, before any of them reaches the sums.
 
 use crate::history::node_run::{micros, usage_of};
-use crate::model::{Micros, RunIdentity, RunRowUsage, Sluid, Slot, UnixMicros};
+use crate::model::{Micros, RunIdentity, RunRowUsage, Slot, Sluid, UnixMicros};
 use crate::store::journal::{EntryContent, JournalCursor, JournalEntry};
 use crate::store::record::Record;
 
@@ -77,5 +77,8 @@ fn check_durations(usage: &RunRowUsage, longest: Micros) -> Verdict {
         usage.estimated,
         usage.unconfined,
     ];
-    require(durations.iter().all(|&time| time <= longest), "an impossible duration")
+    require(
+        durations.iter().all(|&time| time <= longest),
+        "an impossible duration",
+    )
 }

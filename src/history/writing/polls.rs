@@ -19,8 +19,16 @@ const LONGEST_TIME_BETWEEN_POLLS: Micros = Micros::from_secs(240);
 
 impl HistoryBatch<'_> {
     /// `at` must not be later than when Slurm was asked for its jobs.
-    pub fn add_poll(&mut self, at: UnixMicros, nodes: &[SlurmNode], jobs: &[SlurmJob]) -> error::Result<()> {
-        (self.add_node_states(at, nodes).and_then(|()| self.add_listed_runs(at, jobs))).in_file(self.path)
+    pub fn add_poll(
+        &mut self,
+        at: UnixMicros,
+        nodes: &[SlurmNode],
+        jobs: &[SlurmJob],
+    ) -> error::Result<()> {
+        (self
+            .add_node_states(at, nodes)
+            .and_then(|()| self.add_listed_runs(at, jobs)))
+        .in_file(self.path)
     }
 
     fn add_node_states(&self, at: UnixMicros, nodes: &[SlurmNode]) -> Result<()> {
@@ -53,10 +61,18 @@ impl HistoryBatch<'_> {
         let earlier_poll = self.facts.last_poll;
         let sql = "SELECT job_id, start FROM runs INDEXED BY runs_running WHERE state = 0";
         let were_running: Vec<(u32, UnixMicros)> = self.db.all(sql, [], |row| row.try_into())?;
+        let oldest = were_running.iter().map(|&(_, start)| start).min();
+        self.note_length(oldest.map_or(Micros::ZERO, |start| at.since(start)));
         let mut are_gone = HashSet::<_>::from_iter(were_running);
-        let runs = jobs.iter().flat_map(|job| [Some(job), job.next_run.as_deref()]).flatten();
+        let runs = jobs
+            .iter()
+            .flat_map(|job| [Some(job), job.next_run.as_deref()])
+            .flatten();
         let goes_on = |job: &&SlurmJob| {
-            job.end.is_none() && job.start.is_some_and(|start| are_gone.remove(&(job.id.0, start)))
+            job.end.is_none()
+                && job
+                    .start
+                    .is_some_and(|start| are_gone.remove(&(job.id.0, start)))
         };
         let (_, changed): (Vec<_>, Vec<_>) = runs.partition(goes_on);
 
@@ -65,37 +81,49 @@ impl HistoryBatch<'_> {
             let last_seen = earlier_poll.unwrap_or(start).max(start);
             let sql = "UPDATE runs SET state = 2, last_seen = ? WHERE start = ? AND job_id = ?";
             self.db.run(sql, (last_seen, start, job_id))?;
-            self.note_length(last_seen.since(start));
             self.ask_about_job(job_id, start..at)?;
         }
         self.facts.last_poll = Some(at);
         self.facts.first_poll.get_or_insert(at);
         for job in changed {
-            let state = job.end.map_or(StoredRunState::Running, |_| StoredRunState::Ended);
+            let state = job
+                .end
+                .map_or(StoredRunState::Running, |_| StoredRunState::Ended);
             self.add_run(job, state, false)?;
         }
         // A node may have begun its part of a running job since the poll before.
-        let sql = "SELECT DISTINCT job_id FROM runs INDEXED BY runs_running WHERE state = 0 AND EXISTS (
+        let sql =
+            "SELECT DISTINCT job_id FROM runs INDEXED BY runs_running WHERE state = 0 AND EXISTS (
             SELECT 1 FROM node_runs INDEXED BY node_runs_without_owner
             WHERE owner = 0 AND node_runs.job_id = runs.job_id AND node_runs.end >= runs.start)";
         for job_id in self.db.all(sql, [], |row| row.get(0))? {
             self.find_owners_of_job(job_id)?;
         }
         match earlier_poll {
-            Some(earlier) if at.since(earlier) > LONGEST_TIME_BETWEEN_POLLS => self.ask_about_time(earlier..at),
+            Some(earlier) if at.since(earlier) > LONGEST_TIME_BETWEEN_POLLS => {
+                self.ask_about_time(earlier..at)
+            }
             _ => Ok(()),
         }
     }
 
     /// Stores a run, or completes what is known of it. sacct has a run's exact end, while a poll may
     /// only have noticed that the run is over.
-    pub(super) fn add_run(&mut self, job: &SlurmJob, state: StoredRunState, is_from_sacct: bool) -> Result<()> {
+    pub(super) fn add_run(
+        &mut self,
+        job: &SlurmJob,
+        state: StoredRunState,
+        is_from_sacct: bool,
+    ) -> Result<()> {
         static SAVE: LazyLock<String> =
             LazyLock::new(|| format!("REPLACE INTO runs VALUES ({})", StoredRun::placeholders()));
         let Some(start) = job.start else {
             return Ok(());
         };
-        if job.end.is_some_and(|end| self.is_removed(Slot::containing(end))) {
+        if job
+            .end
+            .is_some_and(|end| self.is_removed(Slot::containing(end)))
+        {
             return Ok(());
         }
         let known = StoredRun::with_id(self.db, job.id.0, self.facts.last_poll)?;
@@ -107,7 +135,16 @@ impl HistoryBatch<'_> {
                 (StoredRunState::Ended, StoredRunState::Ended) => !is_from_sacct,
                 _ => false,
             };
-            run = completed(stored.clone(), run, keeps_its_end);
+            // The controller can list a requeued job with its next run's account and this run's start.
+            let owner = if is_from_sacct {
+                run.owner
+            } else {
+                stored.owner
+            };
+            run = StoredRun {
+                owner,
+                ..completed(stored.clone(), run, keeps_its_end)
+            };
         }
         // One job id never runs twice at once.
         if let Some(next) = known.iter().find(|other| other.start > start) {
@@ -116,14 +153,27 @@ impl HistoryBatch<'_> {
         if stored == Some(&run) {
             return Ok(());
         }
-        let sql = "UPDATE runs SET last_seen = ?1 WHERE job_id = ?2 AND start < ?1 AND last_seen > ?1";
+        let sql =
+            "UPDATE runs SET last_seen = ?1 WHERE job_id = ?2 AND start < ?1 AND last_seen > ?1";
         self.db.run(sql, (start, run.job_id))?;
         self.db.run(&SAVE, &*run.values())?;
-        self.note_length(run.last_seen.since(start));
+        let is_running = run.state == StoredRunState::Running;
+        self.note_length(
+            self.facts
+                .last_poll
+                .filter(|_| is_running)
+                .unwrap_or(run.last_seen)
+                .since(start),
+        );
         self.find_owners_of_job(run.job_id)
     }
 
-    fn stored_form(&self, job: &SlurmJob, start: UnixMicros, state: StoredRunState) -> Result<StoredRun> {
+    fn stored_form(
+        &self,
+        job: &SlurmJob,
+        start: UnixMicros,
+        state: StoredRunState,
+    ) -> Result<StoredRun> {
         let (array_id, array_index) = job.array.map(|(id, index)| (id.0, index)).unzip();
         let (het_id, het_offset) = job.heterogeneous.map(|(id, offset)| (id.0, offset)).unzip();
         Ok(StoredRun {
@@ -151,13 +201,13 @@ impl HistoryBatch<'_> {
         if let Some(id) = self.db.value(find, names)? {
             return Ok(id);
         }
-        self.db.run("INSERT INTO owners VALUES (NULL, ?, ?, ?, ?)", names)?;
+        self.db
+            .run("INSERT INTO owners VALUES (NULL, ?, ?, ?, ?)", names)?;
         Ok(Payer(self.db.last_insert_rowid()))
     }
 }
 
-/// Fills in what `stored` lacks from `new`. The owner stays the one that the run began with: a
-/// requeued job can be listed with its next run's account while it still has this run's start.
+/// Fills in what `stored` lacks from `new`.
 fn completed(stored: StoredRun, new: StoredRun, keeps_its_end: bool) -> StoredRun {
     let with_end = if keeps_its_end { &stored } else { &new };
     let (last_seen, state) = (with_end.last_seen, with_end.state);
@@ -165,7 +215,11 @@ fn completed(stored: StoredRun, new: StoredRun, keeps_its_end: bool) -> StoredRu
         last_seen,
         state,
         nodes: stored.nodes.or(new.nodes),
-        node_list: if stored.node_list.is_empty() { new.node_list } else { stored.node_list },
+        node_list: if stored.node_list.is_empty() {
+            new.node_list
+        } else {
+            stored.node_list
+        },
         cpus: stored.cpus.or(new.cpus),
         gpus: stored.gpus.or(new.gpus),
         array_id: stored.array_id.or(new.array_id),
@@ -180,7 +234,10 @@ fn completed(stored: StoredRun, new: StoredRun, keeps_its_end: bool) -> StoredRu
 
 /// `None` for a node of which no journal is expected: it is off, on its way, or runs no jobwatt.
 fn span_kind(node: &SlurmNode) -> Option<SpanKind> {
-    let (state, off) = (&node.state, [flag::POWERED_DOWN, flag::POWERING_DOWN, flag::POWERING_UP]);
+    let (state, off) = (
+        &node.state,
+        [flag::POWERED_DOWN, flag::POWERING_DOWN, flag::POWERING_UP],
+    );
     if node.excluded || state.base == BaseState::Future || off.iter().any(|flag| state.has(flag)) {
         return None;
     }

@@ -36,7 +36,8 @@ impl HistoryWriter {
 
     fn next_question(&self, now: UnixMicros) -> Result<Option<OwnerQuestion>> {
         let sql = "SELECT start, end FROM times_to_ask WHERE start < ? ORDER BY start";
-        let times: Option<(UnixMicros, UnixMicros)> = self.db.first(sql, [now], |row| row.try_into())?;
+        let times: Option<(UnixMicros, UnixMicros)> =
+            self.db.first(sql, [now], |row| row.try_into())?;
         if let Some((from, end)) = times {
             return Ok(Some(OwnerQuestion {
                 job_ids: Vec::new(),
@@ -49,24 +50,38 @@ impl HistoryWriter {
             (self.db).all(sql, (now, MOST_JOBS_IN_A_QUESTION), |row| row.try_into())?;
         let earliest = jobs.iter().map(|&(_, start, _)| start).min();
         let latest = jobs.iter().map(|&(_, _, end)| end).max();
-        Ok(earliest.zip(latest).map(|(earliest, latest)| OwnerQuestion {
-            job_ids: jobs.iter().map(|&(id, ..)| JobId(id)).collect(),
-            from: earliest.min(now) - LARGEST_CLOCK_ERROR,
-            to: (latest + LARGEST_CLOCK_ERROR).min(now),
-        }))
+        Ok(earliest
+            .zip(latest)
+            .map(|(earliest, latest)| OwnerQuestion {
+                job_ids: jobs.iter().map(|&(id, ..)| JobId(id)).collect(),
+                from: earliest.min(now) - LARGEST_CLOCK_ERROR,
+                to: (latest + LARGEST_CLOCK_ERROR).min(now),
+            }))
     }
 }
 
 impl HistoryBatch<'_> {
     /// Takes sacct's answer: the runs that started, without an end if it shows them running.
-    pub fn add_accounted(&mut self, question: &OwnerQuestion, runs: &[SlurmJob], now: UnixMicros) -> error::Result<()> {
+    pub fn add_accounted(
+        &mut self,
+        question: &OwnerQuestion,
+        runs: &[SlurmJob],
+        now: UnixMicros,
+    ) -> error::Result<()> {
         self.add_answer(question, runs, now).in_file(self.path)
     }
 
-    fn add_answer(&mut self, question: &OwnerQuestion, runs: &[SlurmJob], now: UnixMicros) -> Result<()> {
+    fn add_answer(
+        &mut self,
+        question: &OwnerQuestion,
+        runs: &[SlurmJob],
+        now: UnixMicros,
+    ) -> Result<()> {
         for run in runs {
             // Only the controller knows that a job is still running, since sacct can show that for ever.
-            let state = run.end.map_or(StoredRunState::EndUnknown, |_| StoredRunState::Ended);
+            let state = run
+                .end
+                .map_or(StoredRunState::EndUnknown, |_| StoredRunState::Ended);
             self.add_run(run, state, true)?;
         }
         if question.job_ids.is_empty() {
@@ -104,14 +119,17 @@ impl HistoryBatch<'_> {
                 due = iif(?2 > end, ?4, due), answers = iif(?2 > end, 0, answers),
                 start = min(start, ?2), end = max(end, ?3)
             WHERE ?2 < start OR ?3 > end";
-        self.db.run(sql, (job_id, span.start, span.end, due)).map(drop)
+        self.db
+            .run(sql, (job_id, span.start, span.end, due))
+            .map(drop)
     }
 
     pub(super) fn ask_about_time(&self, span: Span) -> Result<()> {
         if span.is_empty() {
             return Ok(());
         }
-        let sql = "INSERT INTO times_to_ask VALUES (?1, ?2) ON CONFLICT DO UPDATE SET end = max(end, ?2)";
+        let sql =
+            "INSERT INTO times_to_ask VALUES (?1, ?2) ON CONFLICT DO UPDATE SET end = max(end, ?2)";
         self.db.run(sql, (span.start, span.end)).map(drop)
     }
 

@@ -22,7 +22,11 @@ use crate::store::record::Record;
 impl HistoryBatch<'_> {
     /// Imports the record of a run and those of its `steps`. Returns whether the history lacked any
     /// of its energy. The inner error says what makes the record impossible.
-    pub fn import(&mut self, record: &Record, steps: &[Record]) -> error::Result<std::result::Result<bool, &'static str>> {
+    pub fn import(
+        &mut self,
+        record: &Record,
+        steps: &[Record],
+    ) -> error::Result<std::result::Result<bool, &'static str>> {
         let identity = RunIdentity {
             job_id: record.identity.job_id,
             sluid: record.identity.sluid.clone(),
@@ -42,18 +46,31 @@ impl HistoryBatch<'_> {
             let run;
             (run, is_new) = batch.add_record(node, &identity, record)?;
             // A journal has the short steps of a run added up, which must not count twice.
-            for step in steps.iter().filter(|step| !step.folded || run.last_journal.is_none()) {
+            for step in steps
+                .iter()
+                .filter(|step| !step.folded || run.last_journal.is_none())
+            {
                 batch.add_record(node, &identity, step)?;
             }
             // The job's energy is known for that time, but not the rest of the node's.
-            add_span(batch.db, node, SpanKind::Unmeasured as i64, identity.start..end)
+            add_span(
+                batch.db,
+                node,
+                SpanKind::Unmeasured as i64,
+                identity.start..end,
+            )
         });
         Ok(imported.in_file(self.path)?.map(|()| is_new))
     }
 
     /// Takes the record of the run or of one of its steps. Returns the run, and whether the record
     /// topped it up.
-    pub(super) fn add_record(&mut self, node: i64, identity: &RunIdentity, record: &Record) -> Result<(NodeRun, bool)> {
+    pub(super) fn add_record(
+        &mut self,
+        node: i64,
+        identity: &RunIdentity,
+        record: &Record,
+    ) -> Result<(NodeRun, bool)> {
         let slot = Slot::containing(UnixMicros(micros(record.end_time).0));
         let before = NodeRun::find_or_add(self.db, node, identity, slot)?;
         let mut run = before.clone();
@@ -100,7 +117,8 @@ impl HistoryBatch<'_> {
         let end = run.topped_up_until.unwrap_or(run.end);
         let span = end - UnixMicros(run.elapsed.0)..end;
         let slots = (Slot::containing(span.start).0..=Slot::containing(end).0).map(Slot);
-        let time_in = |slot: Slot| i128::from(overlap(&span, &(slot.start()..slot.next().start())).0);
+        let time_in =
+            |slot: Slot| i128::from(overlap(&span, &(slot.start()..slot.next().start())).0);
         let mut time_left_out = BTreeMap::from_iter(slots.map(|slot| (slot, time_in(slot))));
         let mut lacking = run.amounts();
         for (slot, is_from_record, amounts) in self.usage_of(run)? {
@@ -109,7 +127,9 @@ impl HistoryBatch<'_> {
                 continue;
             }
             lacking += amounts.negated();
-            time_left_out.entry(slot).and_modify(|time| *time -= amounts.elapsed.0);
+            time_left_out
+                .entry(slot)
+                .and_modify(|time| *time -= amounts.elapsed.0);
         }
         let sql = "DELETE FROM run_usage WHERE node_run = ? AND is_from_record";
         self.db.run(sql, [run.id])?;
@@ -129,9 +149,11 @@ impl HistoryBatch<'_> {
         let (all_time, mut time_so_far) = (time_left_out.values().sum::<i128>(), 0);
         for (slot, time) in time_left_out {
             // Each share is a difference of rounded running sums, so that the shares add up exactly.
-            let share_of = |amount| amount * (time_so_far + time) / all_time - amount * time_so_far / all_time;
+            let share_of =
+                |amount| amount * (time_so_far + time) / all_time - amount * time_so_far / all_time;
             let mut share = lacking.map(share_of);
-            (share.rows_with_energy, share.from_record) = (run.amounts().rows_with_energy, share.elapsed);
+            (share.rows_with_energy, share.from_record) =
+                (run.amounts().rows_with_energy, share.elapsed);
             self.add_usage(run, slot, share, true)?;
             time_so_far += time;
         }

@@ -38,9 +38,15 @@ impl HistoryBatch<'_> {
         let runs = db.run(sql, (kept_from, limit))?;
         let mut has_more = node_runs.len().max(runs) == RUNS_AT_ONCE;
         for (table, which) in [("node_usage", "true"), ("totals", "slots = 1")] {
-            let oldest = db.value::<i64>(&format!("SELECT min(slot) FROM {table} WHERE {which}"), [])?;
-            let end = oldest.map_or(first_kept, |oldest| Slot(oldest + SLOTS_AT_ONCE).min(first_kept));
-            db.run(&format!("DELETE FROM {table} WHERE {which} AND slot < ?"), [end])?;
+            let oldest =
+                db.value::<i64>(&format!("SELECT min(slot) FROM {table} WHERE {which}"), [])?;
+            let end = oldest.map_or(first_kept, |oldest| {
+                Slot(oldest + SLOTS_AT_ONCE).min(first_kept)
+            });
+            db.run(
+                &format!("DELETE FROM {table} WHERE {which} AND slot < ?"),
+                [end],
+            )?;
             has_more |= end < first_kept;
         }
         if !has_more {

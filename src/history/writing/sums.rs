@@ -26,7 +26,14 @@ impl PendingSums {
         *self.totals.entry((slot, payer)).or_default() += amounts;
     }
 
-    pub fn add_to_node(&mut self, slot: Slot, node: i64, payer: Payer, amounts: &Amounts, meters: u8) {
+    pub fn add_to_node(
+        &mut self,
+        slot: Slot,
+        node: i64,
+        payer: Payer,
+        amounts: &Amounts,
+        meters: u8,
+    ) {
         let columns = self.of_nodes.entry((slot, node)).or_default();
         columns[payer.consumer() as usize] += amounts.microjoules(false);
         columns[4] += amounts.rest_of_node.0;
@@ -43,7 +50,10 @@ impl PendingSums {
             let [a, b, c, d, e] = columns.map(Total);
             let values = (slot, node, a, b, c, d, e);
             if db.run(change, values)? == 0 {
-                db.run("INSERT INTO node_usage VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
+                db.run(
+                    "INSERT INTO node_usage VALUES (?, ?, ?, ?, ?, ?, ?)",
+                    values,
+                )?;
             }
         }
         Ok(())
@@ -87,10 +97,17 @@ impl PendingSums {
 
 impl HistoryBatch<'_> {
     /// Adds to what a run used in a slot, and to every sum that contains that.
-    pub(super) fn add_usage(&mut self, run: &mut NodeRun, slot: Slot, amounts: Amounts, is_from_record: bool) -> Result<()> {
+    pub(super) fn add_usage(
+        &mut self,
+        run: &mut NodeRun,
+        slot: Slot,
+        amounts: Amounts,
+        is_from_record: bool,
+    ) -> Result<()> {
         static ADD: LazyLock<String> = LazyLock::new(|| Amounts::sql_to_add_to("run_usage"));
         let key: [&dyn ToSql; 3] = [&run.id, &slot, &is_from_record];
-        self.db.run(&ADD, &*[&key[..], &amounts.values()].concat())?;
+        self.db
+            .run(&ADD, &*[&key[..], &amounts.values()].concat())?;
         (run.first_slot, run.last_slot) = (run.first_slot.min(slot), run.last_slot.max(slot));
         self.note_length(run.last_slot.next().start().since(run.first_slot.start()));
         if !self.is_removed(slot) {
@@ -106,8 +123,10 @@ impl HistoryBatch<'_> {
 
     /// A run's rows, each with its slot and whether it is from the record.
     pub(super) fn usage_of(&self, run: &NodeRun) -> Result<Vec<(Slot, bool, Amounts)>> {
-        self.db.all("SELECT * FROM run_usage WHERE node_run = ?", [run.id], |row| {
-            Ok((row.get(1)?, row.get(2)?, Amounts::read_from_column(row, 3)?))
-        })
+        self.db.all(
+            "SELECT * FROM run_usage WHERE node_run = ?",
+            [run.id],
+            |row| Ok((row.get(1)?, row.get(2)?, Amounts::read_from_column(row, 3)?)),
+        )
     }
 }

@@ -23,7 +23,8 @@ impl RowMaker<'_> {
     /// Whether the payer's jobs pass the request's filter.
     pub fn is_wanted(&self, payer: Payer) -> bool {
         let filter = &self.request.filter;
-        let allows = |names: &[String], name: &str| names.is_empty() || names.iter().any(|it| it == name);
+        let allows =
+            |names: &[String], name: &str| names.is_empty() || names.iter().any(|it| it == name);
         match self.history.owner(payer) {
             Some(owner) => {
                 allows(&filter.accounts, &owner.account)
@@ -35,35 +36,47 @@ impl RowMaker<'_> {
     }
 
     /// `jobs` are those of the wanted payers, if each job is to have a row.
-    pub fn add_period(&self, totals: &mut PeriodTotals, figures: &PeriodFigures, jobs: Option<Vec<JobFiguresInPeriod>>) {
+    pub fn add_period(
+        &self,
+        totals: &mut PeriodTotals,
+        figures: &PeriodFigures,
+        jobs: Option<Vec<JobFiguresInPeriod>>,
+    ) {
         let overhead = self.add_consumers(totals, &figures.payers);
-        let of_jobs = || (figures.payers.iter()).filter(|(payer, _)| payer.consumer() == Consumer::Jobs);
+        let of_jobs =
+            || (figures.payers.iter()).filter(|(payer, _)| payer.consumer() == Consumer::Jobs);
         let mut spreaders = HashMap::new();
-        let mut spreader = Spreader::new(overhead, of_jobs().map(|(_, it)| self.microjoules(it)).sum());
+        let mut spreader = Spreader::new(
+            overhead,
+            of_jobs().map(|(_, it)| self.microjoules(it)).sum(),
+        );
         // Where no job used any energy, there is nothing to spread the overhead by.
         let is_spread = self.request.spread_overhead && spreader.all_weight > 0;
         for (&payer, figures) in of_jobs() {
             let share = is_spread.then(|| spreader.next_share(self.microjoules(figures)));
-            let energy = self.energy(figures).unwrap_or_default();
-            let is_ownerless = self.history.owner(payer).is_none();
-            if !self.is_wanted(payer) {
-                totals.left_out += energy;
-                totals.ownerless_joules_elsewhere += if is_ownerless { energy.joules } else { 0.0 };
-            } else if jobs.is_none() {
-                self.add_to_row(totals.owners.entry(self.key(payer)).or_default(), figures, share);
-            } else {
-                totals.ownerless_joules_elsewhere += if is_ownerless { energy.joules } else { 0.0 };
-                spreaders.extend(share.map(|share| (payer, Spreader::new(share, self.microjoules(figures)))));
+            let joules = self.energy(figures).unwrap_or_default().joules;
+            totals.joules_without_owner += self.key(payer).map_or(joules, |_| 0.0);
+            match (self.is_wanted(payer), &jobs) {
+                (false, _) => {}
+                (true, None) => self.add_to_row(
+                    totals.owners.entry(self.key(payer)).or_default(),
+                    figures,
+                    share,
+                ),
+                (true, Some(_)) => spreaders.extend(
+                    share.map(|share| (payer, Spreader::new(share, self.microjoules(figures)))),
+                ),
             }
         }
-        if is_spread {
-            self.add_consumers_to(&mut totals.spread, &figures.payers);
+        if self.request.spread_overhead && !is_spread {
+            self.add_consumers_to(&mut totals.not_spread, &figures.payers);
         }
         let Some(jobs) = jobs else {
             return self.count_shared_jobs(totals, figures);
         };
         for job in jobs {
-            let share = (spreaders.get_mut(&job.payer)).map(|it| it.next_share(self.microjoules(&job.figures)));
+            let share = (spreaders.get_mut(&job.payer))
+                .map(|it| it.next_share(self.microjoules(&job.figures)));
             let key = RowKey {
                 job: Some(Box::new(BilledJob {
                     id: job.job_id,
@@ -73,7 +86,11 @@ impl RowMaker<'_> {
                 })),
                 ..self.names(job.payer)
             };
-            self.add_to_row(totals.owners.entry(Some(key)).or_default(), &job.figures, share);
+            self.add_to_row(
+                totals.owners.entry(Some(key)).or_default(),
+                &job.figures,
+                share,
+            );
         }
     }
 
@@ -83,7 +100,10 @@ impl RowMaker<'_> {
         for (&payer, figures) in payers.iter().filter(|(payer, _)| self.is_wanted(**payer)) {
             let energy = self.billed(figures);
             match payer.consumer() {
-                Consumer::Jobs => *(totals.owners.entry(self.key(payer)).or_default().energy).get_or_insert_default() += energy,
+                Consumer::Jobs => {
+                    *(totals.owners.entry(self.key(payer)).or_default().energy)
+                        .get_or_insert_default() += energy
+                }
                 other => *totals.consumers.entry(other.name().into()).or_default() += energy,
             }
         }
@@ -91,13 +111,23 @@ impl RowMaker<'_> {
     }
 
     /// Adds every consumer's energy, and returns the overhead.
-    fn add_consumers(&self, totals: &mut PeriodTotals, payers: &BTreeMap<Payer, PayerFigures>) -> BilledEnergy {
+    fn add_consumers(
+        &self,
+        totals: &mut PeriodTotals,
+        payers: &BTreeMap<Payer, PayerFigures>,
+    ) -> BilledEnergy {
         self.add_consumers_to(&mut totals.consumers, payers);
-        let others = payers.iter().filter(|(payer, _)| payer.consumer() != Consumer::Jobs);
+        let others = payers
+            .iter()
+            .filter(|(payer, _)| payer.consumer() != Consumer::Jobs);
         BilledEnergy::sum(others.filter_map(|(_, figures)| self.energy(figures)))
     }
 
-    fn add_consumers_to(&self, consumers: &mut BTreeMap<String, BilledEnergy>, payers: &BTreeMap<Payer, PayerFigures>) {
+    fn add_consumers_to(
+        &self,
+        consumers: &mut BTreeMap<String, BilledEnergy>,
+        payers: &BTreeMap<Payer, PayerFigures>,
+    ) {
         for (payer, figures) in payers {
             if let Some(energy) = self.energy(figures) {
                 *consumers.entry(payer.consumer().name().into()).or_default() += energy;
@@ -114,8 +144,16 @@ impl RowMaker<'_> {
         }
     }
 
-    fn add_to_row(&self, row: &mut OwnerUsage, figures: &PayerFigures, overhead: Option<BilledEnergy>) {
-        for (sum, energy) in [(&mut row.energy, self.energy(figures)), (&mut row.overhead, overhead)] {
+    fn add_to_row(
+        &self,
+        row: &mut OwnerUsage,
+        figures: &PayerFigures,
+        overhead: Option<BilledEnergy>,
+    ) {
+        for (sum, energy) in [
+            (&mut row.energy, self.energy(figures)),
+            (&mut row.overhead, overhead),
+        ] {
             if let Some(energy) = energy {
                 *sum.get_or_insert_default() += energy;
             }
@@ -129,7 +167,10 @@ impl RowMaker<'_> {
             (Caveat::Unmeasured, amounts.unmeasured.seconds()),
             (Caveat::Estimated, amounts.estimated.seconds()),
             (Caveat::Unconfined, amounts.unconfined.seconds()),
-            (Caveat::RaplOnly, if self.whole_node { without_meter } else { 0.0 }),
+            (
+                Caveat::RaplOnly,
+                if self.whole_node { without_meter } else { 0.0 },
+            ),
             (Caveat::FromRecords, amounts.from_record.seconds()),
         ] {
             row.caveats.add(caveat, seconds);
@@ -158,9 +199,9 @@ impl RowMaker<'_> {
     /// `None` if the first name that the bill is grouped by is unknown.
     fn key(&self, payer: Payer) -> Option<RowKey> {
         let (names, by) = (self.names(payer), &self.request.by);
-        let is_known = by[0] == Grouping::Cluster || names.name(by[0]).is_some();
-        (is_known && self.history.owner(payer).is_some() || by[0] == Grouping::Job && self.history.owner(payer).is_some())
-            .then_some(names)
+        let has_name =
+            matches!(by[0], Grouping::Cluster | Grouping::Job) || names.name(by[0]).is_some();
+        self.history.owner(payer).and(has_name.then_some(names))
     }
 
     /// The payer's names that the bill is grouped by. A row for a job has them all.
@@ -169,7 +210,8 @@ impl RowMaker<'_> {
         let owner = self.history.owner(payer);
         let name = |grouping, name: Option<&Arc<str>>| {
             let is_asked_for = by.contains(&grouping) || by.contains(&Grouping::Job);
-            name.filter(|name| is_asked_for && !name.is_empty()).cloned()
+            name.filter(|name| is_asked_for && !name.is_empty())
+                .cloned()
         };
         RowKey {
             cluster: name(Grouping::Cluster, self.history.cluster_name()),
@@ -192,16 +234,20 @@ struct Spreader {
 
 impl Spreader {
     fn new(whole: BilledEnergy, all_weight: i128) -> Self {
-        Self { whole, all_weight, weight_so_far: 0, given: 0 }
+        Self {
+            whole,
+            all_weight,
+            weight_so_far: 0,
+            given: 0,
+        }
     }
 
     fn next_share(&mut self, weight: i128) -> BilledEnergy {
         self.weight_so_far += weight;
         let of_all = |weight: i128| weight as f64 / self.all_weight.max(1) as f64;
         // The product of two such amounts can overflow 128 bits, so the running sum is rounded.
-        let due = match self.weight_so_far == self.all_weight && weight > 0 {
+        let due = match self.weight_so_far == self.all_weight {
             true => self.whole.microjoules,
-            false if weight == 0 => self.given,
             false => (self.whole.microjoules as f64 * of_all(self.weight_so_far)) as i128,
         };
         let microjoules = due - std::mem::replace(&mut self.given, due);

@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 
 use super::{HistoryFiles, SOURCE, location};
-use crate::history::{HistoryReader, NodeRun, NodeRunWithUsage, StoredJob, StoredRun, StoredRunState, StoredStep};
+use crate::history::{
+    HistoryReader, NodeRun, NodeRunWithUsage, StoredJob, StoredRun, StoredRunState, StoredStep,
+};
 use crate::model::readable::{date, first_few};
 use crate::model::{HostMemory, JobResources, MeterKind, Microjoules, Micros, Slot, UnixMicros};
 use crate::query::job_choice::{CandidateJob, choose};
@@ -29,7 +31,9 @@ impl JobSource for HistoryFiles {
         }
         if answers.len() > 1 {
             let clusters = first_few(answers.iter().map(|(cluster, _)| format!("{cluster:?}")));
-            bail!("the clusters {clusters} each have a job {selection}. Choose one with --cluster.name");
+            bail!(
+                "the clusters {clusters} each have a job {selection}. Choose one with --cluster.name"
+            );
         }
         match answers.pop() {
             Some((_, found)) => Ok(found),
@@ -43,7 +47,10 @@ impl JobSource for HistoryFiles {
 
 fn find_in(history: &HistoryReader, selection: &JobSelection) -> Result<FoundJobs> {
     let mut ids = BTreeSet::from_iter(selection.selectors().filter_map(JobSelector::raw_id));
-    for selector in selection.selectors().filter(|it| !matches!(it, JobSelector::Raw(_))) {
+    for selector in selection
+        .selectors()
+        .filter(|it| !matches!(it, JobSelector::Raw(_)))
+    {
         ids.extend(history.members_of(selector.id())?);
     }
     let mut jobs = Vec::new();
@@ -59,7 +66,12 @@ fn find_in(history: &HistoryReader, selection: &JobSelection) -> Result<FoundJob
     }
     let mut found = FoundJobs::from_iter([]);
     for index in chosen {
-        let earlier = Vec::from_iter(jobs[..index].iter().rev().take_while(|it| it.id == jobs[index].id));
+        let earlier = Vec::from_iter(
+            jobs[..index]
+                .iter()
+                .rev()
+                .take_while(|it| it.id == jobs[index].id),
+        );
         found.jobs.push(JobUsage {
             earlier_jobs: earlier.first().map(|latest| EarlierJobs {
                 count: earlier.len(),
@@ -70,7 +82,9 @@ fn find_in(history: &HistoryReader, selection: &JobSelection) -> Result<FoundJob
         });
     }
     if !missing.is_empty() {
-        found.warnings.push(format!("The history has no job {}.", first_few(missing)));
+        found
+            .warnings
+            .push(format!("The history has no job {}.", first_few(missing)));
     }
     Ok(found)
 }
@@ -82,34 +96,53 @@ fn candidate<'a>(history: &'a HistoryReader, job: &StoredJob) -> CandidateJob<'a
         id: job.id,
         start: job.start.seconds(),
         end: job.last_seen.seconds(),
-        user: latest.and_then(|run| history.owner(run.owner)).map(|owner| &*owner.user),
-        array: latest.and_then(|run| run.array_id.zip(run.array_index)).map(position),
-        het: latest.and_then(|run| run.het_id.zip(run.het_offset)).map(position),
+        user: latest
+            .and_then(|run| history.owner(run.owner))
+            .map(|owner| &*owner.user),
+        array: latest
+            .and_then(|run| run.array_id.zip(run.array_index))
+            .map(position),
+        het: latest
+            .and_then(|run| run.het_id.zip(run.het_offset))
+            .map(position),
     }
 }
 
 fn usage_of(history: &HistoryReader, job: &StoredJob) -> Result<JobUsage> {
     let latest = job.runs.last();
     let is_running = latest.is_some_and(|run| run.state == StoredRunState::Running);
-    let is_reported = |run: &&StoredRun| job.node_runs.iter().any(|it| it.run_start == Some(run.start));
+    let is_reported = |run: &&StoredRun| {
+        job.node_runs
+            .iter()
+            .any(|it| it.run_start == Some(run.start))
+    };
     let mut usage = JobUsage {
         id: job.id,
         source: SOURCE,
         location: location([history]),
         labels: latest.map(|run| labels(history, run)).unwrap_or_default(),
-        allocated_nodes: job.runs.iter().filter_map(|run| run.nodes).min().map(|count| count as usize),
+        allocated_nodes: job
+            .runs
+            .iter()
+            .filter_map(|run| run.nodes)
+            .min()
+            .map(|count| count as usize),
         gpus_by_slurm: latest.and_then(|run| run.gpus),
         run_counts: latest.map(|_| RunCounts {
             started: job.runs.len(),
             reported: job.runs.iter().filter(is_reported).count(),
         }),
         // A node first reports a run at the end of a quarter hour.
-        is_starting: is_running && latest.zip(history.last_poll()).is_some_and(|(run, now)| {
-            now < Slot::containing(run.start).next().next().start()
-        }),
+        is_starting: is_running
+            && latest
+                .zip(history.last_poll())
+                .is_some_and(|(run, now)| now < Slot::containing(run.start).next().next().start()),
         ..JobUsage::default()
     };
-    let (mut by_slot, mut by_node) = (BTreeMap::<Slot, SlotEnergy>::new(), BTreeMap::<_, Vec<_>>::new());
+    let (mut by_slot, mut by_node) = (
+        BTreeMap::<Slot, SlotEnergy>::new(),
+        BTreeMap::<_, Vec<_>>::new(),
+    );
     for node_run in &job.node_runs {
         let stored = history.usage_of(node_run)?;
         for (slot, amounts) in &stored.by_slot {
@@ -130,14 +163,26 @@ fn usage_of(history: &HistoryReader, job: &StoredJob) -> Result<JobUsage> {
             };
             energy.add_to(&mut usage.energy_by_owner);
         }
-        by_node.entry(stored.node.clone()).or_default().push((node_run, stored));
+        by_node
+            .entry(stored.node.clone())
+            .or_default()
+            .push((node_run, stored));
     }
     let mut awaited = Vec::new();
     for (name, node_runs) in by_node {
         let mut node = on_node(&node_runs, &job.runs);
         // Slurm knows that a run is over even if its node never says so.
-        let is_over = |it: &NodeRun| job.runs.iter().any(|run| it.run_start == Some(run.start) && run.state != StoredRunState::Running);
-        let unfinished = || node_runs.iter().map(|(it, _)| *it).filter(|it| !it.has_ended);
+        let is_over = |it: &NodeRun| {
+            job.runs
+                .iter()
+                .any(|run| it.run_start == Some(run.start) && run.state != StoredRunState::Running)
+        };
+        let unfinished = || {
+            node_runs
+                .iter()
+                .map(|(it, _)| *it)
+                .filter(|it| !it.has_ended)
+        };
         node.is_running = unfinished().any(|it| !is_over(it));
         awaited.extend(unfinished().any(is_over).then(|| name.clone()));
         usage.nodes.insert(name, node);
@@ -147,7 +192,6 @@ fn usage_of(history: &HistoryReader, job: &StoredJob) -> Result<JobUsage> {
         (!awaited.is_empty()).then(|| format!("The job has ended, but its last usage on {} has not been collected, so its figures are too low. A node that is on delivers it within a minute.", first_few(&awaited))),
         (is_running && !job.node_runs.is_empty()).then_some(latest_row).flatten().map(|end| format!("The job is still running, and the history has its usage only until {}.", date(end.seconds()))),
     ].into_iter().flatten());
-    usage.power_curve = power_curve(&by_slot, &UsageTotals::sum(usage.nodes.values().map(|node| &node.totals)));
     usage.energy_by_slot = Some(by_slot);
     Ok(usage)
 }
@@ -171,16 +215,25 @@ fn on_node(node_runs: &[(&NodeRun, NodeRunWithUsage)], runs: &[StoredRun]) -> Jo
     for (run, stored) in node_runs {
         by_step.entry("").or_default().push(run_totals(run));
         for step in &stored.steps {
-            by_step.entry(&step.step).or_default().push(step_totals(step));
+            by_step
+                .entry(&step.step)
+                .or_default()
+                .push(step_totals(step));
         }
         let bytes = |bytes: Option<i64>| bytes.map(|bytes| bytes as u64);
         node.cpus = Some(run.cpus.into());
-        add_known(&mut node.allocated_cpu_seconds, Some(run.elapsed.times(run.cpus).seconds()));
+        add_known(
+            &mut node.allocated_cpu_seconds,
+            Some(run.elapsed.times(run.cpus).seconds()),
+        );
         node.resources.raise_to(JobResources {
             gpus_held: run.gpus_held,
             gpus_used: run.gpus_used,
             gpu_memory_peak: bytes(run.gpu_memory_peak),
-            memory: HostMemory { peak: bytes(run.memory_peak), limit: bytes(run.memory_limit) },
+            memory: HostMemory {
+                peak: bytes(run.memory_peak),
+                limit: bytes(run.memory_limit),
+            },
         });
         node.is_dram_corrected |= run.is_dram_corrected;
         node.is_cut_off |= run.is_cut_off;
@@ -197,9 +250,14 @@ fn on_node(node_runs: &[(&NodeRun, NodeRunWithUsage)], runs: &[StoredRun]) -> Jo
 }
 
 fn cpus_by_slurm(runs: &[StoredRun]) -> Option<CpusOverRuns> {
-    let on_each_node = |run: &StoredRun| Some(f64::from(run.cpus?) / f64::from(run.nodes.filter(|&nodes| nodes > 0)?));
+    let on_each_node = |run: &StoredRun| {
+        Some(f64::from(run.cpus?) / f64::from(run.nodes.filter(|&nodes| nodes > 0)?))
+    };
     let seconds = |run: &StoredRun| run.last_seen.since(run.start).seconds().max(1.0);
-    let cpu_seconds: Option<f64> = runs.iter().map(|run| Some(on_each_node(run)? * seconds(run))).sum();
+    let cpu_seconds: Option<f64> = runs
+        .iter()
+        .map(|run| Some(on_each_node(run)? * seconds(run)))
+        .sum();
     Some(CpusOverRuns {
         latest: on_each_node(runs.last()?)?,
         mean: cpu_seconds? / runs.iter().map(seconds).sum::<f64>(),
@@ -220,7 +278,12 @@ fn run_totals(run: &NodeRun) -> UsageTotals {
         cpu: run.cpu,
         kilohertz: run.kilohertz,
     });
-    add_energy(&mut totals, MeterKind::Platform, MeterKind::Platform.name(), run.platform);
+    add_energy(
+        &mut totals,
+        MeterKind::Platform,
+        MeterKind::Platform.name(),
+        run.platform,
+    );
     totals.meter_mut(MeterKind::Platform).unmeasured_seconds = run.platform_unmeasured.seconds();
     totals
 }
@@ -241,7 +304,12 @@ fn step_totals(step: &StoredStep) -> UsageTotals {
     totals
 }
 
-fn add_energy(totals: &mut UsageTotals, kind: MeterKind, domain: &str, energy: Option<Microjoules>) {
+fn add_energy(
+    totals: &mut UsageTotals,
+    kind: MeterKind,
+    domain: &str,
+    energy: Option<Microjoules>,
+) {
     if let Some(energy) = energy {
         totals.meter_mut(kind).add_joules(domain, energy.joules());
     }

@@ -40,7 +40,11 @@ impl HistoryFiles {
             }
         }
         if let Some(wanted) = &self.cluster {
-            let names = first_few(histories.iter().map(|history| format!("{:?}", name(history))));
+            let names = first_few(
+                histories
+                    .iter()
+                    .map(|history| format!("{:?}", name(history))),
+            );
             histories.retain(|history| name(history) == *wanted);
             ensure!(
                 !histories.is_empty(),
@@ -52,6 +56,8 @@ impl HistoryFiles {
 }
 
 fn location<'a>(histories: impl IntoIterator<Item = &'a HistoryReader>) -> String {
-    let paths = histories.into_iter().map(|history| history.path().to_string_lossy());
+    let paths = histories
+        .into_iter()
+        .map(|history| history.path().to_string_lossy());
     Vec::from_iter(paths).join(", ")
 }

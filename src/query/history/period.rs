@@ -13,7 +13,8 @@ use crate::history::{BillingTerms, HistoryReader, Statement};
 use crate::model::readable::{count, date, first_few};
 use crate::model::{Assumptions, MeterKind, Slot, UnixMicros};
 use crate::query::period_usage::{
-    ClosedReport, DataCoverage, Grouping, PeriodCorrection, PeriodRequest, PeriodTotals, PeriodUsage,
+    ClosedReport, DataCoverage, Grouping, PeriodCorrection, PeriodRequest, PeriodTotals,
+    PeriodUsage,
 };
 use crate::query::source::PeriodSource;
 use crate::query::time_range::TimeRange;
@@ -22,7 +23,11 @@ use crate::query::time_range::TimeRange;
 const SECONDS_TO_COLLECT: i64 = 120;
 
 impl PeriodSource for HistoryFiles {
-    fn period_usage(&self, request: &PeriodRequest, _: &mut dyn FnMut(usize, usize)) -> Result<PeriodUsage> {
+    fn period_usage(
+        &self,
+        request: &PeriodRequest,
+        _: &mut dyn FnMut(usize, usize),
+    ) -> Result<PeriodUsage> {
         let (histories, slots) = (self.open()?, slots_of(request)?);
         let mut usage = PeriodUsage {
             source: SOURCE,
@@ -34,7 +39,10 @@ impl PeriodSource for HistoryFiles {
             },
             whole_node: request.whole_node,
             assumptions: request.assumptions.clone(),
-            totals: PeriodTotals { is_exact: true, ..PeriodTotals::default() },
+            totals: PeriodTotals {
+                is_exact: true,
+                ..PeriodTotals::default()
+            },
             ..PeriodUsage::default()
         };
         let mut closed_in = 0;
@@ -43,7 +51,9 @@ impl PeriodSource for HistoryFiles {
             let is_closed = closed.is_some();
             let statement = match closed {
                 Some(statement) => statement,
-                None => history.present_statement(&slots, terms_of(request, &slots), now(request))?,
+                None => {
+                    history.present_statement(&slots, terms_of(request, &slots), now(request))?
+                }
             };
             let terms = (statement.terms.whole_node, &statement.terms.assumptions);
             ensure!(
@@ -80,20 +90,33 @@ impl HistoryFiles {
             "a period can be closed once it has been over for two minutes, so that its last rows have arrived. Give an earlier --to"
         );
         history.check_can_close(&slots)?;
-        for (flag, table) in [("price", &request.rates.price), ("carbon-intensity", &request.rates.carbon)] {
-            if let Some(gap) = table.iter().flat_map(|table| table.gaps(seconds.clone())).next() {
+        for (flag, table) in [
+            ("price", &request.rates.price),
+            ("carbon-intensity", &request.rates.carbon),
+        ] {
+            if let Some(gap) = table
+                .iter()
+                .flat_map(|table| table.gaps(seconds.clone()))
+                .next()
+            {
                 let [from, to] = [gap.start, gap.end].map(|time| date(time as f64));
-                bail!("the file of --{flag} has no value from {from} to {to}, so the period was not closed. Complete the file");
+                bail!(
+                    "the file of --{flag} has no value from {from} to {to}, so the period was not closed. Complete the file"
+                );
             }
         }
-        let statement = history.present_statement(&slots, terms_of(request, &slots), now(request))?;
+        let statement =
+            history.present_statement(&slots, terms_of(request, &slots), now(request))?;
         let mut usage = PeriodUsage {
             location: location([&history]),
             period: request.period,
             whole_node: request.whole_node,
             ..PeriodUsage::default()
         };
-        let by_owner = PeriodRequest { by: vec![Grouping::Account], ..request.clone() };
+        let by_owner = PeriodRequest {
+            by: vec![Grouping::Account],
+            ..request.clone()
+        };
         add_statement(&mut usage, &history, statement.clone(), false, &by_owner)?;
         ensure_has_energy(&usage)?;
         Ok(history.close(&slots, &statement, now(request))?)
@@ -104,8 +127,9 @@ impl HistoryFiles {
     }
 
     fn open_only_one(&self) -> Result<HistoryReader> {
-        let [history] = <[_; 1]>::try_from(self.open()?)
-            .map_err(|_| anyhow!("a period is closed in one history at a time. Give one --history.file"))?;
+        let [history] = <[_; 1]>::try_from(self.open()?).map_err(|_| {
+            anyhow!("a period is closed in one history at a time. Give one --history.file")
+        })?;
         Ok(history)
     }
 }
@@ -142,13 +166,35 @@ fn has_same_terms(usage: &PeriodUsage, request: &PeriodRequest) -> bool {
 fn cluster_names(histories: &[HistoryReader]) -> Option<String> {
     match histories {
         [history] => history.cluster().map(String::from),
-        _ => Some(Vec::from_iter(histories.iter().map(|it| it.cluster().unwrap_or("(no name)"))).join(", ")),
+        _ => Some(
+            Vec::from_iter(
+                histories
+                    .iter()
+                    .map(|it| it.cluster().unwrap_or("(no name)")),
+            )
+            .join(", "),
+        ),
     }
 }
 
-fn add_statement(usage: &mut PeriodUsage, history: &HistoryReader, statement: Statement, is_closed: bool, request: &PeriodRequest) -> Result<()> {
-    let Statement { terms, figures, corrections, .. } = statement;
-    let rows = RowMaker { history, request, whole_node: terms.whole_node };
+fn add_statement(
+    usage: &mut PeriodUsage,
+    history: &HistoryReader,
+    statement: Statement,
+    is_closed: bool,
+    request: &PeriodRequest,
+) -> Result<()> {
+    let Statement {
+        terms,
+        figures,
+        corrections,
+        ..
+    } = statement;
+    let rows = RowMaker {
+        history,
+        request,
+        whole_node: terms.whole_node,
+    };
     let (slots, is_wanted) = (slots_of(request)?, |payer| rows.is_wanted(payer));
     let jobs = match (request.by.contains(&Grouping::Job), is_closed) {
         (false, _) => None,
@@ -157,17 +203,29 @@ fn add_statement(usage: &mut PeriodUsage, history: &HistoryReader, statement: St
     };
     rows.add_period(&mut usage.totals, &figures, jobs);
     for correction in corrections {
-        let rows = RowMaker { whole_node: correction.whole_node, ..rows };
+        let rows = RowMaker {
+            whole_node: correction.whole_node,
+            ..rows
+        };
         usage.corrections.push(PeriodCorrection {
-            period: TimeRange { from: correction.period.start, to: correction.period.end },
+            period: TimeRange {
+                from: correction.period.start,
+                to: correction.period.end,
+            },
             totals: rows.of_correction(&correction.payers),
             assumptions: correction.assumptions,
         });
     }
     for meter in figures.meters {
         let kind = MeterKind::ALL.into_iter().find(|kind| kind.name() == meter);
-        usage.totals.meter_kinds.insert(kind.unwrap_or(MeterKind::Rapl));
-        usage.coverage.rapl_domains.extend(kind.is_none().then_some(meter));
+        usage
+            .totals
+            .meter_kinds
+            .insert(kind.unwrap_or(MeterKind::Rapl));
+        usage
+            .coverage
+            .rapl_domains
+            .extend(kind.is_none().then_some(meter));
     }
     let (coverage, found): (&mut DataCoverage, _) = (&mut usage.coverage, figures.coverage);
     coverage.node_seconds += found.node_seconds;
@@ -175,10 +233,19 @@ fn add_statement(usage: &mut PeriodUsage, history: &HistoryReader, statement: St
     for (node, seconds) in found.unmeasured_seconds {
         *coverage.unmeasured_seconds.entry(node).or_default() += seconds;
     }
-    coverage.add_gaps(found.gaps.into_iter().map(|gap| TimeRange { from: gap.start, to: gap.end }));
+    coverage.add_gaps(found.gaps.into_iter().map(|gap| TimeRange {
+        from: gap.start,
+        to: gap.end,
+    }));
     if !found.lost_entries.is_empty() {
-        let lost = found.lost_entries.values().fold(0_u64, |sum, &lost| sum.saturating_add(lost));
-        let (lost, nodes) = (count(lost as usize, "line"), first_few(found.lost_entries.keys()));
+        let lost = found
+            .lost_entries
+            .values()
+            .fold(0_u64, |sum, &lost| sum.saturating_add(lost));
+        let (lost, nodes) = (
+            count(lost as usize, "line"),
+            first_few(found.lost_entries.keys()),
+        );
         usage.warnings.push(format!("The journals of {nodes} lost {lost} before they could be collected, so some energy is missing for good."));
     }
     Ok(())
@@ -188,7 +255,9 @@ fn ensure_has_energy(usage: &PeriodUsage) -> Result<()> {
     let [from, to] = [usage.period.from, usage.period.to].map(|time| date(time as f64));
     let (kinds, location) = (&usage.totals.meter_kinds, &usage.location);
     // A period in which every node was off must still be closed, and may hold corrections.
-    let was_watched = usage.coverage.gaps.is_empty() && usage.coverage.node_seconds == 0.0 && usage.period.to % Slot::SECONDS == 0;
+    let was_watched = usage.coverage.gaps.is_empty()
+        && usage.coverage.node_seconds == 0.0
+        && usage.period.to % Slot::SECONDS == 0;
     ensure!(
         was_watched || !usage.totals.consumers.is_empty() || !usage.corrections.is_empty(),
         "the history {location} has no node's energy from {from} to {to}. Without --from, the period is last month. Nodes add to the history at each quarter hour and when a job ends, and the cluster role's status page says if they cannot be collected"

@@ -55,6 +55,14 @@ impl RecordFiles {
         }
     }
 
+    /// Passes on each record with its job id, in the files' order. Returns how many lines were damaged.
+    pub fn each_record(
+        &self,
+        on_record: &mut dyn FnMut(u32, Record) -> Result<()>,
+    ) -> Result<usize> {
+        Ok(read_records(&self.paths, &mut |id, record, _| on_record(id, record))?.damaged)
+    }
+
     /// Every job, in the order of their ids. A job's records may be anywhere in the files, and a
     /// file may be a pipe that can be read only once. So the records are copied to a temporary
     /// file, and memory holds only where each one is.
@@ -114,7 +122,7 @@ impl RecordFiles {
 
 pub(super) fn no_such_job(id: u32) -> anyhow::Error {
     anyhow!(
-        "the records have no ended job {id}. For another node's job or an older one, give --prometheus"
+        "the records have no ended job {id}. For another node's job or an older one, give --history.file or --prometheus"
     )
 }
 

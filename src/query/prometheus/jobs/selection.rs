@@ -1,20 +1,12 @@
-//! Decides which jobs a user means by an id such as `4242` or `123_[0-3]`.
-//!
-//! An id can stand for a whole array or heterogeneous job, whose members each have a *raw id* of
-//! their own (sacct's `JobIDRaw`). Slurm also uses ids again, and then the latest job is meant, as
-//! in sacct. Only `jobwatt cluster`, which polls Slurm's controller, says which array a job is in.
-//! A job that only nodes reported, and `jobwatt cluster` never saw, is *unlisted*.
-//!
-//! A *selection* is the user's whole list, and a *selector* is one item of it. A member's
-//! *position* is the id of its array or heterogeneous job, with its index there: `123_4` has the
-//! position 123, 4.
+//! Finds in Prometheus the jobs that a user may mean by an id such as `4242` or `123_[0-3]`. Each
+//! member of an array or of a heterogeneous job has a *raw id* of its own.
 
 use std::collections::BTreeSet;
 
 use super::job_runs::JobRuns;
 use crate::query::error::Result;
+use crate::query::job_choice::{self, CandidateJob};
 use crate::query::job_selection::{JobSelection, JobSelector};
-use crate::query::job_usage::MAX_REQUEUE_WAIT;
 use crate::query::prometheus::api::Prometheus;
 use crate::query::prometheus::matchers::label_is_any;
 use crate::query::prometheus::runs::{JOB_INFO, array_position, het_position};
@@ -48,50 +40,17 @@ pub fn candidate_ids(
 
 /// The indices in `jobs` of those that the selector means.
 pub fn choose(selector: &JobSelector, jobs: &[JobRuns]) -> Vec<usize> {
-    // `slurm_runs` has one entry for each start of the job that `jobwatt cluster` saw.
-    let latest_run = |index: usize| jobs[index].slurm_runs.last();
-    let is_unlisted = |index: usize| latest_run(index).is_none();
-    // Whether the job is selected as a member of an array or a heterogeneous job.
-    let is_member =
-        |index| latest_run(index).is_some_and(|run| selector.selects_position(run.array, run.het));
-    let matches = |&index: &usize| selector.raw_id() == Some(jobs[index].id) || is_member(index);
-    let mut newest_first = Vec::from_iter((0..jobs.len()).filter(matches));
-    newest_first.sort_by(|&a, &b| jobs[b].start.total_cmp(&jobs[a].start));
-
-    // An array's last element has the array's id as its raw id: the elements of array 100 may have
-    // the raw ids 101, 102 and 100. If job 100 is unlisted, it could be that element, or a later
-    // job that got the id again. It is taken for the element if it began less than a week
-    // (`MAX_REQUEUE_WAIT`) after the next newest match ended, and no other match has the raw id
-    // 100.
-    let mut last_element = None;
-    if let [newest, second, ..] = newest_first[..]
-        && is_unlisted(newest)
-        && jobs[newest].start - jobs[second].end < MAX_REQUEUE_WAIT
-        && newest_first[1..]
-            .iter()
-            .all(|&other| jobs[other].id != jobs[newest].id)
-    {
-        last_element = Some(newest_first.remove(0));
-    }
-    let Some((&newest, &oldest)) = newest_first.first().zip(newest_first.last()) else {
-        return Vec::new();
-    };
-    if !is_member(newest) {
-        return vec![newest];
-    }
-    // The last element need not have been the last to start. So an unlisted match also counts as
-    // that element if it began after the oldest match.
-    let began_among_members =
-        |&index: &usize| is_unlisted(index) && jobs[index].start > jobs[oldest].start;
-    let last_element = last_element.or(newest_first.iter().copied().find(began_among_members));
-
-    // Members of an earlier array with this id are left out. Those of another user are skipped. And
-    // going back in time, the first index that comes up a second time ends the list.
-    let user = |index| latest_run(index).map(|run| &run.owner.user);
-    let mut positions = BTreeSet::new();
-    (newest_first.into_iter())
-        .filter(|&index| is_member(index) && user(index) == user(newest))
-        .take_while(|&index| positions.insert(latest_run(index).map(|run| run.array.or(run.het))))
-        .chain(last_element)
-        .collect()
+    let candidates = jobs.iter().map(|job| {
+        // `slurm_runs` has one entry for each start of the job that `jobwatt cluster` saw.
+        let latest = job.slurm_runs.last();
+        CandidateJob {
+            id: job.id,
+            start: job.start,
+            end: job.end,
+            user: latest.map(|run| run.owner.user.as_str()),
+            array: latest.and_then(|run| run.array),
+            het: latest.and_then(|run| run.het),
+        }
+    });
+    job_choice::choose(selector, &Vec::from_iter(candidates))
 }

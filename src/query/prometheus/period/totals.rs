@@ -18,7 +18,7 @@ use super::slice::PeriodSlice;
 use crate::model::MeterKind;
 use crate::query::caveats::Caveat;
 use crate::query::counter_families::{UNCONFINED, meter_kind_named};
-use crate::query::period_usage::{OwnerUsage, PeriodRequest, PeriodTotals};
+use crate::query::period_usage::{OwnerUsage, PeriodRequest, PeriodTotals, RowKey};
 use crate::query::prometheus::counters::{Increases, IncreasesByKey};
 use crate::query::prometheus::nodes::NodeJobStep;
 use crate::query::prometheus::runs::{SlurmRun, divide_among_runs};
@@ -28,6 +28,8 @@ pub struct TotalsBuilder<'a> {
     request: &'a PeriodRequest,
     totals: PeriodTotals,
     job_hasher: RandomState,
+    /// A hash of each job's owner, id and user. The user is part of it because Slurm uses ids again.
+    counted_jobs: HashSet<u64>,
 }
 
 impl<'a> TotalsBuilder<'a> {
@@ -36,6 +38,7 @@ impl<'a> TotalsBuilder<'a> {
             request,
             totals: PeriodTotals::default(),
             job_hasher: RandomState::new(),
+            counted_jobs: HashSet::new(),
         }
     }
 
@@ -65,11 +68,15 @@ impl<'a> TotalsBuilder<'a> {
 
     /// Counts the job among those of the run's owner, and returns that owner's usage.
     fn owner_of(&mut self, job_id: &str, run: Option<&SlurmRun>) -> &mut OwnerUsage {
-        let name = run.map(|run| run.owner.name(self.request.by));
-        let name = name.filter(|name| !name.is_empty()).map(str::to_owned);
-        let usage = self.totals.owners.entry(name).or_default();
+        let name = run.map(|run| run.owner.name(self.request.by[0]));
+        let name = name.filter(|name| !name.is_empty());
+        let key = name.map(|name| RowKey::named(self.request.by[0], name));
+        let usage = self.totals.owners.entry(key).or_default();
         let user = run.map(|run| &run.owner.user);
-        usage.jobs.insert(self.job_hasher.hash_one((job_id, user)));
+        let is_new = self
+            .counted_jobs
+            .insert(self.job_hasher.hash_one((name, job_id, user)));
+        usage.jobs += usize::from(is_new);
         usage
     }
 
@@ -105,7 +112,7 @@ impl<'a> TotalsBuilder<'a> {
         job: &NodeJobStep,
         increases: &Increases,
     ) {
-        let (by, now) = (self.request.by, self.request.now);
+        let (by, now) = (self.request.by[0], self.request.now);
         let (segments, runs) = (
             slice.runs.segments_of(job),
             slice.runs.in_slurm.of_job(&job.job),
@@ -148,7 +155,7 @@ impl<'a> TotalsBuilder<'a> {
         // jobs are absent for 600 s and only 60 s were unobserved, 60 s are lost.
         let mut unobserved_by_owner = BTreeMap::new();
         for allocation in allocations {
-            let name = allocation.run.owner.name(self.request.by);
+            let name = allocation.run.owner.name(self.request.by[0]);
             let unobserved = unobserved_by_owner
                 .entry(name)
                 .or_insert(unobserved_seconds);

@@ -41,6 +41,7 @@ impl RunOwner {
             Grouping::Account => &self.account,
             Grouping::User => &self.user,
             Grouping::Partition => &self.partition,
+            Grouping::Qos | Grouping::Cluster | Grouping::Job => "",
         }
     }
 }
