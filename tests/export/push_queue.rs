@@ -115,14 +115,47 @@ fn what_ends_during_a_push_is_not_taken_for_delivered() {
 }
 
 #[test]
-fn a_job_that_comes_back_is_pushed_once_with_both_runs() {
-    let mut node = Node::new();
-    for runs in [1.0, 2.0] {
-        node.run_job(1);
-        assert_eq!(node.snapshot_to_push().sum("job_cpu_seconds_total"), runs);
-        node.pass(9);
-        assert_eq!(node.snapshot_to_push().sum("job_cpu_seconds_total"), runs);
+fn the_runs_of_a_job_that_comes_back_are_pushed_one_after_another() {
+    // The job leaves the snapshots between its runs, or is still in them.
+    for wait in [9, 1] {
+        let mut node = Node::new();
+        for _ in 0..3 {
+            node.run_job(1);
+            node.pass(wait);
+        }
+        for runs in [1.0, 2.0, 3.0] {
+            let pushed = node.snapshot_to_push();
+            assert_eq!(pushed.sum("job_cpu_seconds_total"), runs);
+            assert_eq!(pushed.steps(1), ["0"]);
+            node.deliver();
+        }
     }
+}
+
+#[test]
+fn a_later_run_does_not_overtake_one_that_has_to_wait_for_its_turn() {
+    let mut node = Node::new();
+    (1..=4).for_each(|job| node.run_job(job));
+    node.pass(9);
+    node.run_job(4);
+    let pushed = Scrape::of(&*node.queue.snapshot_to_push(1).unwrap());
+    assert_eq!(pushed.jobs(), ["1", "4"]);
+    assert_eq!(pushed.sum("job_cpu_seconds_total job=4"), 1.0);
+}
+
+#[test]
+fn a_simulated_node_keeps_its_jobs_while_it_is_off() {
+    let mut node = Node::new();
+    node.run_job(1);
+    node.pass(9);
+    node.run_job(2);
+    node.pass(1);
+    node.publisher.publish(None);
+    let failed_push = node.queue.take_snapshot_before_power_down().unwrap();
+    assert_eq!(Scrape::of(&*failed_push).jobs(), ["1", "2"]);
+    node.simulation = Node::new().simulation;
+    node.pass(1);
+    assert_eq!(node.snapshot_to_push().jobs(), ["1", "2"]);
 }
 
 #[test]

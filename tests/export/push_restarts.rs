@@ -138,6 +138,59 @@ fn the_cluster_role_keeps_an_account_across_a_restart_with_or_without_a_folder()
     }
 }
 
+#[test]
+fn the_cluster_role_delivers_each_run_of_a_requeued_job_with_its_own_account() {
+    let runs = [
+        (1_700_000_000.0, "a"),
+        (1_700_000_200.0, "b"),
+        (1_700_000_400.0, "c"),
+    ];
+    for (restart_before, delivers_at_stop) in [("", false), ("c", false), ("c", true)] {
+        let (folder, collector) = (tempfile::tempdir().unwrap(), failing_collector());
+        let slurm = FakeCommands::new(text_node("n1", "IDLE", ""));
+        let mut role: Option<Exporter> = None;
+        for (start, account) in runs {
+            if account == restart_before {
+                assert!(role.take().unwrap().stop().success());
+            }
+            slurm.set_jobs(&format!(
+                "7|RUNNING|7|N/A|1|1|{start}|N/A|n1|u|main|{account}|"
+            ));
+            let role = role.get_or_insert_with(|| {
+                let mut role = slurm.cluster_role();
+                role.env("STATE_DIRECTORY", folder.path());
+                let interval = if delivers_at_stop { "5m" } else { "100ms" };
+                role.args(&collector.flags()[..2]);
+                role.args(["--otlp.interval", interval, "--slurm.job-labels=account"]);
+                Exporter::start(&mut role)
+            });
+            wait_for("the run to be listed", || {
+                (role.scrape().sum("slurm_job_start_time_seconds") == start).then_some(())
+            });
+        }
+        collector.inbox().answer = Answer::Accept;
+        if delivers_at_stop {
+            assert!(role.as_mut().unwrap().stop().success());
+        }
+        let start = "slurm.job.start_time slurm.job.id=7";
+        collector.until(start, runs[2].0);
+        let mut starts = collector.values(start);
+        starts.dedup();
+        assert_eq!(starts, runs.map(|(start, _)| start));
+        for (run_start, account) in runs {
+            let info = format!("slurm.job.info slurm.account={account} slurm.job.id=7");
+            let inbox = collector.inbox();
+            let points = inbox.received.iter().map(|received| &received.points);
+            for points in points.filter(|points| points.contains(&(start.into(), run_start))) {
+                let infos = points
+                    .iter()
+                    .filter(|(name, _)| name.starts_with("slurm.job.info"));
+                assert_eq!(Vec::from_iter(infos), [&(info.clone(), 1.0)]);
+            }
+        }
+    }
+}
+
 /// The fixture is what a released version wrote, so it is never regenerated.
 #[test]
 fn version_1_opens_whole_and_damage_is_counted() {

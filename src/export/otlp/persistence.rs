@@ -15,7 +15,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::queue::PushQueue;
+use super::queue::{PushQueue, jobs_in_other_runs};
 use super::resendable::Resendable;
 use super::restored_points::RestoredPoints;
 use super::series_key::SeriesKey;
@@ -73,21 +73,37 @@ impl<S: Resendable> QueuePersistence<S> {
     }
 
     /// Returns the restored points of the `count` jobs and steps with the lowest ids, sorted by
-    /// series.
-    pub fn restored_points(&mut self, count: usize) -> Vec<(SeriesKey, f64)> {
+    /// series. Takes out of `snapshot` the later runs (starts) of all restored jobs, because a
+    /// job's runs share its series and have to arrive in order.
+    pub fn restored_points(
+        &mut self,
+        count: usize,
+        snapshot: &mut Arc<S>,
+    ) -> Vec<(SeriesKey, f64)> {
+        if self.restored.is_empty() {
+            return Vec::new();
+        }
         self.forget_superseded();
+        let held_back = jobs_in_other_runs(&**snapshot, &self.restored.first_runs());
+        Arc::make_mut(snapshot).remove_jobs(|job| held_back.contains(&job));
         self.restored.first(count)
     }
 
+    /// Whether some job has several runs to be pushed, which takes more than one push.
+    pub fn has_job_with_several_runs(&mut self) -> bool {
+        self.forget_superseded();
+        let own = self.queue.keys().into_iter().map(|key| (key.job, key.run));
+        let runs = Vec::from_iter(BTreeSet::from_iter(own.chain(self.restored.runs())));
+        runs.windows(2).any(|pair| pair[0].0 == pair[1].0)
+    }
+
     /// Forgets the restored points of each job and step for which this process has values of its
-    /// own, because those are at least as new. Then drops what is over the limit on waiting jobs
-    /// and steps.
+    /// own from the same run, because those are at least as new. Then drops what is over the limit
+    /// on waiting jobs and steps.
     fn forget_superseded(&mut self) {
-        if !self.restored.is_empty()
-            && let Some(known) = self.queue.snapshot_to_push(usize::MAX)
-        {
+        if !self.restored.is_empty() {
             let restored = Arc::make_mut(&mut self.restored);
-            known.keys().for_each(|key| restored.remove(key));
+            (self.queue.keys().into_iter()).for_each(|key| restored.remove(key));
             self.status.add_dropped(restored.drop_excess() as u64);
         }
     }
@@ -122,7 +138,8 @@ impl<S: Resendable> QueuePersistence<S> {
 
     async fn save(&mut self, is_wanted: fn(&S::Entry) -> bool) -> SaveResult {
         self.forget_superseded();
-        let Some((snapshot, keys)) = self.queue.undelivered(is_wanted) else {
+        let keys = self.queue.undelivered(is_wanted);
+        let Some(snapshots) = self.queue.snapshots_of(&keys) else {
             return Ok(None);
         };
         let file = self.file.as_mut();
@@ -131,10 +148,8 @@ impl<S: Resendable> QueuePersistence<S> {
             file.remove().await;
             return Ok(None);
         }
-        let undelivered = BTreeSet::from_iter(keys.into_iter().map(Into::into));
         let (restored, metrics) = (self.restored.clone(), self.metrics.clone());
-        let contents =
-            move |out: &mut dyn Write| restored.write(&*snapshot, &undelivered, &metrics, out);
+        let contents = move |out: &mut dyn Write| restored.write(&snapshots, &keys, &metrics, out);
         file.write(contents).await.map(Some)
     }
 
@@ -149,7 +164,7 @@ impl<S: Resendable> QueuePersistence<S> {
         let mut unpublished_drops = self.unlogged_drops();
         self.drop_log.reset();
         self.log_drops();
-        let ended = (self.queue.undelivered(S::has_ended)).map_or(0, |(_, keys)| keys.len());
+        let ended = self.queue.undelivered(S::has_ended).len();
         match (ended + self.restored.len(), saved) {
             (0, _) | (_, Ok(None)) => {}
             (count, Ok(Some(folder))) => info!(

@@ -5,7 +5,8 @@
 //!
 //! - The latest *snapshot*, which is all the metrics' values at one moment.
 //! - Some of the *waiting* jobs and steps. These have ended and left the snapshot, but no push has
-//!   delivered their final values.
+//!   delivered their final values. An earlier run of a requeued job goes in the place of
+//!   its latest.
 //! - A final 0 for gauges that have disappeared. Prometheus would otherwise show their last values
 //!   for five more minutes.
 //!
@@ -50,6 +51,8 @@ const MAX_TIME_PARTLY_REJECTED: Duration = Duration::from_secs(300);
 const LAST_PUSH_TIMEOUT: Duration = Duration::from_millis(4_500);
 /// The most of that time that is spent waiting because the collector has asked for it.
 const MAX_WAIT_AT_STOP: Duration = Duration::from_secs(2);
+/// Prometheus refuses a second value of a series within the same millisecond.
+const TIMESTAMP_RESOLUTION: Duration = Duration::from_millis(1);
 const JOB_START: &str = "jobwatt.job.start_time";
 
 pub struct Pusher<S: ExporterSnapshot + Resendable> {
@@ -143,9 +146,15 @@ impl<S: ExporterSnapshot + Resendable> Pusher<S> {
         let wait = self.sender.throttle.remaining();
         if wait <= MAX_WAIT_AT_STOP {
             sleep(wait).await;
-        } else if (self.queue.undelivered(S::has_ended)).is_none_or(|(_, keys)| keys.is_empty()) {
+        } else if self.queue.undelivered(S::has_ended).is_empty() {
             info!("stopping without a last push, because the collector has asked jobwatt to wait");
             return false;
+        }
+        while self.persistence.has_job_with_several_runs() {
+            if !self.push(true).await {
+                return false;
+            }
+            sleep(TIMESTAMP_RESOLUTION).await;
         }
         self.push(true).await
     }
@@ -161,11 +170,11 @@ impl<S: ExporterSnapshot + Resendable> Pusher<S> {
         let before_power_down = self.queue.take_snapshot_before_power_down();
         let is_last = is_last || before_power_down.is_some();
         let snapshot = before_power_down.or_else(|| self.queue.snapshot_to_push(max_waiting));
-        let Some(snapshot) = snapshot else {
+        let Some(mut snapshot) = snapshot else {
             return false;
         };
         // These are the values that were still waiting when the last process stopped.
-        let restored = self.persistence.restored_points(max_waiting);
+        let restored = self.persistence.restored_points(max_waiting, &mut snapshot);
         let status = self.status.get();
         let published = Published::new(&*snapshot, Some(&status));
         let contents = PushContents {

@@ -5,13 +5,18 @@
 //! values that were never delivered, the queue keeps a copy, which then *waits*. Each push sends
 //! the latest snapshot with waiting copies added. So a collector's outage loses no totals, unless
 //! more than [`MAX_UNDELIVERED`] would have to wait. An *entry* is the values of one job or step.
+//!
+//! A requeued job's *runs* (starts) share its series, so one push can carry only one of them. Each
+//! run may have another owner, and only a snapshot from its time says which, and where it lies on
+//! the job's counters. So a run that was not delivered waits too, and is pushed in the place of the
+//! later runs until it has been.
 
-use std::collections::BTreeMap;
-use std::ops::Bound;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::resendable::{EntryKey, Resendable};
 use super::status::PushStatusHandle;
+use crate::model::{JobId, UnixMicros};
 use crate::sampler::SnapshotPublisher;
 
 /// The most jobs and steps that are kept for a collector. They take about 3 MB.
@@ -56,38 +61,41 @@ impl<S: Resendable> PushQueue<S> {
     fn receive(&self, new: Option<Arc<S>>) {
         let mut state = self.state();
         let old = std::mem::replace(&mut state.latest, new.clone());
-        match (old, new) {
-            (Some(old), Some(new)) => {
-                state.keep_removed_entries(&old, &new);
-                let dropped = drop_excess(&mut state.waiting, EntryKey::is_step);
-                self.status.add_dropped(dropped as u64);
+        if let Some(old) = old {
+            state.keep_removed_entries(&old, new.as_deref());
+            if new.is_none() {
+                state.before_power_down = Some(old);
             }
-            (Some(old), None) => state.before_power_down = Some(old),
-            (None, _) => {}
         }
+        // The snapshot's values of an entry are at least as new as those that wait.
+        for key in new.iter().flat_map(|new| new.keys()) {
+            state.waiting.remove(&key);
+        }
+        let dropped = drop_excess(&mut state.waiting, EntryKey::is_step);
+        self.status.add_dropped(dropped as u64);
     }
 
-    /// Returns a simulated node's last snapshot, once after each time that it has powered down.
+    /// Returns a simulated node's last snapshot with the waiting jobs and steps added, once after
+    /// each time that it has powered down.
     pub fn take_snapshot_before_power_down(&self) -> Option<Arc<S>> {
-        self.state().before_power_down.take()
+        let mut state = self.state();
+        let snapshot = state.before_power_down.take()?;
+        Some(state.with_waiting(snapshot, usize::MAX))
     }
 
     /// Returns the latest snapshot with up to `max_waiting` of the waiting jobs and steps added,
-    /// lowest ids first. The limit is exceeded where it would separate a job from its steps.
+    /// lowest ids first. The limit is exceeded where it would separate a job from its steps, and
+    /// for a run that takes the place of a later one.
     pub fn snapshot_to_push(&self, max_waiting: usize) -> Option<Arc<S>> {
-        let mut state = self.state();
-        let mut snapshot = state.latest.clone()?;
-        // A requeued job that is back in the snapshot has totals that include its earlier runs.
-        (state.waiting).retain(|&key, _| snapshot.entry(key).is_none());
-        if !state.waiting.is_empty() {
-            let waiting = state.waiting.iter().enumerate();
-            let added =
-                waiting.take_while(|&(count, (key, _))| count < max_waiting || key.is_step());
-            let added = added.map(|(_, (&key, entry))| (key, entry.clone()));
-            // This copies the snapshot, which HTTP responses go on reading unchanged.
-            Arc::make_mut(&mut snapshot).put_back(added.collect());
-        }
-        Some(snapshot)
+        let state = self.state();
+        Some(state.with_waiting(state.latest.clone()?, max_waiting))
+    }
+
+    /// The keys of all that waits or is in the latest snapshot.
+    pub fn keys(&self) -> Vec<EntryKey> {
+        let state = self.state();
+        let latest = state.latest.iter().flat_map(|latest| latest.keys());
+        latest.chain(state.waiting.keys().copied()).collect()
     }
 
     /// Notes that the collector has received `pushed`, which came from [`Self::snapshot_to_push`].
@@ -98,44 +106,124 @@ impl<S: Resendable> PushQueue<S> {
         state.delivered = Some(pushed);
     }
 
-    /// Returns the latest snapshot with all waiting entries added. Also returns the keys of its
-    /// entries that the collector has not received, leaving out those that fail `is_wanted`.
-    pub fn undelivered(&self, is_wanted: fn(&S::Entry) -> bool) -> Option<(Arc<S>, Vec<EntryKey>)> {
-        let snapshot = self.snapshot_to_push(usize::MAX)?;
-        let delivered = self.state().delivered.clone();
-        let is_undelivered = |&key: &EntryKey| {
-            let entry = snapshot.entry(key).filter(is_wanted);
-            entry.is_some() && entry != delivered.as_ref().and_then(|pushed| pushed.entry(key))
+    /// The keys of the entries that the collector has not received, leaving out those that fail
+    /// `is_wanted`.
+    pub fn undelivered(&self, is_wanted: fn(&S::Entry) -> bool) -> BTreeSet<EntryKey> {
+        let (entries, delivered) = (self.entries(), self.state().delivered.clone());
+        let is_undelivered = |(key, entry): &(EntryKey, S::Entry)| {
+            let received = delivered.as_ref().and_then(|pushed| pushed.entry(*key));
+            is_wanted(entry) && received.as_ref() != Some(entry)
         };
-        let keys = snapshot.keys().filter(is_undelivered).collect();
-        Some((snapshot, keys))
+        (entries
+            .into_iter()
+            .filter(is_undelivered)
+            .map(|(key, _)| key))
+        .collect()
+    }
+
+    /// Returns snapshots that together have the runs of these keys, with their steps, and no other
+    /// job. There are as many as one job has runs. Returns `None` while there is no snapshot.
+    pub fn snapshots_of(&self, keys: &BTreeSet<EntryKey>) -> Option<Vec<S>> {
+        let latest = self.state().latest.clone()?;
+        let runs = Vec::from_iter(BTreeSet::from_iter(
+            keys.iter().map(|key| key.without_step()),
+        ));
+        let of_jobs = runs.chunk_by(|a, b| a.job == b.job);
+        let positions = BTreeMap::from_iter(of_jobs.flat_map(|runs| runs.iter().zip(0..)));
+        let mut by_position = BTreeMap::<usize, Vec<_>>::new();
+        for (key, entry) in self.entries() {
+            if let Some(&position) = positions.get(&key.without_step()) {
+                by_position.entry(position).or_default().push((key, entry));
+            }
+        }
+        let snapshot_of = |entries| {
+            let mut snapshot = S::clone(&latest);
+            snapshot.remove_jobs(|_| true);
+            snapshot.put_back(entries);
+            snapshot
+        };
+        Some(by_position.into_values().map(snapshot_of).collect())
+    }
+
+    /// Copies all that waits or is in the latest snapshot.
+    fn entries(&self) -> BTreeMap<EntryKey, S::Entry> {
+        let state = self.state();
+        let mut entries = state.waiting.clone();
+        if let Some(latest) = &state.latest {
+            entries.extend(
+                latest
+                    .keys()
+                    .filter_map(|key| Some((key, latest.entry(key)?))),
+            );
+        }
+        entries
     }
 }
 
 impl<S: Resendable> QueueState<S> {
+    fn with_waiting(&self, mut snapshot: Arc<S>, max_waiting: usize) -> Arc<S> {
+        if self.waiting.is_empty() {
+            return snapshot;
+        }
+        let mut first_runs = BTreeMap::new();
+        for key in self.waiting.keys() {
+            first_runs.entry(key.job).or_insert(key.run);
+        }
+        let replaced = jobs_in_other_runs(&*snapshot, &first_runs);
+        let (mut added, mut is_full) = (Vec::new(), false);
+        for (&key, entry) in &self.waiting {
+            is_full |= added.len() >= max_waiting && !key.is_step();
+            if (!is_full || replaced.contains(&key.job))
+                && key.run == first_runs[&key.job]
+                && snapshot.entry(key).is_none()
+            {
+                added.push((key, entry.clone()));
+            }
+        }
+        // This copies the snapshot, which HTTP responses go on reading unchanged.
+        let copy = Arc::make_mut(&mut snapshot);
+        copy.remove_jobs(|job| replaced.contains(&job));
+        copy.put_back(added);
+        snapshot
+    }
+
     /// Queues each job and step that `old` has and `new` lacks, unless its values were delivered.
-    fn keep_removed_entries(&mut self, old: &S, new: &S) {
-        let mut new_keys = new.keys().peekable();
+    fn keep_removed_entries(&mut self, old: &S, new: Option<&S>) {
+        let mut new_keys = new.into_iter().flat_map(S::keys).peekable();
         for key in old.keys() {
             while new_keys.next_if(|&other| other < key).is_some() {}
             if new_keys.peek() == Some(&key) {
                 continue;
             }
             let delivered = self.delivered.as_ref().and_then(|pushed| pushed.entry(key));
-            // A step can be sent only with its job, so a delivered job is kept for its steps.
             let is_needed =
-                |entry: &S::Entry| delivered.as_ref() != Some(entry) || self.has_steps_waiting(key);
-            match old.entry(key).filter(is_needed) {
-                Some(entry) => self.waiting.insert(key, entry),
-                None => self.waiting.remove(&key),
-            };
+                |entry: &S::Entry| delivered.as_ref() != Some(entry) || self.has_run_waiting(key);
+            if let Some(entry) = old.entry(key).filter(is_needed) {
+                self.waiting.insert(key, entry);
+            }
         }
     }
 
-    fn has_steps_waiting(&self, key: EntryKey) -> bool {
-        let mut later = self.waiting.range((Bound::Excluded(key), Bound::Unbounded));
-        !key.is_step() && later.next().is_some_and(|(next, _)| next.job == key.job)
+    /// Whether the job or any step of the same run waits. A step can be sent only with its job. And
+    /// a job is sent with its steps, because a step that is missing from one push and comes back in
+    /// the next seems to have begun again from 0.
+    fn has_run_waiting(&self, key: EntryKey) -> bool {
+        let job = key.without_step();
+        match key.is_step() {
+            true => self.waiting.contains_key(&job),
+            false => (self.waiting.range(job..).next())
+                .is_some_and(|(next, _)| next.without_step() == job),
+        }
     }
+}
+
+/// The jobs that `snapshot` has in another run than the one that `runs` gives for them.
+pub fn jobs_in_other_runs<S: Resendable>(
+    snapshot: &S,
+    runs: &BTreeMap<JobId, UnixMicros>,
+) -> BTreeSet<JobId> {
+    let is_other = |key: &EntryKey| runs.get(&key.job).is_some_and(|&run| run != key.run);
+    (snapshot.keys().filter(is_other).map(|key| key.job)).collect()
 }
 
 /// Cuts `entries` down to [`MAX_UNDELIVERED`], and returns how many were dropped. Steps are dropped

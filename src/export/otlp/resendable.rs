@@ -5,16 +5,24 @@
 //! An ended job or step leaves the snapshot after a while, perhaps before an OTLP collector has
 //! received its final values. The queue then copies it out of the old snapshot, and puts it into
 //! its own copy of a later snapshot to send it again.
+//!
+//! A *run* is one start of a job. A snapshot has only a job's latest run, so an earlier run leaves
+//! it in the same way when the job starts again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{ClusterSnapshot, JobId, JobView, SlurmJob, Snapshot, StepId, StepView};
+use crate::model::{
+    ClusterSnapshot, JobId, JobView, SlurmJob, Snapshot, StepId, StepView, UnixMicros,
+};
 
-/// Names a job, or one of its steps. In sorted order, a job's steps come straight after the job.
+/// Names a job as it was in one run, or one of its steps then. In sorted order, a job's runs follow
+/// each other, and each is followed by its steps.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EntryKey {
     pub job: JobId,
+    /// The run's start, or 0 if that is not known.
+    pub run: UnixMicros,
     /// `None` for the job itself.
     pub step: Option<StepId>,
 }
@@ -22,6 +30,11 @@ pub struct EntryKey {
 impl EntryKey {
     pub fn is_step(&self) -> bool {
         self.step.is_some()
+    }
+
+    /// The key of the job itself, in the same run.
+    pub fn without_step(self) -> Self {
+        Self { step: None, ..self }
     }
 }
 
@@ -37,8 +50,12 @@ pub trait Resendable: Clone + Send + Sync + 'static {
 
     fn has_ended(entry: &Self::Entry) -> bool;
 
-    /// Adds `entries`, which must be sorted and must not be in the snapshot already. A step is left
-    /// out unless its job is in the snapshot or among the entries.
+    /// Removes these jobs, with their steps.
+    fn remove_jobs(&mut self, is_removed: impl Fn(JobId) -> bool);
+
+    /// Adds `entries`, which must be sorted and must not be in the snapshot already. That must not
+    /// give a job two runs. A step is left out unless its job is in the snapshot or among the
+    /// entries.
     fn put_back(&mut self, entries: Vec<(EntryKey, Self::Entry)>);
 }
 
@@ -49,6 +66,10 @@ pub enum JobOrStep {
     Step(StepView),
 }
 
+fn run_on_node(job: &JobView) -> UnixMicros {
+    job.latest_run.map_or(job.start, |run| run.start)
+}
+
 /// A node's snapshot has its jobs in `ledger`, the part with the totals of energy and CPU time.
 /// Jobs and steps are sorted by id.
 impl Resendable for Snapshot {
@@ -57,7 +78,11 @@ impl Resendable for Snapshot {
     fn keys(&self) -> impl Iterator<Item = EntryKey> {
         self.ledger.jobs.iter().flat_map(|job| {
             let steps = job.steps.iter().map(|step| Some(step.id));
-            let key = |step| EntryKey { job: job.id, step };
+            let key = |step| EntryKey {
+                job: job.id,
+                run: run_on_node(job),
+                step,
+            };
             [None].into_iter().chain(steps).map(key)
         })
     }
@@ -65,6 +90,9 @@ impl Resendable for Snapshot {
     fn entry(&self, key: EntryKey) -> Option<JobOrStep> {
         let jobs = &self.ledger.jobs;
         let job = &jobs[jobs.binary_search_by_key(&key.job, |job| job.id).ok()?];
+        if run_on_node(job) != key.run {
+            return None;
+        }
         Some(match key.step {
             None => JobOrStep::Job(Box::new(JobView {
                 steps: Vec::new(),
@@ -83,6 +111,10 @@ impl Resendable for Snapshot {
             JobOrStep::Job(job) => job.end.is_some(),
             JobOrStep::Step(step) => step.ended,
         }
+    }
+
+    fn remove_jobs(&mut self, is_removed: impl Fn(JobId) -> bool) {
+        self.ledger.jobs.retain(|job| !is_removed(job.id));
     }
 
     fn put_back(&mut self, entries: Vec<(EntryKey, JobOrStep)>) {
@@ -110,6 +142,7 @@ impl Resendable for ClusterSnapshot {
     fn keys(&self) -> impl Iterator<Item = EntryKey> {
         self.jobs().map(|job| EntryKey {
             job: job.id,
+            run: job.start.unwrap_or_default(),
             step: None,
         })
     }
@@ -117,11 +150,18 @@ impl Resendable for ClusterSnapshot {
     fn entry(&self, key: EntryKey) -> Option<SlurmJob> {
         let jobs = &self.listing.as_ref()?.jobs.read;
         let index = jobs.binary_search_by_key(&key.job, |job| job.id).ok()?;
-        Some(jobs[index].clone())
+        let job = &jobs[index];
+        (job.start.unwrap_or_default() == key.run).then(|| job.clone())
     }
 
     fn has_ended(job: &SlurmJob) -> bool {
         job.end.is_some()
+    }
+
+    fn remove_jobs(&mut self, is_removed: impl Fn(JobId) -> bool) {
+        if let Some(listing) = &mut self.listing {
+            (Arc::make_mut(listing).jobs.read).retain(|job| !is_removed(job.id));
+        }
     }
 
     fn put_back(&mut self, entries: Vec<(EntryKey, SlurmJob)>) {

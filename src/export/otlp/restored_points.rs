@@ -13,16 +13,19 @@ use std::io::{self, BufRead, Write};
 use serde::{Deserialize, Serialize};
 
 use super::queue::drop_excess;
-use super::resendable::EntryKey;
+use super::resendable::{EntryKey, Resendable};
 use super::series_key::SeriesKey;
 use crate::metrics::{JOB, Metric, Published, STEP};
+use crate::model::{JobId, UnixMicros};
 
 const VERSION: u64 = 1;
 
-/// Names a job or one of its steps, as a point's labels do.
+/// Names a job or one of its steps as a point's labels do, in one *run* (start of the job).
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct JobLabelValues {
-    job: u32,
+    job: JobId,
+    /// The run's start, or 0 if that is not known.
+    run: UnixMicros,
     /// `None` for the job itself.
     step: Option<String>,
 }
@@ -30,7 +33,8 @@ pub struct JobLabelValues {
 impl From<EntryKey> for JobLabelValues {
     fn from(key: EntryKey) -> Self {
         Self {
-            job: key.job.0,
+            job: key.job,
+            run: key.run,
             step: key.step.map(|step| step.to_string()),
         }
     }
@@ -48,6 +52,9 @@ struct PointLine {
     labels: BTreeMap<String, String>,
     /// The number is stored as text, because the JSON reader may round its last digit.
     value: String,
+    /// The start of the job's run, in Unix microseconds, or 0 if the line lacks it.
+    #[serde(default)]
+    run: u64,
 }
 
 impl PointLine {
@@ -58,12 +65,14 @@ impl PointLine {
             metric: metric.otel_name.into(),
             labels: labels.filter(|(_, value)| !value.is_empty()).collect(),
             value: value.to_string(),
+            run: 0,
         }
     }
 
     fn job_or_step(&self) -> Option<JobLabelValues> {
         Some(JobLabelValues {
-            job: self.labels.get(JOB)?.parse().ok()?,
+            job: JobId(self.labels.get(JOB)?.parse().ok()?),
+            run: UnixMicros(self.run),
             step: self.labels.get(STEP).cloned(),
         })
     }
@@ -112,35 +121,53 @@ impl RestoredPoints {
     }
 
     /// Writes a whole file. The restored points come first. Then come this process's own values,
-    /// from `snapshot`, for the jobs and steps in `undelivered`.
-    pub fn write<S>(
+    /// from `snapshots`, for the jobs and steps in `undelivered` and the steps of those jobs.
+    pub fn write<S: Resendable>(
         &self,
-        snapshot: &S,
-        undelivered: &BTreeSet<JobLabelValues>,
+        snapshots: &[S],
+        undelivered: &BTreeSet<EntryKey>,
         metrics: &[&Metric<S>],
         out: &mut dyn Write,
     ) -> io::Result<()> {
         write_line(out, &VersionLine { version: VERSION })?;
-        for (series, value) in self.0.values().flatten() {
-            let metric = metrics[series.metric_index];
-            write_line(out, &PointLine::new(metric, series.label_values(), *value))?;
+        for (key, points) in &self.0 {
+            for (series, value) in points {
+                let line =
+                    PointLine::new(metrics[series.metric_index], series.label_values(), *value);
+                write_line(
+                    out,
+                    &PointLine {
+                        run: key.run.0,
+                        ..line
+                    },
+                )?;
+            }
         }
-        let published = Published::new(snapshot, None);
+        let is_undelivered =
+            |key: &EntryKey| undelivered.contains(key) || undelivered.contains(&key.without_step());
         let mut written = Ok(());
-        for metric in metrics.iter().filter(|metric| metric.has_job_label()) {
-            // A job's present power will be out of date by the time that the file is sent, so it is
-            // saved as 0.
-            let is_zeroed = metric.is_current_power();
-            metric.for_each_point(&published, |labels, value| {
-                let value = if is_zeroed { 0.0 } else { value };
-                let line = PointLine::new(metric, labels.iter(), value);
-                let is_wanted = line
-                    .job_or_step()
-                    .is_some_and(|it| undelivered.contains(&it));
-                if is_wanted && written.is_ok() {
-                    written = write_line(out, &line);
-                }
-            });
+        for snapshot in snapshots {
+            let keys = snapshot
+                .keys()
+                .filter(is_undelivered)
+                .map(JobLabelValues::from);
+            let runs = BTreeMap::from_iter(keys.map(|key| ((key.job, key.step), key.run)));
+            let published = Published::new(snapshot, None);
+            for metric in metrics.iter().filter(|metric| metric.has_job_label()) {
+                // A job's present power will be out of date by the time that the file is sent, so
+                // it is saved as 0.
+                let is_zeroed = metric.is_current_power();
+                metric.for_each_point(&published, |labels, value| {
+                    let value = if is_zeroed { 0.0 } else { value };
+                    let line = PointLine::new(metric, labels.iter(), value);
+                    let run = line
+                        .job_or_step()
+                        .and_then(|it| runs.get(&(it.job, it.step)));
+                    if let Some(run) = run.filter(|_| written.is_ok()) {
+                        written = write_line(out, &PointLine { run: run.0, ..line });
+                    }
+                });
+            }
         }
         written
     }
@@ -154,8 +181,25 @@ impl RestoredPoints {
         self.0.is_empty()
     }
 
+    /// Also removes the job's or step's points whose run is not known, as it may be this one.
     pub fn remove(&mut self, key: EntryKey) {
-        self.0.remove(&key.into());
+        for run in [key.run, UnixMicros(0)] {
+            self.0.remove(&EntryKey { run, ..key }.into());
+        }
+    }
+
+    /// Each job with each of its runs, sorted. A pair may be repeated.
+    pub fn runs(&self) -> impl Iterator<Item = (JobId, UnixMicros)> {
+        self.0.keys().map(|key| (key.job, key.run))
+    }
+
+    /// The earliest run of each job.
+    pub fn first_runs(&self) -> BTreeMap<JobId, UnixMicros> {
+        let mut first_runs = BTreeMap::new();
+        for (job, run) in self.runs() {
+            first_runs.entry(job).or_insert(run);
+        }
+        first_runs
     }
 
     /// Only a limited number of jobs and steps may wait for the collector. This drops the excess,
@@ -164,17 +208,26 @@ impl RestoredPoints {
         drop_excess(&mut self.0, |key| key.step.is_some())
     }
 
-    /// Returns the points of the `count` jobs and steps with the lowest ids, sorted by series.
+    /// The `count` jobs and steps with the lowest ids. A job's runs share its series, so only its
+    /// earliest run is among them.
+    fn first_keys(&self, count: usize) -> Vec<JobLabelValues> {
+        let first_runs = self.first_runs();
+        let keys = self.0.keys().filter(|key| key.run == first_runs[&key.job]);
+        keys.take(count).cloned().collect()
+    }
+
+    /// Returns the points of [`Self::first_keys`], sorted by series.
     pub fn first(&self, count: usize) -> Vec<(SeriesKey, f64)> {
-        let mut points = Vec::from_iter(self.0.values().take(count).flatten().cloned());
+        let keys = self.first_keys(count);
+        let mut points = Vec::from_iter(keys.iter().flat_map(|key| &self.0[key]).cloned());
         points.sort_by(|(a, _), (b, _)| a.cmp(b));
         points
     }
 
     /// Removes what [`Self::first`] returns for the same `count`.
     pub fn remove_first(&mut self, count: usize) {
-        for _ in 0..count.min(self.len()) {
-            self.0.pop_first();
+        for key in self.first_keys(count) {
+            self.0.remove(&key);
         }
     }
 }
