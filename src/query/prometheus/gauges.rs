@@ -15,6 +15,9 @@ use crate::query::time_range::TimeRange;
 /// The gauge, without its prefix `jobwatt_`, of when a job first started on a node. A requeue to
 /// the same node does not change it.
 pub const JOB_START: &str = "job_start_time_seconds";
+pub const JOB_END: &str = "job_end_time_seconds";
+/// The gauge of when a node's counters began from 0. Release 0.1.0 did not publish it.
+pub const ACCOUNTING_START: &str = "node_accounting_start_time_seconds";
 
 #[derive(Clone, Copy, Debug)]
 pub struct ValueRange {

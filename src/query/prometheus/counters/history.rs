@@ -113,6 +113,18 @@ impl CounterSegment {
             || same_start(self.starts.job, starts.job) == Some(false)
     }
 
+    /// Whether the scrape only repeats a job's last values from before the node's counters were
+    /// reset. An OpenTelemetry Collector serves those for minutes, beside the node's new series.
+    fn is_repeated_by(&self, scrape: &ScrapedCounter) -> bool {
+        let is_same = |(series, &value): (_, &f64)| {
+            (self.highest.get(series))
+                .is_some_and(|&highest| !is_above(value, highest) && !is_above(highest, value))
+        };
+        same_start(self.starts.job, scrape.starts.job) == Some(true)
+            && self.is_contradicted_by(scrape.starts)
+            && scrape.values.iter().all(is_same)
+    }
+
     /// Whether these start times show that the node's counters were not reset since this segment.
     fn is_confirmed_by(&self, starts: StartTimes) -> bool {
         !self.is_contradicted_by(starts)
@@ -230,6 +242,9 @@ impl CounterHistory {
         rules: CountingRules,
         increases: &mut Increases,
     ) {
+        if (self.segments.last()).is_some_and(|segment| segment.is_repeated_by(scrape)) {
+            return;
+        }
         let index = self.find_segment(scrape, rules);
         let index = index.unwrap_or_else(|| self.start_segment(scrape, rules, increases));
         let segment = &mut self.segments[index];
@@ -400,6 +415,20 @@ mod tests {
             scrape(90.0, since(30.0), &[60.0]),
         ];
         assert_eq!(increases(FROM_ZERO, &scrapes).total(), 70.0);
+    }
+
+    #[test]
+    fn a_job_s_value_that_outlasts_a_reboot_is_counted_once() {
+        let booted = |at| StartTimes {
+            accounting: Some(at),
+            process: Some(at),
+            job: Some(5.0),
+        };
+        let scrapes = [
+            scrape(10.0, booted(0.0), &[500.0]),
+            scrape(90.0, booted(80.0), &[500.0]),
+        ];
+        assert_eq!(increases(FROM_ZERO, &scrapes).total(), 500.0);
     }
 
     #[test]

@@ -10,20 +10,26 @@
 //! all. [`StartTimeSamples`] has their values in each scrape.
 //!
 //! A *target* is one source of scrapes. A node has two if it is scraped and also pushes over OTLP.
+//!
+//! A job's counters normally begin from 0 with the node's. The exception is a *left-over* job: one
+//! whose last values the node could not push before it rebooted, and pushes afterwards. The times
+//! of the node that come with them are of another boot, and say nothing about the job's counters.
 
 use std::collections::{BTreeMap, HashMap};
 
 use crate::query::error::Result;
 use crate::query::prometheus::api::Prometheus;
-use crate::query::prometheus::gauges::{GaugeExtremes, JOB_START, ValueRange, value_ranges};
+use crate::query::prometheus::gauges::{
+    ACCOUNTING_START, GaugeExtremes, JOB_END, JOB_START, ValueRange, value_ranges,
+};
 use crate::query::prometheus::rounding::is_later;
 use crate::query::prometheus::times::to_millis;
 use crate::query::series::{JOB_ID, TimeSeries};
 use crate::query::time_range::TimeRange;
 
-const ACCOUNTING_START: &str = "node_accounting_start_time_seconds";
 const PROCESS_START: &str = "process_start_time_seconds";
 const SAMPLE_TIME: &str = "last_sample_time_seconds";
+const JOB_POWER: &str = "job_power_watts";
 const NODE_GAUGES: [&str; 3] = [ACCOUNTING_START, PROCESS_START, SAMPLE_TIME];
 
 /// The start times in one scrape, in Unix seconds. A site may not have stored all of them.
@@ -37,6 +43,14 @@ pub struct StartTimes {
     /// The job's start, if the counter is a job's or a step's. It changes when the job's counters
     /// are reset.
     pub job: Option<f64>,
+}
+
+impl StartTimes {
+    /// Whether the job is older than the node's counters. It is then either left over, or was found
+    /// running by an exporter that had no saved state.
+    fn has_job_from_before_accounting(self) -> bool {
+        (self.accounting.zip(self.job)).is_some_and(|(accounting, job)| is_later(accounting, job))
+    }
 }
 
 /// Which of Prometheus's samples in a range of time are asked about.
@@ -121,7 +135,8 @@ impl StartTimeRanges {
         (self.ranges.get(&GaugeKey::new(metric, target, job))).copied()
     }
 
-    /// The start times that go with a counter's series, or `None` if any of them changed.
+    /// The start times that go with a counter's series, or `None` if any of them changed or
+    /// the job may be left over.
     pub fn constant_for(&self, counter: &TimeSeries) -> Option<StartTimes> {
         let target = counter.target();
         let ranges = [
@@ -131,11 +146,12 @@ impl StartTimeRanges {
         ];
         let is_constant = ranges.iter().flatten().all(|range| range.is_constant());
         let [accounting, process, job] = ranges.map(|range| Some(range?.least));
-        is_constant.then_some(StartTimes {
+        let starts = StartTimes {
             accounting,
             process,
             job,
-        })
+        };
+        (is_constant && !starts.has_job_from_before_accounting()).then_some(starts)
     }
 
     /// The first and the last sample time of the exporter that a counter's series is from.
@@ -167,6 +183,10 @@ fn read_gauge(
 /// A gauge's value in each scrape, by the scrape's timestamp in milliseconds.
 type ValuesByScrape = BTreeMap<i64, f64>;
 
+fn value_in(values: Option<&ValuesByScrape>, scrape: i64) -> Option<f64> {
+    values?.get(&scrape).copied()
+}
+
 /// Every stored value of the gauges in a range of time.
 #[derive(Debug, Default)]
 pub struct StartTimeSamples(HashMap<GaugeKey, ValuesByScrape>);
@@ -180,16 +200,39 @@ impl StartTimeSamples {
         jobs: &[String],
         range: TimeRange,
     ) -> Result<Self> {
-        let of_nodes = NODE_GAUGES.map(|metric| (metric, ""));
-        let of_jobs = jobs.iter().map(|matcher| (JOB_START, matcher.as_str()));
-        let mut all = HashMap::new();
-        for (metric, matcher) in of_nodes.into_iter().chain(of_jobs) {
-            for series in prometheus.raw_samples(metric, &[instances, matcher], range)? {
-                let values = (series.samples.iter()).map(|&(at, value)| (to_millis(at), value));
-                all.insert(GaugeKey::of(metric, &series), values.collect());
-            }
+        let mut all = Self::default();
+        for metric in NODE_GAUGES {
+            all.add(metric, prometheus.raw_samples(metric, &[instances], range)?);
         }
-        Ok(Self(all))
+        for matcher in jobs {
+            let read = |metric| prometheus.raw_samples(metric, &[instances, matcher], range);
+            let starts = read(JOB_START)?;
+            if starts.iter().any(|series| all.may_be_left_over(series)) {
+                all.add(JOB_END, read(JOB_END)?);
+                all.add(JOB_POWER, read(JOB_POWER)?);
+            }
+            all.add(JOB_START, starts);
+        }
+        Ok(all)
+    }
+
+    fn add(&mut self, metric: &'static str, all: Vec<TimeSeries>) {
+        for series in all {
+            let values = (series.samples.iter()).map(|&(at, value)| (to_millis(at), value));
+            self.0
+                .insert(GaugeKey::of(metric, &series), values.collect());
+        }
+    }
+
+    fn may_be_left_over(&self, job_start: &TimeSeries) -> bool {
+        let node = self.of_target(&job_start.target(), "");
+        job_start.samples.iter().any(|&(at, start)| {
+            let starts = StartTimes {
+                job: Some(start),
+                ..node.stored_in(to_millis(at))
+            };
+            starts.has_job_from_before_accounting()
+        })
     }
 
     /// `job` is empty for a node's own counter.
@@ -199,6 +242,8 @@ impl StartTimeSamples {
             accounting: values(ACCOUNTING_START, ""),
             process: values(PROCESS_START, ""),
             job: values(JOB_START, job),
+            job_end: values(JOB_END, job),
+            job_power: values(JOB_POWER, job),
             sample_time: values(SAMPLE_TIME, ""),
         }
     }
@@ -210,6 +255,9 @@ pub struct TargetStartTimes<'a> {
     accounting: Option<&'a ValuesByScrape>,
     process: Option<&'a ValuesByScrape>,
     job: Option<&'a ValuesByScrape>,
+    /// This and `job_power` are fetched only if the job may be left over.
+    job_end: Option<&'a ValuesByScrape>,
+    job_power: Option<&'a ValuesByScrape>,
     sample_time: Option<&'a ValuesByScrape>,
 }
 
@@ -217,17 +265,42 @@ impl TargetStartTimes<'_> {
     /// The start times in this very scrape. An earlier scrape's will not do if this one lacks
     /// them, because a reset may lie in between.
     pub fn in_scrape(&self, scrape: i64) -> StartTimes {
-        let value = |values: Option<&ValuesByScrape>| values?.get(&scrape).copied();
-        StartTimes {
-            accounting: value(self.accounting),
-            process: value(self.process),
-            job: value(self.job),
+        let starts = self.stored_in(scrape);
+        match self.is_left_over(scrape) {
+            true => StartTimes {
+                job: starts.job,
+                ..StartTimes::default()
+            },
+            false => starts,
         }
     }
 
-    /// The sample time in this scrape, by the node's clock.
+    fn stored_in(&self, scrape: i64) -> StartTimes {
+        StartTimes {
+            accounting: value_in(self.accounting, scrape),
+            process: value_in(self.process, scrape),
+            job: value_in(self.job, scrape),
+        }
+    }
+
+    /// A left-over job ended before the node's counters began. If the reboot cut it off, it has no
+    /// end, and is known by the power of 0 with which it was saved.
+    fn is_left_over(&self, scrape: i64) -> bool {
+        let starts = self.stored_in(scrape);
+        starts.has_job_from_before_accounting()
+            && match value_in(self.job_end, scrape) {
+                Some(end) => starts.accounting.is_some_and(|at| is_later(at, end)),
+                None => value_in(self.job_power, scrape) == Some(0.0),
+            }
+    }
+
+    /// The sample time in this scrape, by the node's clock. A left-over job's values were read
+    /// before the accounting start, which is the nearest time that is known.
     pub fn sample_time(&self, scrape: i64) -> Option<f64> {
-        self.sample_time?.get(&scrape).copied()
+        match self.is_left_over(scrape) {
+            true => value_in(self.accounting, scrape),
+            false => value_in(self.sample_time, scrape),
+        }
     }
 
     /// Whether the target has another scrape between the scrapes `first` and `second`. It counts

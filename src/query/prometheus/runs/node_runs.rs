@@ -13,14 +13,15 @@ use crate::query::counter_families::meter_kind_named;
 use crate::query::error::Result;
 use crate::query::job_usage::MEASURED_TIME_SLACK;
 use crate::query::prometheus::api::Prometheus;
-use crate::query::prometheus::gauges::{GaugeExtremes, JOB_START, ValueRange, value_ranges};
+use crate::query::prometheus::gauges::{
+    GaugeExtremes, JOB_END, JOB_START, ValueRange, value_ranges,
+};
 use crate::query::prometheus::matchers::label_is_any;
 use crate::query::prometheus::nodes::{NodeJobStep, NodesByInstance};
 use crate::query::prometheus::times::to_millis;
 use crate::query::series::{JOB_ID, TimeSeries};
 use crate::query::time_range::TimeRange;
 
-const END: &str = "job_end_time_seconds";
 /// The start of the latest run, which a node publishes from a job's second run on. `JOB_START`
 /// stays at the start of the first.
 const RUN_START: &str = "job_run_start_time_seconds";
@@ -104,7 +105,7 @@ impl JobGauges {
         let mut running = Vec::new();
         for matcher in matchers {
             let [start, end] =
-                [JOB_START, END].map(|metric| prometheus.selector(metric, &[matcher]));
+                [JOB_START, JOB_END].map(|metric| prometheus.selector(metric, &[matcher]));
             // A job still runs if its latest scrape has a start but no end. The timestamps are
             // compared because a series that was pushed over OTLP gets no staleness marker, so a
             // query still finds an earlier run's end for five minutes. `and` is for VictoriaMetrics,
@@ -113,7 +114,7 @@ impl JobGauges {
             let query = format!("(timestamp({start}) and {start}) unless ({has_end})");
             running.extend(prometheus.instant_query(&query, range.to)?);
         }
-        let ends = GaugeExtremes::read(prometheus, END, matchers, range)?;
+        let ends = GaugeExtremes::read(prometheus, JOB_END, matchers, range)?;
         let mut gauges = Self {
             start: value_ranges(job_starts.both(), key_of),
             end: value_ranges(ends.both(), key_of),
@@ -140,7 +141,7 @@ impl JobGauges {
             from: first_start.unwrap_or(range.from),
             to: range.from,
         };
-        gauges.end_before_range = greatest(END, &ids, before)?;
+        gauges.end_before_range = greatest(JOB_END, &ids, before)?;
         Ok(gauges)
     }
 
@@ -193,7 +194,7 @@ fn fetch_scrapes(
     for metric in [
         JOB_START,
         RUN_START,
-        END,
+        JOB_END,
         ELAPSED,
         MEASURED,
         ENERGY_AT_RUN_START,
@@ -208,7 +209,7 @@ fn fetch_scrapes(
                     match metric {
                         JOB_START => scrape.job_start = Some(value),
                         RUN_START => scrape.run_start = Some(value),
-                        END => scrape.end = Some(value),
+                        JOB_END => scrape.end = Some(value),
                         ELAPSED => scrape.elapsed_seconds = Some(value),
                         MEASURED => scrape.measured_seconds = Some(value),
                         _ => (scrape.joules_at_run_start).extend(meter.map(|kind| (kind, value))),
