@@ -6,6 +6,9 @@
 //! node counts as on if Slurm or its own exporter shows that it was. The period is read in *slices*
 //! of a few hours. A *meter* is a RAPL counter, a GPU, or a *whole-node meter* such as a BMC, which
 //! metrics call `platform`.
+//!
+//! A node that has just booted is scraped only once Prometheus has discovered it. That loses
+//! nothing, because its counters are billed from 0. So it counts as having energy from their start.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -14,6 +17,7 @@ use crate::model::MeterKind;
 use crate::query::error::Result;
 use crate::query::period_usage::DataCoverage;
 use crate::query::prometheus::api::Prometheus;
+use crate::query::prometheus::gauges::ACCOUNTING_START;
 use crate::query::prometheus::nodes::NodesByInstance;
 use crate::query::prometheus::times::MAX_SCRAPE_DELAY;
 use crate::query::time_range::TimeRange;
@@ -22,6 +26,9 @@ use crate::query::time_range::TimeRange;
 /// turn. One with a point every minute will not do. VictoriaMetrics looks back for a sample only as
 /// far as the previous point, and the conditions need [`MAX_SCRAPE_DELAY`].
 const SUBQUERIES: i64 = 3;
+/// The conditions also look [`MAX_SCRAPE_DELAY`] ahead. Not every store takes a negative `offset`,
+/// so they are evaluated at least this many minutes after the time that they are about.
+const LEAST_OFFSET_MINUTES: i64 = 3;
 
 #[derive(Debug, Default)]
 pub struct CoverageReader {
@@ -147,7 +154,7 @@ impl CoverageReader {
         let mut by_node = BTreeMap::<String, NodeSeconds>::new();
         // By the condition's index and the series' labels.
         let mut seconds_by_series = BTreeMap::<_, f64>::new();
-        for offset in (1..=SUBQUERIES).map(|minutes| minutes * 60) {
+        for offset in (0..SUBQUERIES).map(|index| (LEAST_OFFSET_MINUTES + index) * 60) {
             let conditions = node_conditions(prometheus, slice, offset);
             for (index, (condition, field)) in conditions.into_iter().enumerate() {
                 let length = slice.range.as_promql();
@@ -196,6 +203,24 @@ fn node_conditions(
         let (selector, oldest) = (selector(metric, matcher), MAX_SCRAPE_DELAY + offset as f64);
         format!("({selector} and (time() - timestamp({selector}) < {oldest}))")
     };
+    let soon_after = |function, metric, matcher| {
+        let (selector, ahead) = (
+            prometheus.selector(metric, &[matcher]),
+            MAX_SCRAPE_DELAY as i64,
+        );
+        format!(
+            "{function}({selector}[{ahead}s] offset {}s)",
+            offset - ahead
+        )
+    };
+    let counters_began = soon_after("min_over_time", ACCOUNTING_START, "");
+    let has_just_booted =
+        format!("(time() - {offset} - {counters_began}) >= 0 < {MAX_SCRAPE_DELAY}");
+    let published = |metric, matcher| {
+        let later = soon_after("max_over_time", metric, matcher);
+        let recent = recent(metric, matcher);
+        format!("({recent} or ({later} and on (instance) ({has_just_booted})))")
+    };
     let is_set = |metric, matcher| selector(metric, matcher) + " == 1";
     let power_flags = recent(
         "slurm_node_flag",
@@ -204,12 +229,12 @@ fn node_conditions(
     let future = is_set("slurm_node_state", r#"state="future""#);
     let down = is_set("slurm_node_state", r#"state="down""#);
     let not_responding = is_set("slurm_node_flag", r#"flag="not_responding""#);
-    let info = recent("node_info", "");
+    let info = published("node_info", "");
     // The label `consumer` says who was charged. Any one of its values shows that the node has RAPL
     // energy, so only `system` (work outside Slurm) is asked for.
-    let rapl = recent("node_energy_joules_total", r#"consumer="system""#);
+    let rapl = published("node_energy_joules_total", r#"consumer="system""#);
     // This series exists while the node divides a whole-node meter's energy among its jobs.
-    let whole_node_meter = recent("source_info", r#"source="platform_estimate""#);
+    let whole_node_meter = published("source_info", r#"source="platform_estimate""#);
 
     // Each flag has a series that is 0 while the flag is not set.
     let awake = format!("max by (slurm_node) ({power_flags}) == 0 unless on (slurm_node) {future}");

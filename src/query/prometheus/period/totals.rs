@@ -21,7 +21,7 @@ use crate::query::counter_families::{UNCONFINED, meter_kind_named};
 use crate::query::period_usage::{OwnerUsage, PeriodRequest, PeriodTotals};
 use crate::query::prometheus::counters::{Increases, IncreasesByKey};
 use crate::query::prometheus::nodes::NodeJobStep;
-use crate::query::prometheus::runs::{SlurmRun, divide_among_runs};
+use crate::query::prometheus::runs::{RunSegment, SlurmRun, divide_among_runs};
 use crate::query::prometheus::times::{MAX_SCRAPE_DELAY, may_await_scrape};
 
 pub struct TotalsBuilder<'a> {
@@ -110,7 +110,6 @@ impl<'a> TotalsBuilder<'a> {
             slice.runs.segments_of(job),
             slice.runs.in_slurm.of_job(&job.job),
         );
-        let has_just_begun = (segments.last()).is_some_and(|last| may_await_scrape(last.from, now));
         let run = |index: Option<usize>| index.map(|index| &runs[index]);
         let owner_name = |index| run(index).map(|run| run.owner.name(by));
         for increase in &increases.timeline {
@@ -118,7 +117,7 @@ impl<'a> TotalsBuilder<'a> {
             let has_several_owners = (shares.windows(2))
                 .any(|pair| owner_name(pair[0].slurm_index) != owner_name(pair[1].slurm_index));
             for share in &shares {
-                if share.slurm_index.is_none() && has_just_begun {
+                if share.slurm_index.is_none() && may_yet_be_listed(segments, runs, share.to, now) {
                     self.totals.joules_not_yet_listed += share.joules;
                 }
                 let joules_from_before =
@@ -214,6 +213,17 @@ impl<'a> TotalsBuilder<'a> {
             self.owner_of(&job.job, run).caveats.add(caveat, amount);
         }
     }
+}
+
+/// Whether the unlisted run that a job was in up to `time` may only be too new to have been listed.
+/// That is not so once a later run is listed, because Slurm lists only a job's latest run.
+fn may_yet_be_listed(segments: &[RunSegment], runs: &[SlurmRun], time: f64, now: i64) -> bool {
+    let is_unlisted = |segment: &&RunSegment| segment.slurm_index.is_none();
+    let unlisted = || segments.iter().filter(is_unlisted);
+    let begun = unlisted().rfind(|segment| segment.from <= time);
+    begun.or_else(|| unlisted().next()).is_some_and(|segment| {
+        may_await_scrape(segment.from, now) && runs.iter().all(|run| run.start <= segment.from)
+    })
 }
 
 /// For counters of time that have one label: each series' job, the label's value, and the increase.
