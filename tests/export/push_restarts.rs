@@ -153,7 +153,7 @@ fn the_cluster_role_delivers_each_run_of_a_requeued_job_with_its_own_account() {
             if account == restart_before {
                 assert!(role.take().unwrap().stop().success());
             }
-            slurm.set_jobs(&format!(
+            slurm.set_jobs(format!(
                 "7|RUNNING|7|N/A|1|1|{start}|N/A|n1|u|main|{account}|"
             ));
             let role = role.get_or_insert_with(|| {
