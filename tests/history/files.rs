@@ -24,9 +24,14 @@ fn backup_of(history: &MadeHistory) -> Vec<u8> {
 #[track_caller]
 fn assert_refused(history: &MadeHistory, path: &Path, cause: &str) {
     let before = fs::read(path).unwrap();
-    let refusal = HistoryWriter::open(path, None).err().expect(cause).to_string();
+    let refusal = HistoryWriter::open(path, None)
+        .err()
+        .expect(cause)
+        .to_string();
     assert!(refusal.contains(cause), "{refusal}");
-    history.run(&format!("report {DAY} --history.file {}", path.display())).assert(2, &[cause]);
+    history
+        .run(&format!("report {DAY} --history.file {}", path.display()))
+        .assert(2, &[cause]);
     assert!(fs::read(path).unwrap() == before, "{cause}");
 }
 
@@ -34,30 +39,57 @@ fn assert_refused(history: &MadeHistory, path: &Path, cause: &str) {
 fn a_truncated_foreign_or_newer_file_is_refused_and_left_as_it_is() {
     let history = filled();
     let (whole, path) = (backup_of(&history), history.folder.path().join("other.db"));
-    for length in [0, 1, 50, 4_096, whole.len() / 2, whole.len() - 4_096, whole.len() - 1] {
+    for length in [
+        0,
+        1,
+        50,
+        4_096,
+        whole.len() / 2,
+        whole.len() - 4_096,
+        whole.len() - 1,
+    ] {
         fs::write(&path, &whole[..length]).unwrap();
         assert_refused(&history, &path, "truncated");
     }
     fs::write(&path, "JobID|User\n".repeat(1_000)).unwrap();
     assert_refused(&history, &path, "not an SQLite file");
     fs::remove_file(&path).unwrap();
-    Connection::open(&path).unwrap().execute_batch("CREATE TABLE facts (a)").unwrap();
+    Connection::open(&path)
+        .unwrap()
+        .execute_batch("CREATE TABLE facts (a)")
+        .unwrap();
     assert_refused(&history, &path, "another program's database");
     fs::write(&path, &whole).unwrap();
-    Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 99").unwrap();
+    Connection::open(&path)
+        .unwrap()
+        .execute_batch("PRAGMA user_version = 99")
+        .unwrap();
     assert_refused(&history, &path, "format version 99");
 }
 
 #[test]
 fn a_file_belongs_to_one_cluster_and_one_cluster_role() {
     let MadeHistory { folder, writer, .. } = MadeHistory::new(Some("east"));
-    let refusal = |name| HistoryWriter::open(&folder.path().join("history.db"), name).err().map(|it| it.to_string());
-    assert!(refusal(Some("east")).unwrap().contains("in use by another cluster role"));
+    let refusal = |name| {
+        HistoryWriter::open(&folder.path().join("history.db"), name)
+            .err()
+            .map(|it| it.to_string())
+    };
+    assert!(
+        refusal(Some("east"))
+            .unwrap()
+            .contains("in use by another cluster role")
+    );
     drop(writer);
     // A child of another test may still hold the lock, between its fork and its exec.
     crate::support::wait_for("the lock", || refusal(Some("east")).is_none().then_some(()));
     for other in [Some("west"), None] {
-        crate::support::wait_for("the name", || refusal(other).unwrap().contains("cluster \"east\"").then_some(()));
+        crate::support::wait_for("the name", || {
+            refusal(other)
+                .unwrap()
+                .contains("cluster \"east\"")
+                .then_some(())
+        });
     }
 }
 
@@ -66,13 +98,21 @@ fn a_backup_of_a_running_history_is_whole_private_and_replaces_nothing() {
     let history = filled();
     let copy = backup_of(&history);
     for file in fs::read_dir(history.folder.path()).unwrap() {
-        assert_eq!(file.unwrap().metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(
+            file.unwrap().metadata().unwrap().permissions().mode() & 0o777,
+            0o600
+        );
     }
-    history.run("backup-history copy.db").assert(2, &["exists already"]);
+    history
+        .run("backup-history copy.db")
+        .assert(2, &["exists already"]);
     let restored = MadeHistory::new(None);
     let path = restored.folder.path().join("restored.db");
     fs::write(&path, copy).unwrap();
-    assert_eq!(HistoryWriter::open(&path, None).unwrap().cursors().unwrap(), history.cursors);
+    assert_eq!(
+        HistoryWriter::open(&path, None).unwrap().cursors().unwrap(),
+        history.cursors
+    );
 }
 
 #[test]
@@ -88,19 +128,45 @@ fn the_documented_queries_agree_with_the_bill() {
     let history = filled();
     let db = Connection::open(history.path()).unwrap();
     let number = |sql: &str| db.query_row(sql, [], |row| row.get::<_, f64>(0)).unwrap();
-    assert_eq!(number("SELECT sum(energy_joules) FROM energy_by_slot WHERE account = 'a'"), 360_000.0);
-    assert_eq!(number("SELECT sum(jobs_joules + unallocated_joules) / 3600 FROM energy_by_node"), 820.0);
-    assert_eq!(number("SELECT energy_joules / cpu_seconds FROM energy_by_run WHERE job_id = 1"), 100.0);
+    assert_eq!(
+        number("SELECT sum(energy_joules) FROM energy_by_slot WHERE account = 'a'"),
+        360_000.0
+    );
+    assert_eq!(
+        number("SELECT sum(jobs_joules + unallocated_joules) / 3600 FROM energy_by_node"),
+        820.0
+    );
+    assert_eq!(
+        number("SELECT energy_joules / cpu_seconds FROM energy_by_run WHERE job_id = 1"),
+        100.0
+    );
 
-    let page = fs::read_to_string(crate::support::project_file("docs/reference/history.md")).unwrap();
-    let queries = Vec::from_iter(page.split("```sql").skip(1).map(|rest| rest.split("```").next().unwrap()));
+    let page =
+        fs::read_to_string(crate::support::project_file("docs/reference/history.md")).unwrap();
+    let queries = Vec::from_iter(
+        page.split("```sql")
+            .skip(1)
+            .map(|rest| rest.split("```").next().unwrap()),
+    );
     assert!(!queries.is_empty());
     for query in queries {
         assert!(db.prepare(query).unwrap().exists([]).unwrap(), "{query}");
     }
-    for view in ["energy_by_slot", "energy_by_run", "energy_by_node", "journal_holes"] {
-        let row = page.lines().find(|line| line.starts_with(&format!("| `{view}`"))).unwrap();
-        for column in db.prepare(&format!("SELECT * FROM {view}")).unwrap().column_names() {
+    for view in [
+        "energy_by_slot",
+        "energy_by_run",
+        "energy_by_node",
+        "journal_holes",
+    ] {
+        let row = page
+            .lines()
+            .find(|line| line.starts_with(&format!("| `{view}`")))
+            .unwrap();
+        for column in db
+            .prepare(&format!("SELECT * FROM {view}"))
+            .unwrap()
+            .column_names()
+        {
             assert!(row.contains(&format!("`{column}`")), "{view}.{column}");
         }
     }

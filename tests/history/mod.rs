@@ -44,7 +44,11 @@ fn watt_hours(rows: &Value) -> Vec<(String, i64)> {
 
 #[track_caller]
 fn assert_rows(rows: &Value, expected: &[(&str, i64)]) {
-    let expected = Vec::from_iter(expected.iter().map(|&(name, energy)| (name.to_owned(), energy)));
+    let expected = Vec::from_iter(
+        expected
+            .iter()
+            .map(|&(name, energy)| (name.to_owned(), energy)),
+    );
     assert_eq!(watt_hours(rows), expected);
 }
 

@@ -92,7 +92,7 @@ impl HistoryReader {
             let run = self.db.first(sql, key, |row| {
                 StoredRun::read_as_of(row, self.facts.last_poll)
             })?;
-            Result::Ok(run.as_ref().map(JobFiguresInPeriod::of_run))
+            Result::<_>::Ok(run.as_ref().map(JobFiguresInPeriod::of_run))
         };
         let (mut lines, mut line_numbers) = (Vec::new(), HashMap::new());
         self.each_run(slots, &unreported, |run| {
