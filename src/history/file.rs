@@ -16,6 +16,8 @@ use super::error::{CHECK_ACCESS, HistoryError, InFile, RESTORE, Result};
 const APPLICATION_ID: i64 = 0x4a57_4154;
 /// Each takes the file from one version to the next. The version is the number that have been run.
 const MIGRATIONS: [&str; 1] = [include_str!("schema_v1.sql")];
+/// No SQLite file has fewer bytes.
+const SMALLEST_DATABASE: u64 = 512;
 /// How long to wait for another program's transaction, such as `report --close`.
 const LOCK_WAIT: Duration = Duration::from_secs(30);
 /// The write-ahead log is cut back to this after a long reader has made it grow.
@@ -36,8 +38,9 @@ pub fn open_to_read(path: &Path) -> Result<Connection> {
         Err(error) => return Err(inaccessible(path, &error)),
     };
     // SQLite would take an empty file for a new database, and delete the log beside it.
-    if bytes == 0 {
-        return Err(HistoryError::new(path, "is truncated to nothing", RESTORE));
+    if bytes < SMALLEST_DATABASE {
+        let what = format!("is truncated, or is no history: it has only {bytes} bytes");
+        return Err(HistoryError::new(path, what, RESTORE));
     }
     let db = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY).in_file(path)?;
     check(&db, path)?;

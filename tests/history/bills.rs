@@ -127,7 +127,7 @@ fn the_lines_of_jobs_trace_each_total() {
     );
     history.run(&format!("report {DAY} --by job")).assert(
         0,
-        &["2               b-user  b        batch      28.8%  0.3000"],
+        &["2               b-user  b        batch       28.8%  0.3000"],
     );
 }
 
