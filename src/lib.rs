@@ -31,7 +31,7 @@ pub use cli::run;
 #[doc(hidden)]
 pub mod internals {
     pub use crate::cli::values;
-    pub use crate::commands::{audit, job};
+    pub use crate::commands::{audit, job, rate_file};
     pub use crate::export::{otlp, page, response, routes, scrape, server, targets, web_config};
     pub use crate::ledger::{Ledger, LedgerConfig, LedgerState, SampleOutcome};
     pub use crate::metrics::{

@@ -1,8 +1,13 @@
 //! The flags with which `jobwatt job` and `jobwatt report` turn energy into carbon and money.
 
+use anyhow::{Result, ensure};
 use clap::Args;
 
-use crate::model::{Assumptions, VaryingRates};
+use super::rate_value::{self, RateValue};
+use crate::commands::rate_file::{
+    self, DateOrder, DecimalMark, NamedZone, RateFileOptions, RateKind, RowFilter,
+};
+use crate::model::{Assumptions, RateFile, RateTable, VaryingRates};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Cost")]
@@ -11,61 +16,175 @@ pub struct CostFlags {
     #[arg(long, env = "JOBWATT_PUE", value_name = "FACTOR", value_parser = pue)]
     pue: Option<f64>,
 
-    /// Grams of CO2e for each kWh, up to 2000
-    #[arg(long, env = "JOBWATT_CARBON_INTENSITY", value_name = "GRAMS", value_parser = grams)]
-    carbon_intensity: Option<f64>,
+    /// The price of a kWh, with an optional currency: 0.25, '0.25 EUR' or -0.02. With
+    /// --history.file, it can be a CSV file of times and prices
+    #[arg(long, env = "JOBWATT_PRICE", value_name = "PRICE|FILE")]
+    #[arg(value_parser = RateValue::price, allow_hyphen_values = true)]
+    price: Option<RateValue>,
 
-    /// The price of a kWh, with an optional currency: 0.25, '0.25 EUR' or -0.02
-    #[arg(long, env = "JOBWATT_PRICE", value_name = "PRICE", value_parser = price, allow_hyphen_values = true)]
-    price: Option<(f64, Option<String>)>,
-}
+    /// The heading of the file's column of values, a part of it, or the column's number
+    #[arg(long = "price.column", env = "JOBWATT_PRICE_COLUMN")]
+    #[arg(value_name = "HEADING")]
+    price_column: Option<String>,
 
-fn number(text: &str, least: f64, most: f64) -> Result<f64, String> {
-    let number = text
-        .trim()
-        .parse()
-        .ok()
-        .filter(|number| (least..=most).contains(number));
-    number.ok_or_else(|| format!("give a number from {least} to {most}, with a point for decimals"))
+    /// Read only the file's rows that have this value in this column
+    #[arg(long = "price.rows", env = "JOBWATT_PRICE_ROWS")]
+    #[arg(value_name = "HEADING=VALUE", value_parser = RowFilter::parse)]
+    price_rows: Option<RowFilter>,
+
+    /// The unit of the file's values, such as EUR/MWh or p/kWh
+    #[arg(long = "price.unit", env = "JOBWATT_PRICE_UNIT")]
+    #[arg(value_name = "UNIT")]
+    price_unit: Option<String>,
+
+    /// The zone of the file's times, such as UTC, Europe/Berlin or +01:00
+    #[arg(long = "price.time-zone", env = "JOBWATT_PRICE_TIME_ZONE")]
+    #[arg(value_name = "ZONE", value_parser = NamedZone::parse, allow_hyphen_values = true)]
+    price_time_zone: Option<NamedZone>,
+
+    /// How to read a date such as 01/02/2026 in the file
+    #[arg(long = "price.date-order", env = "JOBWATT_PRICE_DATE_ORDER")]
+    #[arg(value_name = "ORDER", ignore_case = true)]
+    price_date_order: Option<DateOrder>,
+
+    /// How to read a number such as 1.234 in the file
+    #[arg(long = "price.decimal-mark", env = "JOBWATT_PRICE_DECIMAL_MARK")]
+    #[arg(value_name = "MARK", ignore_case = true)]
+    price_decimal_mark: Option<DecimalMark>,
+
+    /// Grams of CO2e for each kWh, up to 2000. With --history.file, it can be a CSV file of times
+    /// and intensities
+    #[arg(long, env = "JOBWATT_CARBON_INTENSITY", value_name = "GRAMS|FILE")]
+    #[arg(value_parser = RateValue::grams)]
+    carbon_intensity: Option<RateValue>,
+
+    /// The heading of the file's column of values, a part of it, or the column's number
+    #[arg(
+        long = "carbon-intensity.column",
+        env = "JOBWATT_CARBON_INTENSITY_COLUMN"
+    )]
+    #[arg(value_name = "HEADING")]
+    carbon_column: Option<String>,
+
+    /// Read only the file's rows that have this value in this column
+    #[arg(long = "carbon-intensity.rows", env = "JOBWATT_CARBON_INTENSITY_ROWS")]
+    #[arg(value_name = "HEADING=VALUE", value_parser = RowFilter::parse)]
+    carbon_rows: Option<RowFilter>,
+
+    /// The unit of the file's values, such as g/kWh or kg/MWh
+    #[arg(long = "carbon-intensity.unit", env = "JOBWATT_CARBON_INTENSITY_UNIT")]
+    #[arg(value_name = "UNIT")]
+    carbon_unit: Option<String>,
+
+    /// The zone of the file's times, such as UTC, Europe/Berlin or +01:00
+    #[arg(
+        long = "carbon-intensity.time-zone",
+        env = "JOBWATT_CARBON_INTENSITY_TIME_ZONE"
+    )]
+    #[arg(value_name = "ZONE", value_parser = NamedZone::parse, allow_hyphen_values = true)]
+    carbon_time_zone: Option<NamedZone>,
+
+    /// How to read a date such as 01/02/2026 in the file
+    #[arg(
+        long = "carbon-intensity.date-order",
+        env = "JOBWATT_CARBON_INTENSITY_DATE_ORDER"
+    )]
+    #[arg(value_name = "ORDER", ignore_case = true)]
+    carbon_date_order: Option<DateOrder>,
+
+    /// How to read a number such as 1.234 in the file
+    #[arg(
+        long = "carbon-intensity.decimal-mark",
+        env = "JOBWATT_CARBON_INTENSITY_DECIMAL_MARK"
+    )]
+    #[arg(value_name = "MARK", ignore_case = true)]
+    carbon_decimal_mark: Option<DecimalMark>,
 }
 
 fn pue(text: &str) -> Result<f64, String> {
-    number(text, 1.0, 5.0)
+    rate_value::number(text, (1.0, 5.0))
 }
 
-fn grams(text: &str) -> Result<f64, String> {
-    number(text, 0.0, 2_000.0)
+/// A price or a carbon intensity, once its file has been read.
+#[derive(Default)]
+struct GivenRate {
+    for_a_kwh: Option<f64>,
+    currency: Option<String>,
+    file: Option<RateFile>,
+    table: Option<RateTable>,
 }
 
-/// Parses a price into its amount and its currency, which may stand before or after the amount.
-fn price(text: &str) -> Result<(f64, Option<String>), String> {
-    let text = text.trim().trim_end_matches("/kWh");
-    let is_currency = |c: char| !(c.is_ascii_digit() || c.is_control() || ".,-/".contains(c));
-    let amount = text.trim_matches(is_currency);
-    let currency = text.replacen(amount, "", 1).trim().to_owned();
-    if currency.to_lowercase().contains("wh") {
-        return Err("give the price of one kWh, without that unit, as in '0.25 EUR'".into());
+impl GivenRate {
+    fn read(value: &Option<RateValue>, options: &RateFileOptions) -> Result<Self> {
+        Ok(match value {
+            None => Self::default(),
+            Some(RateValue::Number(amount, currency)) => {
+                // Passing over the unit could make the bill a thousand times too high.
+                ensure!(
+                    options.unit.is_none(),
+                    "{0}.unit is only for a file. Give {0} for one kWh, without that flag or its variable",
+                    options.kind.flag()
+                );
+                Self {
+                    for_a_kwh: Some(*amount),
+                    currency: currency.clone(),
+                    ..Self::default()
+                }
+            }
+            Some(RateValue::File(path)) => {
+                let read = rate_file::read(path, options)?;
+                Self {
+                    for_a_kwh: None,
+                    currency: read.currency,
+                    file: Some(read.file),
+                    table: Some(read.table),
+                }
+            }
+        })
     }
-    if currency.chars().count() > 12 {
-        return Err("give a short name for the currency, as in '0.25 EUR'".into());
-    }
-    Ok((
-        number(amount, -1e6, 1e6)?,
-        Some(currency).filter(|name| !name.is_empty()),
-    ))
 }
 
 impl CostFlags {
     /// The factors, and the values of those that are given as files.
-    pub fn read(&self) -> anyhow::Result<(Assumptions, VaryingRates)> {
-        let (price_per_kwh, currency) = self.price.clone().unzip();
+    pub fn read(&self) -> Result<(Assumptions, VaryingRates)> {
+        let price = GivenRate::read(&self.price, &self.price_options())?;
+        let carbon = GivenRate::read(&self.carbon_intensity, &self.carbon_options())?;
         let assumptions = Assumptions {
             pue: self.pue,
-            carbon_grams_per_kwh: self.carbon_intensity,
-            price_per_kwh,
-            currency: currency.flatten(),
-            ..Assumptions::default()
+            carbon_grams_per_kwh: carbon.for_a_kwh,
+            price_per_kwh: price.for_a_kwh,
+            currency: price.currency,
+            carbon_file: carbon.file,
+            price_file: price.file,
         };
-        Ok((assumptions, VaryingRates::default()))
+        let rates = VaryingRates {
+            price: price.table,
+            carbon: carbon.table,
+        };
+        Ok((assumptions, rates))
+    }
+
+    fn price_options(&self) -> RateFileOptions {
+        RateFileOptions {
+            kind: RateKind::Price,
+            column: self.price_column.clone(),
+            rows: self.price_rows.clone(),
+            unit: self.price_unit.clone(),
+            time_zone: self.price_time_zone.clone(),
+            date_order: self.price_date_order,
+            decimal_mark: self.price_decimal_mark,
+        }
+    }
+
+    fn carbon_options(&self) -> RateFileOptions {
+        RateFileOptions {
+            kind: RateKind::Carbon,
+            column: self.carbon_column.clone(),
+            rows: self.carbon_rows.clone(),
+            unit: self.carbon_unit.clone(),
+            time_zone: self.carbon_time_zone.clone(),
+            date_order: self.carbon_date_order,
+            decimal_mark: self.carbon_decimal_mark,
+        }
     }
 }

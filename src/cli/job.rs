@@ -92,6 +92,7 @@ pub fn run(mut flags: JobFlags, matches: &ArgMatches) -> Result<CommandOutcome> 
             false => flags.list(flags.record_files().all_jobs()?),
         };
     };
+    let (assumptions, rates) = flags.cost.read()?;
     let mut found = flags.source()?.find_jobs(&selection)?;
     // Inside a job, Slurm's variable gives the number of nodes if the source does not.
     for job in found
@@ -102,7 +103,7 @@ pub fn run(mut flags: JobFlags, matches: &ArgMatches) -> Result<CommandOutcome> 
         let count = env::var("SLURM_JOB_NUM_NODES").ok();
         job.allocated_nodes = (job.allocated_nodes).or(count.and_then(|count| count.parse().ok()));
     }
-    let summary = JobSummary::of_selection(found, &selection, &flags.cost.read()?.0);
+    let summary = JobSummary::of_selection(found, &selection, &assumptions, &rates)?;
     flags.format.print(&summary, text::job)?;
     // Warnings show in the exit status.
     Ok(CommandOutcome::success_if(summary.warnings.is_empty()))
@@ -137,11 +138,15 @@ impl JobFlags {
     /// Prints the jobs as they are read, so that a year of records takes no more memory than a day.
     fn list(&self, jobs: impl Iterator<Item = query::Result<JobUsage>>) -> Result<CommandOutcome> {
         // The assumptions are the user's factors for cost: PUE, carbon intensity and price.
-        let (assumptions, mut failure) = (self.cost.read()?.0, None);
+        let ((assumptions, rates), mut failure) = (self.cost.read()?, None);
         let (mut all, mut with_warnings) = (0, 0);
-        let jobs = jobs.map_while(|job| job.map_err(|error| failure = Some(error)).ok());
         let mut jobs = jobs
-            .map(|job| JobSummary::of_job(job, &assumptions))
+            .map(|job| anyhow::Ok(JobSummary::of_job(job?, &assumptions, &rates)?))
+            .peekable();
+        // A source that cannot be used is refused before an empty list is printed.
+        jobs.next_if(Result::is_err).transpose()?;
+        let mut jobs = jobs
+            .map_while(|job| job.map_err(|error| failure = Some(error)).ok())
             .inspect(|job| {
                 all += 1;
                 with_warnings += usize::from(!job.warnings.is_empty());
@@ -156,10 +161,7 @@ impl JobFlags {
             }
             print_text(&text::end_of_list(all, with_warnings))?;
         }
-        failure.map_or(
-            Ok(CommandOutcome::success_if(with_warnings == 0)),
-            |error| Err(error.into()),
-        )
+        failure.map_or(Ok(CommandOutcome::success_if(with_warnings == 0)), Err)
     }
 
     fn asks_an_exporter(&self) -> bool {

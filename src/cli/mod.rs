@@ -25,6 +25,7 @@ mod output;
 mod privileges;
 mod probe_flags;
 mod query_flags;
+mod rate_value;
 mod redfish_flags;
 mod report;
 mod serve;

@@ -4,10 +4,12 @@
 //! PUE (power usage effectiveness) is all energy that the site draws, cooling included, divided by
 //! the energy of its computers. Carbon and cost are worked out from the measured energy times PUE.
 
+use std::ops::Range;
+
 use serde::Serialize;
 
 use super::terminal::{self, JOULES_IN_A_KWH};
-use crate::model::{Assumptions, MeterKind, RatedEnergy, RatedSum};
+use crate::model::{Assumptions, MeterKind, RateFile, RatedEnergy, RatedSum, VaryingRates};
 
 /// Each field is `None` unless the factor for it was given for all the time in which the energy
 /// was used.
@@ -56,14 +58,19 @@ impl Assumptions {
 
     /// The factors as a phrase, or `None` if none was given.
     pub fn in_words(&self) -> Option<String> {
+        let from_file = |what: &str, file: &Option<RateFile>| {
+            (file.as_ref()).map(|file| format!("{what} from {}", file.in_words()))
+        };
+        let flat_price = self.price_per_kwh.map(|price| {
+            let price = self.with_currency(price.to_string());
+            format!("a price of {price} per kWh")
+        });
         let rates = [
-            (self.carbon_grams_per_kwh).map(|grams| format!("{grams} g CO2e/kWh")),
-            (self.price_per_kwh).map(|price| {
-                format!(
-                    "a price of {} per kWh",
-                    self.with_currency(price.to_string())
-                )
-            }),
+            (self
+                .carbon_grams_per_kwh
+                .map(|grams| format!("{grams} g CO2e/kWh")))
+            .or(from_file("carbon intensities", &self.carbon_file)),
+            flat_price.or(from_file("prices", &self.price_file)),
         ];
         let pue = match self.pue {
             Some(pue) => format!("PUE {pue}"),
@@ -72,6 +79,57 @@ impl Assumptions {
         };
         Some(Vec::from_iter([pue].into_iter().chain(rates.into_iter().flatten())).join(", "))
     }
+}
+
+impl RateFile {
+    fn in_words(&self) -> String {
+        let details = [
+            Some(format!("column '{}' in {}", self.column, self.unit)),
+            (self.rows.as_ref()).map(|rows| format!("rows with {rows}")),
+            (self.time_zone.as_ref()).map(|zone| format!("times in {zone}")),
+            Some(format!("SHA-256 {:.12}", self.sha256)),
+        ];
+        let details = Vec::from_iter(details.into_iter().flatten()).join(", ");
+        terminal::escaped(&format!("{} ({details})", self.path))
+    }
+}
+
+/// One warning for each file of rates that has gaps within these Unix seconds.
+pub fn gap_warnings(
+    assumptions: &Assumptions,
+    rates: &VaryingRates,
+    seconds: Range<i64>,
+) -> Vec<String> {
+    gap_warnings_in(assumptions, rates, &[seconds])
+}
+
+/// Like [`gap_warnings`], for several times that are in order and do not touch.
+pub fn gap_warnings_in(
+    assumptions: &Assumptions,
+    rates: &VaryingRates,
+    times: &[Range<i64>],
+) -> Vec<String> {
+    let files = [
+        (&assumptions.price_file, &rates.price, "price", "cost"),
+        (
+            &assumptions.carbon_file,
+            &rates.carbon,
+            "carbon intensity",
+            "carbon",
+        ),
+    ];
+    let warnings = files.into_iter().filter_map(|(file, table, rate, figure)| {
+        let (path, table) = (terminal::escaped(&file.as_ref()?.path), table.as_ref()?);
+        let gaps = times.iter().flat_map(|time| table.gaps(time.clone()));
+        let gaps = terminal::first_few(gaps.map(|gap| {
+            let [from, to] = [gap.start, gap.end].map(|time| terminal::date(time as f64));
+            format!("from {from} to {to}")
+        }));
+        (!gaps.is_empty()).then(|| {
+            format!("{path} has no {rate} {gaps}, so the {figure} of any energy used then is unknown. Add the missing rows.")
+        })
+    });
+    warnings.collect()
 }
 
 /// Says which parts of a node an energy figure covers, and which it leaves out. Each of `domains`

@@ -3,7 +3,8 @@
 //! `audit` finds impossible figures in sacct's output. `bill` is `jobwatt report`: a period's
 //! energy by account, user or partition. `check_split` tests how well energy is split between two
 //! jobs. `doctor` checks a node's setup, and `job` shows what a job used. `cost` turns energy into
-//! carbon and money, and `terminal` formats figures and tables.
+//! carbon and money, `rate_file` reads files of prices and carbon intensities, and `terminal`
+//! formats figures and tables.
 
 pub mod audit;
 pub mod bill;
@@ -11,4 +12,5 @@ pub mod check_split;
 pub mod cost;
 pub mod doctor;
 pub mod job;
+pub mod rate_file;
 pub mod terminal;

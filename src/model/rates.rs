@@ -28,6 +28,9 @@ pub struct RateFile {
     pub unit: String,
     /// `None` if every time in the file has its own offset.
     pub time_zone: Option<String>,
+    /// Which rows were read, such as `Area=SE3`, if the file has several series.
+    #[serde(default)]
+    pub rows: Option<String>,
 }
 
 /// The values of [`Assumptions::price_file`] and [`Assumptions::carbon_file`].
@@ -66,6 +69,15 @@ pub struct RatedSum {
     pub joules_without_rate: f64,
 }
 
+/// A quarter hour has a rate only if all of it has, however little of it is asked for.
+fn whole_slots(seconds: Range<i64>) -> Range<i64> {
+    if seconds.is_empty() {
+        return seconds;
+    }
+    let [first, last] = [seconds.start, seconds.end - 1].map(Slot::containing_second);
+    first.seconds().start..last.seconds().end
+}
+
 impl RateTable {
     fn rows_in(&self, seconds: &Range<i64>) -> &[RateRow] {
         let rows = &self.0[self.0.partition_point(|row| row.to <= seconds.start)..];
@@ -84,8 +96,9 @@ impl RateTable {
         (covered == Slot::SECONDS).then_some(mean)
     }
 
-    /// The gaps within these Unix seconds, oldest first.
+    /// The gaps in the quarter hours that these Unix seconds touch, oldest first.
     pub fn gaps(&self, seconds: Range<i64>) -> Vec<Range<i64>> {
+        let seconds = whole_slots(seconds);
         let rows = self.rows_in(&seconds);
         let starts = [seconds.start]
             .into_iter()
@@ -118,6 +131,7 @@ impl VaryingRates {
 
     /// Only the rows that these Unix seconds need.
     pub fn within(&self, seconds: Range<i64>) -> Self {
+        let seconds = whole_slots(seconds);
         let part = |table: &RateTable| RateTable(table.rows_in(&seconds).to_vec());
         Self {
             price: self.price.as_ref().map(part),
@@ -155,5 +169,63 @@ impl RatedSum {
     /// The sum, or `None` if some of the energy has no rate.
     pub fn if_complete(self) -> Option<f64> {
         (self.joules_without_rate == 0.0).then_some(self.joules_times_rate)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An hour, a gap of a quarter hour, three rows of five minutes, and one more of those.
+    fn rates() -> VaryingRates {
+        let rows = [
+            (0, 3_600, -2.0),
+            (4_500, 4_800, 3.0),
+            (4_800, 5_100, 6.0),
+            (5_100, 5_400, 12.0),
+            (5_400, 5_700, 1.0),
+        ];
+        let rows = rows.map(|(from, to, value)| RateRow { from, to, value });
+        VaryingRates {
+            price: Some(RateTable(rows.into())),
+            carbon: None,
+        }
+    }
+
+    #[test]
+    fn a_quarter_hour_has_the_mean_of_its_rows_or_no_rate() {
+        let table = rates().price.unwrap();
+        let means = [-1, 0, 3, 4, 5, 6, 7].map(|slot| table.mean_in(Slot(slot)));
+        let hour = Some(-2.0);
+        assert_eq!(means, [None, hour, hour, None, Some(7.0), None, None]);
+    }
+
+    #[test]
+    fn energy_in_a_gap_makes_the_sum_unknown() {
+        let mut sum = rates().apply(Slot(0), 10.0);
+        sum += rates().apply(Slot(5), 100.0);
+        sum += rates().apply(Slot(4), 0.0);
+        assert_eq!(sum.times(0.5).price.if_complete(), Some(340.0));
+        sum += rates().apply(Slot(4), 1.0);
+        assert_eq!(sum.price.if_complete(), None);
+    }
+
+    #[test]
+    fn gaps_are_found_before_between_and_after_the_rows() {
+        let table = rates().price.unwrap();
+        assert_eq!(
+            table.gaps(-900..7_200),
+            [-900..0, 3_600..4_500, 5_700..7_200]
+        );
+        assert_eq!(table.gaps(0..3_600), []);
+        assert_eq!(table.gaps(4_000..4_000), []);
+    }
+
+    #[test]
+    fn a_part_of_a_quarter_hour_needs_all_its_rows() {
+        let part = rates().within(4_900..5_000).price.unwrap();
+        assert_eq!((part.0.len(), part.mean_in(Slot(5))), (3, Some(7.0)));
+        let gaps = rates().price.unwrap().gaps(5_400..5_500);
+        assert_eq!(gaps.first(), Some(&(5_700..6_300)));
     }
 }

@@ -4,3 +4,4 @@ pub mod audit;
 pub mod doctor;
 pub mod job;
 pub mod job_resources;
+pub mod rate_files;

@@ -13,6 +13,7 @@ use jobwatt::internals::devices::drivers::redfish::readings;
 use jobwatt::internals::machine::Processor;
 use jobwatt::internals::otlp::settings::{self, Endpoint, Protocol};
 use jobwatt::internals::pin::CertificateFingerprint;
+use jobwatt::internals::rate_file::{self, NamedZone, RateFileOptions, RateKind};
 use jobwatt::internals::server::passwords::BasicCredentials;
 use jobwatt::internals::state::SavedState;
 use jobwatt::internals::values::{self, IdleRule, ListenAddress};
@@ -37,6 +38,30 @@ pub fn sacct_table(bytes: &[u8]) {
     }
 }
 
+/// A file for `--price` or `--carbon-intensity`, without further flags and with some.
+pub fn rate_file(bytes: &[u8]) {
+    let with_flags = RateFileOptions {
+        kind: RateKind::Carbon,
+        unit: Some("g/kWh".into()),
+        time_zone: NamedZone::parse("Europe/Berlin").ok(),
+        ..Default::default()
+    };
+    for options in [RateFileOptions::default(), with_flags] {
+        match rate_file::parse("", bytes, &options) {
+            Ok(read) => {
+                let (rows, (least, most)) = (read.table.0, options.kind.limits());
+                assert!(rows.windows(2).all(|pair| pair[0].to <= pair[1].from));
+                assert!(rows.iter().all(|row| row.from < row.to));
+                assert!(rows.iter().all(|row| (least..=most).contains(&row.value)));
+            }
+            Err(error) => {
+                let message = error.to_string().replace('\n', "");
+                assert!(!message.contains(char::is_control));
+            }
+        }
+    }
+}
+
 /// What `jobwatt job` reads.
 pub fn published_figures(bytes: &[u8]) {
     let is_sound = |series: &TimeSeries| series.value().is_finite() && !series.samples.is_empty();
@@ -45,7 +70,8 @@ pub fn published_figures(bytes: &[u8]) {
     }
     let text = &*String::from_utf8_lossy(bytes);
     for usage in exporter::jobs_in_scrape(&exporter::Scrape::parse(text), "", 0.0).into_values() {
-        let shown = job::text::job(&job::JobSummary::of_job(usage, &Default::default()));
+        let summary = job::JobSummary::of_job(usage, &Default::default(), &Default::default());
+        let shown = job::text::job(&summary.unwrap());
         assert!(!shown.contains(['\r', '\0']));
     }
     assert!(record::read(bytes).is_err() || record::identity(bytes).is_some());

@@ -130,6 +130,11 @@ fn push_settings() {
 }
 
 #[test]
+fn rate_file() {
+    check_mutations("rate_file", 1_000, checks::rate_file);
+}
+
+#[test]
 fn record_line() {
     check_mutations("record_line", 2_000, checks::record_line);
 }

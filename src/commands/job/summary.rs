@@ -11,12 +11,13 @@ use std::slice;
 use serde::Serialize;
 
 use super::figures::{UsageFigures, UsageOnNode, covered_share};
+use super::rated::{RatedJobs, RatesNeedHistory};
 use super::resources::{GpuCounts, ResourceFigures};
 use super::{notes, warnings};
 use crate::commands::cost::Cost;
 use crate::commands::terminal::{self, JOULES_IN_A_KWH};
 use crate::model::MeterKind;
-use crate::model::{Assumptions, RatedEnergy};
+use crate::model::{Assumptions, VaryingRates};
 use crate::query::{
     FoundJobs, JobOnNode, JobSelection, JobUsage, OwnerEnergy, RunTime, SampledWatts, SlurmLabels,
     UsageTotals,
@@ -118,8 +119,12 @@ pub struct JobFigures {
 }
 
 impl JobSummary {
-    pub fn of_job(job: JobUsage, assumptions: &Assumptions) -> Self {
-        Self::new(vec![job], assumptions)
+    pub fn of_job(
+        job: JobUsage,
+        assumptions: &Assumptions,
+        rates: &VaryingRates,
+    ) -> Result<Self, RatesNeedHistory> {
+        Self::new(vec![job], assumptions, rates)
     }
 
     /// Takes all jobs that were found for a selection as one.
@@ -127,18 +132,24 @@ impl JobSummary {
         found: FoundJobs,
         selection: &JobSelection,
         assumptions: &Assumptions,
-    ) -> Self {
-        let mut summary = Self::new(found.jobs, assumptions);
+        rates: &VaryingRates,
+    ) -> Result<Self, RatesNeedHistory> {
+        let mut summary = Self::new(found.jobs, assumptions, rates)?;
         if !summary.parts.is_empty() {
             summary.job_id = selection.first_id();
             summary.selection = Some(selection.to_string());
         }
         summary.warnings.extend(found.warnings);
-        summary
+        Ok(summary)
     }
 
     /// `jobs` is not empty.
-    fn new(mut jobs: Vec<JobUsage>, assumptions: &Assumptions) -> Self {
+    fn new(
+        mut jobs: Vec<JobUsage>,
+        assumptions: &Assumptions,
+        rates: &VaryingRates,
+    ) -> Result<Self, RatesNeedHistory> {
+        let rated = RatedJobs::new(&jobs, assumptions, rates)?;
         for node in jobs.iter_mut().flat_map(|job| job.nodes.values_mut()) {
             node.infer_missing_times();
         }
@@ -153,9 +164,10 @@ impl JobSummary {
                 energy_joules: joules,
                 energy_kwh: joules / JOULES_IN_A_KWH,
                 nodes: with_estimate.count(),
-                cost: assumptions.cost_of(Some(joules), RatedEnergy::default()),
+                cost: assumptions.cost_of(Some(joules), rated.whole_node),
             });
-        Self {
+        let warnings = messages(&jobs, |job| warnings::of_job(job, nodes_with_energy(job)));
+        Ok(Self {
             job_id: jobs[0].id,
             selection: None,
             labels: shared_labels(&jobs),
@@ -166,7 +178,7 @@ impl JobSummary {
             end_time: runs.last().filter(|_| !running).map(|run| run.end),
             runs: jobs.iter().map(|job| nodes_of_each_run(job).len()).sum(),
             cpus: jobs.iter().map(cpus_of_latest_run).sum(),
-            cost: assumptions.cost_of(total.energy_joules, RatedEnergy::default()),
+            cost: assumptions.cost_of(total.energy_joules, rated.measured),
             total,
             whole_node_estimate,
             assumptions: assumptions.clone(),
@@ -177,8 +189,8 @@ impl JobSummary {
             nodes: figures_by_node(&jobs),
             power_watts: power_curve(&jobs),
             notes: messages(&jobs, |job| notes::of_job(job, gpus_of_job(job))),
-            warnings: messages(&jobs, |job| warnings::of_job(job, nodes_with_energy(job))),
-        }
+            warnings: [warnings, rated.warnings].concat(),
+        })
     }
 }
 

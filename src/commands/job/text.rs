@@ -15,7 +15,7 @@ use super::resources::ResourceFigures;
 use super::summary::{JobSummary, NamedFigures};
 use crate::commands::cost::{self, Cost};
 use crate::commands::terminal::{self, UNKNOWN, or_unknown};
-use crate::model::Assumptions;
+use crate::model::{Assumptions, RateFile};
 use crate::query::OwnerEnergy;
 
 const ENERGY: &str = "kWh";
@@ -286,12 +286,18 @@ fn fullest_node(job: &JobSummary, peak: fn(&ResourceFigures) -> Option<u64>) -> 
     }
 }
 
-/// The energy with PUE, the carbon and the money, each with its unit.
+/// The energy with PUE, the carbon and the money, each with its unit. A gap in a file of rates
+/// makes its figure unknown.
 fn cost_texts(cost: &Cost, assumptions: &Assumptions) -> [Option<String>; 3] {
+    let unknown = |file: &Option<RateFile>| file.as_ref().map(|_| UNKNOWN.to_owned());
     [
         (cost.facility_kwh).map(|kwh| format!("{} kWh", terminal::significant(kwh, 4))),
-        (cost.carbon_kg).map(|kg| format!("{} kg CO2e", terminal::significant(kg, 3))),
-        (cost.cost).map(|money| assumptions.with_currency(terminal::significant(money, 3))),
+        (cost.carbon_kg)
+            .map(|kg| format!("{} kg CO2e", terminal::significant(kg, 3)))
+            .or(unknown(&assumptions.carbon_file)),
+        (cost.cost)
+            .map(|money| assumptions.with_currency(terminal::significant(money, 3)))
+            .or(unknown(&assumptions.price_file)),
     ]
 }
 
@@ -300,9 +306,18 @@ fn whole_node_estimate(job: &JobSummary) -> Option<String> {
     let energy = format!("{} kWh", terminal::kilowatt_hours(estimate.energy_joules));
     let [with_pue, carbon, money] = cost_texts(&estimate.cost, &job.assumptions);
     let with_pue = with_pue.map(|kwh| format!("{kwh} with PUE"));
-    let figures = [Some(energy), with_pue, carbon, money]
-        .into_iter()
-        .flatten();
+    let named = |text: Option<String>, name: &str| match text {
+        Some(text) if text == UNKNOWN => Some(format!("{UNKNOWN} {name}")),
+        text => text,
+    };
+    let figures = [
+        Some(energy),
+        with_pue,
+        named(carbon, "carbon"),
+        named(money, "cost"),
+    ]
+    .into_iter()
+    .flatten();
     let allocated = job.coverage.allocated_nodes.unwrap_or(0);
     let all_nodes = allocated.max(job.nodes.len()).max(job.coverage.nodes);
     let limit = match estimate.nodes < all_nodes {
