@@ -112,10 +112,14 @@ impl RateColumns {
             let cells = [first.get(column), second.get(column)];
             (column != self.value && cells[0] != cells[1] && cells.into_iter().all(is_label))
                 .then(|| BTreeSet::from_iter(table.records().map(|it| it.get(column).to_owned())))
+                // Many numbers are more likely the hours of a day than series.
+                .filter(|labels| labels.iter().filter(|it| number::is_number(it)).count() < 10)
                 .map(|labels| (&table.headings[column], labels))
         };
         match (0..table.headings.len()).find_map(labels_of) {
-            None => anyhow!("{conflict}. Correct the times, or remove one of the rows"),
+            None => anyhow!(
+                "{conflict}. Remove one of the rows, or give each its own date and time of day"
+            ),
             Some((heading, labels)) => anyhow!(
                 "{conflict}. Remove one of the rows, or choose a series with {}:{}",
                 options.flag("rows"),

@@ -8,7 +8,7 @@ use super::columns::RateColumns;
 use super::number;
 use super::options::RateFileOptions;
 use super::table::{CsvRecord, CsvTable};
-use super::words::{choices, quoted};
+use super::words::{choices, quoted, words};
 use super::written_time::{self, TimeCell};
 
 /// A row as the file has it. What it means depends on the other rows.
@@ -29,10 +29,16 @@ pub fn read(
     let heading = &table.headings[columns.value];
     for record in table.records() {
         let (line, value) = (record.line, record.get(columns.value));
+        let is_heading = |column| words(record.get(column)) == words(&table.headings[column]);
         let time = match time_of(&record, columns) {
             Ok(time) => time,
-            // These are a note, the header again where files were joined, and a total.
-            Err(_) if number::is_missing(value) || value == heading => continue,
+            // Where files were joined, a header with another zone or unit must not be passed over.
+            Err(_) if is_heading(columns.start) && is_heading(columns.value) => continue,
+            Err(_) if is_heading(columns.start) || is_heading(columns.value) => bail!(
+                "line {line} is a header that differs from the first. Join only files with the same columns"
+            ),
+            // These are a note and a total.
+            Err(_) if number::is_missing(value) => continue,
             Err(text) if number::is_number(value) && !text.contains(char::is_numeric) => continue,
             Err(text) => bail!(
                 "line {line}: {} is not a time. {}",

@@ -59,7 +59,7 @@ impl<'a> CsvTable<'a> {
                 bail!("it is JSON, XML or a web page. Give a CSV file of times and values")
             }
             None => bail!(
-                "none of its first {SAMPLE_RECORDS} rows has a time in one cell and a number in another. {}. Separate the cells with commas, semicolons or tabs, and do not put quotes around a whole line",
+                "none of its first {SAMPLE_RECORDS} rows has a time in one cell and a number in another. {}, not as a count of days or seconds. Separate the cells with commas, semicolons or tabs, and do not put quotes around a whole line",
                 written_time::ADVICE
             ),
         }

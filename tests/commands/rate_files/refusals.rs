@@ -79,8 +79,10 @@ fn a_wrong_row_is_named_wherever_it_is() {
         assert_refused(file(&[row, good[0], good[1]]), &[], &["line 2", why]);
         assert_refused(file(&[good[0], good[1], row]), &[], &["line 4", why]);
     }
-    let joined = file(&["2026-01-01 00:00;1", "time;EUR/MWh", "2026-01-01 01:00;1"]);
-    assert_refused(joined, &[], &["line 3"]);
+    for header in ["time (UTC);EUR/MWh", "time (CET);EUR/kWh"] {
+        let joined = file(&["2026-01-01 00:00;1", header, "2026-01-01 01:00;1"]);
+        assert_refused(joined, &[], &["line 3 is a header that differs"]);
+    }
     let skipped_hour = "time,EUR/kWh\n2026-03-29 01:00,1\n2026-03-29 02:00,1";
     assert_refused(skipped_hour, &["zone=Europe/Berlin"], &["line 3"]);
 }
@@ -93,6 +95,9 @@ fn times_that_may_not_be_the_start_are_refused() {
         &[],
         &["not the start"],
     );
+    let hours = String::from_iter((1..=24).map(|hour| format!("2026-01-01,{hour},{hour}0\n")));
+    let numbered = format!("day (UTC),hour,EUR/kWh\n{hours}2026-01-02,1,5");
+    assert_refused(numbered, &[], &["lines 2 and 3", "time of day"]);
     let two = "a,b,EUR/kWh\n2026-01-01T01:00Z,2026-01-01T02:00Z,1";
     assert_refused(two, &[], &["several columns of times"]);
 }
