@@ -149,13 +149,13 @@ impl JobSummary {
         assumptions: &Assumptions,
         rates: &VaryingRates,
     ) -> Result<Self, RatesNeedHistory> {
-        let rated = RatedJobs::new(&jobs, assumptions, rates)?;
         for node in jobs.iter_mut().flat_map(|job| job.nodes.values_mut()) {
             node.infer_missing_times();
         }
         // Sorting by length first puts 7_2 before 7_10.
         jobs.sort_by_cached_key(|job| (sacct_name(job).len(), sacct_name(job)));
         let (runs, total) = (merged_runs(&jobs), total_figures(&jobs));
+        let rated = RatedJobs::new(&jobs, &total, assumptions, rates)?;
         let running =
             all_nodes(&jobs).any(|node| node.is_running) || jobs.iter().any(|job| job.is_starting);
         let with_estimate = all_nodes(&jobs).filter(|node| node.has_energy(MeterKind::Platform));

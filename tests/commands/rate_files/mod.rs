@@ -1,6 +1,7 @@
 //! Reads files of prices and carbon intensities. The cases are made up, in publishers' layouts.
-//! `priced_bills` runs the commands with such files.
+//! `bills` runs the commands with such files.
 
+mod bills;
 mod layouts;
 mod refusals;
 mod saved_again;
