@@ -2,9 +2,9 @@
 //!
 //! `audit` finds impossible figures in sacct's output. `bill` is `jobwatt report`: a period's
 //! energy by account, user or partition. `check_split` tests how well energy is split between two
-//! jobs. `doctor` checks a node's setup, and `job` shows what a job used. `import` adds
-//! records to the history. `cost` turns energy into
-//! carbon and money, and `terminal` formats figures and tables.
+//! jobs. `doctor` checks a node's setup, and `job` shows what a job used. `import` adds records to
+//! the history. `cost` turns energy into carbon and money, `rate_file` reads files of prices and
+//! carbon intensities, and `terminal` formats figures and tables.
 
 pub mod audit;
 pub mod bill;
@@ -13,4 +13,5 @@ pub mod cost;
 pub mod doctor;
 pub mod import;
 pub mod job;
+pub mod rate_file;
 pub mod terminal;
