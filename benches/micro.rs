@@ -71,6 +71,7 @@ fn ledger_of_128_unconfined_jobs_by_cpus(bencher: Bencher, cpus: u32) {
 fn state(bencher: Bencher, jobs: u32) {
     let (ledger, mut packed, mut text) = (running(jobs, 128, true).1, Vec::new(), String::new());
     let state = SavedState {
+        journal: None,
         boot_id: None,
         cpu_model: "".into(),
         unwritten: Cow::default(),

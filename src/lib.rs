@@ -32,8 +32,11 @@ pub use cli::run;
 pub mod internals {
     pub use crate::cli::values;
     pub use crate::commands::{audit, job};
+    pub use crate::export::journal::{JournalQuery, JournalRoute, RecentCollectors};
     pub use crate::export::{otlp, page, response, routes, scrape, server, targets, web_config};
-    pub use crate::ledger::{Ledger, LedgerConfig, LedgerState, SampleOutcome};
+    pub use crate::ledger::{
+        Ledger, LedgerConfig, LedgerState, OpenRows, RowOutput, SampleOutcome,
+    };
     pub use crate::metrics::{
         ExporterSnapshot, Metric, MetricKind, MetricSelection, Published, catalogue, label_pairs,
         reference,

@@ -56,6 +56,7 @@ fn sample_steadily(jobs: u32, mut each: impl FnMut(&mut dyn FnMut())) {
     let (store, state) = Store::open(StoreConfig {
         folder: tree.path("state"),
         max_records_size: 1 << 20,
+        max_journal_size: 1 << 20,
         boot_id: None,
         node: Arc::default(),
     })

@@ -120,6 +120,7 @@ fn node(flags: &NodeFlags) -> Result<()> {
                 Store::open(StoreConfig {
                     folder,
                     max_records_size: flags.max_records_size,
+                    max_journal_size: flags.max_journal_size,
                     // The simulated node boots anew each time that the demo starts.
                     boot_id: None,
                     node: info.clone(),

@@ -66,6 +66,7 @@ pub fn run(flags: &NodeFlags, probes: ProbeFlags, devices: DeviceFlags) -> Resul
             let (store, saved_state) = Store::open(StoreConfig {
                 folder,
                 max_records_size: flags.max_records_size,
+                max_journal_size: flags.max_journal_size,
                 boot_id: machine::boot_id(paths),
                 node: info.clone(),
             })?;

@@ -71,8 +71,8 @@ pub struct NodeFlags {
     #[arg(default_value_t = 64)]
     max_steps_per_job: usize,
 
-    /// The folder for saved counters and records [default: /var/lib/jobwatt for root and the
-    /// service, ~/.local/state/jobwatt for other users, none for the demo]
+    /// The folder for saved counters, records and the journal [default: /var/lib/jobwatt for root
+    /// and the service, ~/.local/state/jobwatt for other users, none for the demo]
     #[arg(long = "state.dir", env = "JOBWATT_STATE_DIR", value_name = "DIR")]
     pub state_folder: Option<PathBuf>,
 
@@ -82,8 +82,18 @@ pub struct NodeFlags {
         env = "JOBWATT_RECORDS_MAX_SIZE",
         value_name = "SIZE"
     )]
-    #[arg(default_value = "16MiB", value_parser = values::records_size)]
+    #[arg(default_value = "16MiB", value_parser = values::disk_space)]
     pub max_records_size: u64,
+
+    /// The most disk space for the journal, which the cluster role collects for the history; 0
+    /// turns the journal off
+    #[arg(
+        long = "journal.max-size",
+        env = "JOBWATT_JOURNAL_MAX_SIZE",
+        value_name = "SIZE"
+    )]
+    #[arg(default_value = "32MiB", value_parser = values::disk_space)]
+    pub max_journal_size: u64,
 
     /// This node's name in Slurm [default: $SLURMD_NODENAME, else the short host name]
     #[arg(long = "node.name", env = "JOBWATT_NODE_NAME", value_name = "NAME")]

@@ -4,9 +4,10 @@
 //! In order, it checks the flags, binds the ports, drops privileges, starts the role, and serves
 //! HTTP and pushes over OTLP. No thread may be started before privileges are dropped. At the end it
 //! stops the sampler, the thread that measures the node, and only then the pushes, so that the last
-//! push has the last sample.
+//! push has the last sample. Meanwhile a node goes on serving until its journal has been collected.
 
 use std::future::pending;
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,6 +17,7 @@ use super::exporter_flags::ExporterFlags;
 use super::listeners::{DefaultAddress, ServerSocket};
 use super::privileges::NeededPrivileges;
 use super::{listeners, systemd};
+use crate::export::journal::JournalRoute;
 use crate::export::otlp::OtlpPushers;
 use crate::export::routes::{NodeRoutes, RouteInputs, Routes};
 use crate::export::server::Server;
@@ -23,6 +25,7 @@ use crate::export::web_config::{WebConfigFile, WebConfigUpdates};
 use crate::metrics::MetricSelection;
 use crate::sampler::privacy::PrivacyPolicy;
 use crate::sampler::{Sampler, SamplerSetup, SnapshotPublisher};
+use crate::store::Store;
 
 /// A role that has been started.
 pub struct StartedRole {
@@ -45,12 +48,14 @@ impl StartedRole {
             latest: publisher.latest(),
             push_status: pushes.add(&setup.info.name, &mut publisher),
         };
+        let journal = setup.store.as_ref().and_then(Store::journal).cloned();
         let sampler = Sampler::start(setup, publisher).context("cannot start the sampler")?;
         Ok(Self {
             routes: Box::new(NodeRoutes {
                 inputs,
                 selection,
                 privacy,
+                journal: journal.map(JournalRoute::new),
             }),
             sampler: Some(sampler),
         })
@@ -123,6 +128,10 @@ pub fn serve(
             .map(|_| signal(SignalKind::hangup()))
             .transpose()?;
 
+        let journal = role
+            .routes
+            .journal_at("/journal")
+            .and_then(|node| node.journal.clone());
         let server = Server::new(role.routes, web_configs);
         for listener in listeners {
             listener.serve(server.clone(), scheme)?;
@@ -142,16 +151,34 @@ pub fn serve(
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-        anyhow::Ok(())
+        anyhow::Ok((journal, terminate, interrupt))
     });
     // Even after a failed start, the sampler may have resctrl groups or a session on the BMC.
     if let Some(sampler) = sampler {
         sampler.stop();
     }
-    served?;
-    // A name look-up that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    pushes.stop();
+    let (journal, mut terminate, mut interrupt) = served?;
+    let wait_until_collected = || {
+        if let Some(journal) = journal {
+            runtime.block_on(async {
+                tokio::select! {
+                    () = journal.wait_until_collected() => {}
+                    _ = terminate.recv() => {}
+                    _ = interrupt.recv() => {}
+                }
+            });
+        }
+        // A name look-up or a read that hangs must not hold up the exit.
+        runtime.shutdown_background();
+    };
+    // The last push and the last poll of the journal must not wait for each other.
+    thread::scope(|scope| {
+        let waiting = thread::Builder::new().spawn_scoped(scope, wait_until_collected);
+        if let Err(error) = waiting {
+            warn!("cannot wait for the journal to be collected: {error}");
+        }
+        pushes.stop();
+    });
     info!("stopped");
     Ok(())
 }

@@ -49,15 +49,14 @@ pub fn settings(text: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-/// Parses `--records.max-size` into bytes. It is the disk space for *records*, the JSON lines that
-/// a node saves for its ended jobs and steps.
-pub fn records_size(text: &str) -> Result<u64, String> {
+/// Parses `--records.max-size` or `--journal.max-size` into bytes.
+pub fn disk_space(text: &str) -> Result<u64, String> {
     // `parse_size` overflows on a number of twenty digits.
     let short = Some(text.trim()).filter(|text| text.len() < 20);
     match short.and_then(|text| parse_size::parse_size(text).ok()) {
         Some(size @ (0 | 16_384..)) => Ok(size),
-        Some(_) => Err("it must be at least 16KiB, or 0 for no records".into()),
-        None => Err("give a size such as 16MiB, or 0 for no records".into()),
+        Some(_) => Err("it must be at least 16KiB, or 0 to keep nothing".into()),
+        None => Err("give a size such as 16MiB, or 0 to keep nothing".into()),
     }
 }
 

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use hyper::StatusCode;
 use hyper::header::{self, HeaderMap};
 
+use super::journal::JournalRoute;
 use super::otlp::PushStatusHandle;
 use super::page;
 use super::redaction::{self, Redact};
@@ -30,6 +31,12 @@ pub enum ClientAuth {
 
 pub trait Routes: Send + Sync {
     fn respond(&self, path: &str, headers: &HeaderMap, client: ClientAuth) -> Response;
+
+    /// The node whose journal is at this path. [`NodeRoutes::respond_with_journal`] then makes the
+    /// response instead of `respond`, because it may have to wait for the disk.
+    fn journal_at(&self, _path: &str) -> Option<&NodeRoutes> {
+        None
+    }
 
     /// How many of `jobwatt demo`'s simulated nodes are served on this port too. Each is scraped
     /// over its own connection.
@@ -88,9 +95,39 @@ pub struct NodeRoutes {
     pub inputs: RouteInputs,
     pub selection: MetricSelection,
     pub privacy: PrivacyPolicy,
+    /// `None` if the node keeps no journal.
+    pub journal: Option<Arc<JournalRoute>>,
+}
+
+impl NodeRoutes {
+    pub async fn respond_with_journal(&self, query: &str, client: ClientAuth) -> Response {
+        let Some(journal) = &self.journal else {
+            let why = "This node keeps no journal. Give it a --state.dir, and a --journal.max-size above 0.";
+            return text(StatusCode::NOT_FOUND, why);
+        };
+        let refusal = || {
+            let withheld = self.privacy.withheld();
+            let withheld = withheld.filter(|_| client == ClientAuth::Unauthenticated)?;
+            let why = format!(
+                "The journal cannot be given: {withheld}. {}",
+                Withheld::REMEDY
+            );
+            Some(text(StatusCode::FORBIDDEN, &why))
+        };
+        if let Some(refusal) = refusal() {
+            return refusal;
+        }
+        let response = journal.respond(query).await;
+        // The policy is read again, so that it is never older than the data.
+        refusal().unwrap_or(response)
+    }
 }
 
 impl Routes for NodeRoutes {
+    fn journal_at(&self, path: &str) -> Option<&NodeRoutes> {
+        (path == "/journal").then_some(self)
+    }
+
     fn respond(&self, path: &str, headers: &HeaderMap, client: ClientAuth) -> Response {
         match (path, self.inputs.view(client, &self.privacy)) {
             ("/-/healthy", _) => healthy(),
@@ -100,7 +137,7 @@ impl Routes for NodeRoutes {
             ("/" | "/metrics" | "/-/ready", None) => {
                 unavailable("The first sample is being taken.")
             }
-            _ => not_found("/metrics, /, /-/healthy or /-/ready"),
+            _ => not_found("/metrics, /journal, /, /-/healthy or /-/ready"),
         }
     }
 }
@@ -122,6 +159,11 @@ pub enum NodeExporters {
 }
 
 impl Routes for ClusterRoutes {
+    fn journal_at(&self, path: &str) -> Option<&NodeRoutes> {
+        let (node, path) = self.hosted_node(path)?;
+        node.inputs.latest.get().and(node.journal_at(path))
+    }
+
     fn hosted_nodes(&self) -> usize {
         match &self.exporters {
             NodeExporters::AtPort(_) => 0,
@@ -165,6 +207,7 @@ impl ClusterRoutes {
             inputs,
             selection: selection.clone(),
             privacy: PrivacyPolicy::default(),
+            journal: None,
         };
         let hosted = (nodes.into_iter()).map(|(name, inputs)| (name, node_routes(inputs)));
         Self {

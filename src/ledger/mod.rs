@@ -8,7 +8,8 @@
 //! - `usage` follows the cgroups of jobs and steps, and keeps their totals;
 //! - `attribution` charges each meter's energy to them.
 //!
-//! A fourth, `learning`, finds out how each socket's power depends on its load.
+//! A fourth, `learning`, finds out how each socket's power depends on its load. A fifth, `rows`,
+//! divides the totals into quarter hours for the node's journal.
 //!
 //! `docs/reference/accounting.md` gives the rules. Every field under [`LedgerState`] that is not
 //! marked `#[serde(skip)]` is saved to disk, where it is identified by its position and not by its
@@ -21,6 +22,7 @@ mod config;
 mod interval;
 mod learning;
 mod readings;
+mod rows;
 mod sorted;
 mod split;
 mod state;
@@ -32,6 +34,7 @@ use cgroup_wait::CgroupWait;
 
 pub use config::LedgerConfig;
 pub use interval::{HEARTBEAT, STALL_THRESHOLD};
+pub use rows::{OpenRows, RowOutput};
 pub use state::{LedgerState, SampleOutcome};
 
 #[derive(Clone, Debug)]

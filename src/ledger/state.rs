@@ -76,7 +76,32 @@ pub struct LedgerState {
     was_stalled: bool,
 }
 
+/// The parts of a [`LedgerState`] from which the journal's rows are made.
+pub(super) struct LedgerTotals<'a> {
+    pub sampled_at: Option<Moment>,
+    pub started: Option<UnixMicros>,
+    pub cgroups_read_at: Option<Micros>,
+    pub rapl_meters: &'a RaplMeters,
+    pub cpus: &'a NodeCpus,
+    pub roots: &'a [AccountedRoot],
+    pub consumers: &'a ConsumerTotals,
+    pub gpus: &'a GpuAttribution,
+}
+
 impl LedgerState {
+    pub(super) fn totals(&self) -> LedgerTotals<'_> {
+        LedgerTotals {
+            sampled_at: self.sampled_at,
+            started: self.started,
+            cgroups_read_at: self.cgroups_read_at,
+            rapl_meters: &self.rapl_meters,
+            cpus: &self.cpus,
+            roots: &self.roots,
+            consumers: &self.consumers,
+            gpus: &self.gpus,
+        }
+    }
+
     /// Ends every job and step at the last sample, as is needed after a reboot.
     pub fn close_all(&mut self) -> Vec<EndedUsage> {
         let mut ended = Vec::new();

@@ -31,6 +31,8 @@ pub enum Source {
     State,
     /// The files of records, which have a JSON line for each ended job and step.
     Records,
+    /// The files of the journal, which the cluster role collects for the history.
+    Journal,
 }
 
 impl Source {
@@ -47,6 +49,7 @@ impl Source {
             Self::GpuProlog => "gpu_prolog",
             Self::State => "state",
             Self::Records => "records",
+            Self::Journal => "journal",
         }
     }
 }

@@ -21,6 +21,13 @@ pub struct RunIdentity {
     pub start: UnixMicros,
 }
 
+impl RunIdentity {
+    pub fn is_same_run(&self, other: &Self) -> bool {
+        (self.start, &self.sluid) == (other.start, &other.sluid)
+            && (self.sluid.is_some() || self.job_id == other.job_id)
+    }
+}
+
 /// What one run used from `from` to `to`. The row belongs to the quarter hour that contains `from`,
 /// and `to` is not after that quarter hour's end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -175,6 +175,8 @@ impl AddAssign<&Self> for Usage {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EndedUsage {
     pub cgroup: CgroupKey,
+    /// For a job, this is `cgroup` again.
+    pub job_cgroup: CgroupKey,
     /// `None` if the cgroup was named by a SLUID, Slurm's unique id, and the job id was never
     /// found.
     pub job: Option<JobId>,
@@ -187,6 +189,7 @@ pub struct EndedUsage {
     /// as that of very short steps is.
     pub folded: bool,
     pub start: UnixMicros,
+    pub start_since_boot: Micros,
     pub end: UnixMicros,
     /// This is taken on a clock that cannot jump, so it may differ from `end - start`.
     pub elapsed: Micros,

@@ -187,18 +187,10 @@ impl SamplePipeline {
         let Some(store) = &self.store else {
             return;
         };
-        let mut save = || {
+        store.save_at_stop(buffer, |buffer| {
             let limits = &mut Limits::default();
             store.encode(self.state().ledger.state(), &[], buffer, limits);
-            store.write_at_stop(buffer);
-        };
-        if store.has_waiting_records() {
-            save();
-        }
-        // Records that wait to be written are also saved inside the state, so that a restart can
-        // write them. The save above wrote them out. This one drops them from the state, so that
-        // they are not written again if their file is moved away.
-        save();
+        });
     }
 
     pub fn limit_hits(&self) -> HitCounts {

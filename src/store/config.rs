@@ -12,6 +12,8 @@ pub struct StoreConfig {
     /// The most bytes that the records, which are in an older and a newer file, may take in all.
     /// Zero turns records off.
     pub max_records_size: u64,
+    /// The most bytes that the journal's files may take. Zero turns the journal off.
+    pub max_journal_size: u64,
     /// The kernel's id for this boot. If it is `None`, any saved state is taken to be from an
     /// earlier boot.
     pub boot_id: Option<String>,

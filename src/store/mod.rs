@@ -6,7 +6,7 @@
 //! records are appended to their own file. Only then can the sample's values be scraped. So a
 //! restart loses no record and makes no counter fall, as long as the state can be saved and no size
 //! limit is reached. While the state folder (`--state.dir`) fails or hangs, the state is saved in a
-//! fallback folder in memory instead.
+//! fallback folder in memory instead. The entries of the `journal` take the same way as the records.
 //!
 //! The thread that takes the samples does the writing. If it hangs, a watchdog *abandons* it and
 //! starts another. A `ThreadProgress` tells a thread whether it has been abandoned.
@@ -34,8 +34,8 @@ mod state_v3;
 use std::borrow::Cow;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use tracing::{info, warn};
 
@@ -46,11 +46,12 @@ pub use config::StoreConfig;
 pub use directory::{Contents, Directory};
 pub use fallback::FallbackFolder;
 use fallback_state::{FallbackState, FallbackStatus};
+use journal::{Journal, SavedJournal};
 use limit_hits::PendingLimitHits;
 pub use limit_hits::RECORD_LIMITS;
 use lock::lock;
 use recorder::{AppendStatus, Recorder};
-use restore::{recover_records, restore};
+use restore::{restore, salvage};
 use stale::StaleMark;
 use state::SavedState;
 pub use state_folder::last_writer;
@@ -69,6 +70,8 @@ pub struct Store {
     /// Lets later samples skip the state folder while an earlier write to it hangs.
     skip_if_stuck: SkipIfStuck<()>,
     recorder: Recorder,
+    /// `None` if the journal is turned off.
+    journal: Option<Arc<Journal>>,
     /// Records are numbered as they are queued. Those below this number were included in a state
     /// that has been saved in the state folder.
     records_saved_before: AtomicU64,
@@ -88,10 +91,11 @@ struct FolderAccess {
     append_status: AppendStatus,
 }
 
-/// Why the state and the records could not be written. Each is `None` if nothing is wrong.
+/// Why the state, the records and the journal could not be written. Each is `None` if nothing is wrong.
 struct WriteProblems {
     state: Option<Problem>,
     records: Option<Problem>,
+    journal: Option<Problem>,
 }
 
 /// One sample's state, ready to be written. Reusing one value for every sample reuses its buffers.
@@ -103,6 +107,8 @@ pub struct EncodedState {
     text: String,
     /// `text` includes the waiting records whose numbers are below this.
     records_before: u64,
+    /// The number of the journal's last entry in `text`.
+    last_entry: u64,
 }
 
 impl Store {
@@ -128,12 +134,18 @@ impl Store {
         }
 
         let recorder = Recorder::new(&config);
+        let journal = (config.max_journal_size > 0).then(|| {
+            Journal::in_folder(config.node.clone(), &config.folder, config.max_journal_size)
+        });
+        if let Some(journal) = journal.as_ref().filter(|_| folder.is_some()) {
+            _ = journal.list_files();
+        }
         let mut records_saved_before = 0;
         let ledger = match (from_fallback, loaded) {
             (Some(newer), older) => {
-                let ledger = restore(newer, true, &config, &recorder);
+                let ledger = restore(newer, true, &config, &recorder, journal.as_ref());
                 if let Some(older) = older {
-                    recover_records(older.state, &config, &recorder);
+                    salvage(older.state, &config, &recorder, journal.as_ref());
                 }
                 ledger
             }
@@ -147,8 +159,10 @@ impl Store {
                 // A checkpoint is an older copy of the state, kept in case of a power cut. If the
                 // state is not the latest, `restore` starts the totals from 0 again, because
                 // Prometheus may have scraped higher ones.
-                let is_latest = !is_checkpoint && !stale_mark.is_set();
-                let ledger = restore(state, is_latest, &config, &recorder);
+                let is_overtaken = (journal.as_ref().zip(state.journal.as_ref()))
+                    .is_some_and(|(journal, saved)| journal.is_ahead_of(saved));
+                let is_latest = !is_checkpoint && !stale_mark.is_set() && !is_overtaken;
+                let ledger = restore(state, is_latest, &config, &recorder, journal.as_ref());
                 records_saved_before = recorder.queue().next_number();
                 ledger
             }
@@ -162,6 +176,7 @@ impl Store {
             }),
             skip_if_stuck: SkipIfStuck::new(()),
             recorder,
+            journal: journal.map(Arc::new),
             records_saved_before: records_saved_before.into(),
             limit_hits,
             stale_mark,
@@ -181,15 +196,40 @@ impl Store {
     /// Makes the records that follow say that their memory's energy was corrected.
     pub fn note_corrected_dram(&self) {
         self.recorder.is_dram_corrected.store(true, Relaxed);
+        if let Some(journal) = &self.journal {
+            journal.is_dram_corrected.store(true, Relaxed);
+        }
     }
 
-    pub fn has_waiting_records(&self) -> bool {
-        self.recorder.queue().count_from(0) > 0
+    /// `None` if the journal is turned off.
+    pub fn journal(&self) -> Option<&Arc<Journal>> {
+        self.journal.as_ref()
     }
 
-    /// Queues records for `ended`, and encodes the state into `out`. A state that is too large to
-    /// be loaded again is noted in `limits`. It does no I/O, so the caller may keep the ledger
-    /// locked meanwhile.
+    /// Closes the journal's rows, and writes for the last time before jobwatt exits. `encode` must
+    /// call [`Self::encode`]. Unlike `write`, it tries the folder even if the folder hung or failed
+    /// a moment ago, and it waits for any write that still hangs.
+    pub fn save_at_stop(&self, buffer: &mut EncodedState, encode: impl Fn(&mut EncodedState)) {
+        let mut save = || {
+            encode(buffer);
+            let progress = ThreadProgress::default();
+            self.update_fallback_if_in_use(buffer, &progress);
+            lock(&self.disk).append_status.paused_until = Micros::ZERO;
+            self.write_to_folder(buffer, &progress);
+        };
+        let journal = self.journal().inspect(|journal| _ = journal.close_rows());
+        if self.recorder.queue().count_from(0) > 0 || journal.is_some_and(|it| it.has_waiting()) {
+            save();
+        }
+        // Records that wait to be written are also saved inside the state, so that a restart can
+        // write them. The save above wrote them out. This one drops them from the state, so that
+        // they are not written again if their file is moved away.
+        save();
+    }
+
+    /// Queues records for `ended` and the journal's new entries, and encodes the state into `out`.
+    /// A state that is too large to be loaded again is noted in `limits`. It does no I/O, so the
+    /// caller may keep the ledger locked meanwhile.
     pub fn encode(
         &self,
         ledger: &LedgerState,
@@ -199,52 +239,65 @@ impl Store {
     ) {
         let queue = self.recorder.queue_new(ledger, ended, &self.limit_hits);
         out.records_before = queue.next_number();
-        let state = SavedState {
-            boot_id: self.config.boot_id.as_deref().map(Cow::from),
-            cpu_model: self.config.node.cpu_model.as_str().into(),
-            unwritten: Cow::Owned(queue.lines().cloned().collect()),
-            ledger: Cow::Borrowed(ledger),
+        let mut encode = |journal: Option<&SavedJournal>| {
+            let state = SavedState {
+                boot_id: self.config.boot_id.as_deref().map(Cow::from),
+                cpu_model: self.config.node.cpu_model.as_str().into(),
+                unwritten: Cow::Owned(queue.lines().cloned().collect()),
+                ledger: Cow::Borrowed(ledger),
+                journal: journal.map(Cow::Borrowed),
+            };
+            (state.encode(&mut out.packed, &mut out.text)).expect("writing to memory cannot fail");
         };
-        (state.encode(&mut out.packed, &mut out.text)).expect("writing to memory cannot fail");
+        match &self.journal {
+            Some(journal) => {
+                out.last_entry = journal.add_sample(ledger, ended);
+                journal.with_saved(|saved| encode(Some(saved)));
+            }
+            None => encode(None),
+        }
         if out.text.len() as u64 > state::MAX_SIZE {
             limits.insert(Limit::StateSize);
         }
     }
 
-    /// Saves the state and appends the waiting records. Returns the status of each, in that order.
-    /// If the state cannot be saved, the older one on disk is marked as out of date, so that a
-    /// restart does not go on from its totals.
-    pub fn write(&self, encoded: &EncodedState, progress: &ThreadProgress) -> [SourceStatus; 2] {
+    /// Saves the state, and appends the waiting records and the journal's entries. Returns the
+    /// status of each, in that order. If the state cannot be saved, the older one on disk is marked
+    /// as out of date, so that a restart does not go on from its totals.
+    pub fn write(&self, encoded: &EncodedState, progress: &ThreadProgress) -> [SourceStatus; 3] {
         self.update_fallback_if_in_use(encoded, progress);
         let write = |_: &mut ()| self.write_to_folder(encoded, progress);
         let problems = self.skip_if_stuck.with(progress, write).unwrap_or_else(|| {
             if !progress.is_abandoned() {
                 self.stale_mark.set();
                 self.start_using_fallback(encoded, progress);
+                self.release_entries(encoded, false);
             }
             let problem = hang_problem(format_args!("writing to {:?}", self.config.folder));
             WriteProblems {
                 state: Some(problem.clone()),
-                records: Some(problem),
+                records: Some(problem.clone()),
+                journal: Some(problem),
             }
         });
         let off = || Problem::new("records are turned off", "Set --records.max-size above 0.");
+        let no_journal = || {
+            Problem::new(
+                "the journal is turned off",
+                "Set --journal.max-size above 0.",
+            )
+        };
         [
             SourceStatus::present(Source::State, "file", problems.state),
             match self.recorder.is_enabled() {
                 true => SourceStatus::present(Source::Records, "file", problems.records),
                 false => SourceStatus::absent(Source::Records, off()),
             },
+            match self.journal {
+                Some(_) => SourceStatus::present(Source::Journal, "file", problems.journal),
+                None => SourceStatus::absent(Source::Journal, no_journal()),
+            },
         ]
-    }
-
-    /// Writes for the last time before jobwatt exits. Unlike `write`, it tries the folder even if
-    /// the folder hung or failed a moment ago, and it waits for any write that still hangs.
-    pub fn write_at_stop(&self, encoded: &EncodedState) {
-        let progress = ThreadProgress::default();
-        self.update_fallback_if_in_use(encoded, &progress);
-        lock(&self.disk).append_status.paused_until = Micros::ZERO;
-        self.write_to_folder(encoded, &progress);
     }
 
     /// Logs where the waiting records are as jobwatt exits, or how many are lost. No scrape
@@ -283,6 +336,17 @@ impl Store {
     fn update_fallback_if_in_use(&self, encoded: &EncodedState, progress: &ThreadProgress) {
         if self.fallback_state.is_in_use() {
             self.fallback_state.save(&encoded.text, progress);
+            self.release_entries(encoded, false);
+        }
+    }
+
+    /// Lets the journal serve the entries in `encoded`, unless a restart could go on from an older
+    /// state and use their numbers again. `is_folder_safe` says that the state folder has this
+    /// state, or none that a restart would go on from.
+    fn release_entries(&self, encoded: &EncodedState, is_folder_safe: bool) {
+        let is_safe = is_folder_safe || self.fallback_state.is_in_use() || self.stale_mark.is_set();
+        if let Some(journal) = self.journal.as_ref().filter(|_| is_safe) {
+            journal.release(encoded.last_entry);
         }
     }
 
@@ -304,13 +368,16 @@ impl Store {
                 self.stale_mark.clear();
             }
             self.fallback_state.clear(progress);
+            self.release_entries(encoded, true);
         } else {
             self.start_using_fallback(encoded, progress);
             let folder = disk.folder.as_ref();
             // Demoting renames or removes `state.json`, so that it is not taken for the latest.
-            if folder.is_none_or(|folder| folder.demote_state().is_err()) {
+            let is_demoted = folder.is_some_and(|folder| folder.demote_state().is_ok());
+            if !is_demoted {
                 self.stale_mark.set();
             }
+            self.release_entries(encoded, is_demoted);
         }
         let state = saved.err().map(|error| self.save_problem(&error));
         let records = match disk.folder {
@@ -321,7 +388,15 @@ impl Store {
             }
             None => state.clone(),
         };
-        WriteProblems { state, records }
+        let journal = match disk.folder {
+            Some(_) => self.journal.as_ref().and_then(|journal| journal.append()),
+            None => state.clone(),
+        };
+        WriteProblems {
+            state,
+            records,
+            journal,
+        }
     }
 
     /// Opens the folder first if it is not open, or if it has been moved or replaced.
@@ -330,10 +405,12 @@ impl Store {
             Some(folder) => folder,
             None => {
                 let (folder, loaded) = StateFolder::open(&self.config.folder)?;
+                let journal = self.journal.as_deref();
+                _ = journal.map(Journal::list_files);
                 // A state found there has older totals than Prometheus may have scraped, so only
-                // its waiting records are taken.
+                // its waiting records and the rest of its journal are taken.
                 if let Some(older) = loaded {
-                    recover_records(older.state, &self.config, &self.recorder);
+                    salvage(older.state, &self.config, &self.recorder, journal);
                 }
                 disk.append_status.rotation_checked = false;
                 folder

@@ -6,23 +6,36 @@
 //! only if the node has not rebooted and Prometheus cannot have scraped newer ones. Otherwise they
 //! start from 0, because counters that fell back to older values would give wrong rates.
 
+use std::borrow::Cow;
+
 use tracing::{info, warn};
 
 use super::config::StoreConfig;
+use super::journal::{Journal, SavedJobs};
 use super::recorder::Recorder;
 use super::state::SavedState;
 use crate::ledger::LedgerState;
 
-/// Returns the ledger's state to go on from, and hands the saved records to `recorder`. `is_latest`
-/// says that no newer totals than those in `saved` can have been served.
+/// Returns the ledger's state to go on from, and hands the saved records to `recorder`, and the
+/// saved rows and entries to `journal`. `is_latest` says that no newer totals than those in `saved`
+/// can have been served.
 pub fn restore(
-    saved: SavedState,
+    mut saved: SavedState,
     is_latest: bool,
     config: &StoreConfig,
     recorder: &Recorder,
+    journal: Option<&Journal>,
 ) -> LedgerState {
     let same_boot = is_from_this_boot(&saved, config);
     let same_processor = saved.cpu_model == config.node.cpu_model;
+    if let Some(journal) = journal {
+        let (own, ledger) = (saved.journal.take().map(Cow::into_owned), &saved.ledger);
+        match (same_boot, is_latest) {
+            (true, true) => journal.resume(own, ledger),
+            (true, false) => journal.recover(own, ledger, SavedJobs::Unchecked),
+            (false, _) => journal.recover(own, ledger, SavedJobs::Ended),
+        }
+    }
     let mut ledger = recover_records(saved, config, recorder);
     match (same_boot, is_latest) {
         (true, true) => return ledger,
@@ -45,14 +58,27 @@ pub fn restore(
     }
 }
 
+/// Takes the records and the journal's entries out of a state that is older than the one in use.
+pub fn salvage(
+    mut older: SavedState,
+    config: &StoreConfig,
+    recorder: &Recorder,
+    journal: Option<&Journal>,
+) {
+    if let Some((journal, own)) = journal.zip(older.journal.take()) {
+        let jobs = match is_from_this_boot(&older, config) {
+            true => SavedJobs::CountedAnew,
+            false => SavedJobs::Ended,
+        };
+        journal.recover(Some(own.into_owned()), &older.ledger, jobs);
+    }
+    recover_records(older, config, recorder);
+}
+
 /// Queues the records that waited in `saved`, and returns its ledger. If the node has rebooted
 /// since, the jobs and steps that were running are ended at the time of the saved totals, and get
 /// records too.
-pub fn recover_records(
-    saved: SavedState,
-    config: &StoreConfig,
-    recorder: &Recorder,
-) -> LedgerState {
+fn recover_records(saved: SavedState, config: &StoreConfig, recorder: &Recorder) -> LedgerState {
     let rebooted = !is_from_this_boot(&saved, config);
     let mut ledger = saved.ledger.into_owned();
     let cut_off = match rebooted && recorder.is_enabled() {

@@ -4,7 +4,8 @@
 //! The file is JSON, with a version and a checksum. The ledger inside it is MessagePack in Base64,
 //! because it is saved at every reading of the node (by default each second), and encoding it as
 //! JSON would take most of that reading's time. MessagePack holds the ledger's structs as arrays,
-//! so a field is known only by its position.
+//! so a field is known only by its position. The same goes for the journal's open rows and waiting
+//! entries, which are saved beside the ledger.
 //!
 //! To change that shape: raise `VERSION`, keep a copy of the old structs for reading old files, as
 //! `state_v3.rs` does, and add example files of the new version as `tests/ledger/saved_shape.rs`
@@ -20,11 +21,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
+use super::journal::SavedJournal;
 use super::state_v3::LedgerV3;
 use crate::ledger::LedgerState;
 use crate::net::decode;
 
-const VERSION: u64 = 4;
+const VERSION: u64 = 5;
 /// The largest file that is read. It is three times the size of the largest state when that is
 /// written in version 1, the least compact format.
 pub const MAX_SIZE: u64 = 64 << 20;
@@ -39,6 +41,8 @@ pub struct SavedState<'a> {
     /// The lines of JSON for ended jobs and steps that may not have reached `records.jsonl` yet.
     pub unwritten: Cow<'a, VecDeque<Arc<str>>>,
     pub ledger: Cow<'a, LedgerState>,
+    /// `None` if the journal is turned off, and up to version 4.
+    pub journal: Option<Cow<'a, SavedJournal>>,
 }
 
 /// Why a state file cannot be used. Each message follows the file's name.
@@ -48,6 +52,8 @@ pub enum BadState {
     Garbled(#[from] serde_json::Error),
     #[error("its ledger is garbled")]
     Ledger,
+    #[error("its journal is garbled")]
+    Journal,
     #[error("it does not match its checksum")]
     Checksum,
     #[error("it has format version {0}, and this jobwatt reads up to {VERSION}")]
@@ -65,6 +71,7 @@ struct StateBody<L> {
     /// Up to version 3, this member was called `books`.
     #[serde(alias = "books")]
     ledger: L,
+    journal: Option<String>,
 }
 
 impl<L> StateBody<L> {
@@ -72,7 +79,9 @@ impl<L> StateBody<L> {
         self,
         read_ledger: impl FnOnce(L) -> anyhow::Result<LedgerState>,
     ) -> Result<SavedState<'static>, BadState> {
+        let journal = self.journal.as_deref().map(unpack).transpose();
         Ok(SavedState {
+            journal: journal.map_err(|_| BadState::Journal)?.map(Cow::Owned),
             boot_id: self.boot_id.map(Cow::Owned),
             cpu_model: self.cpu_model.into(),
             unwritten: Cow::Owned(self.unwritten),
@@ -97,7 +106,13 @@ impl SavedState<'_> {
             serde_json::to_string(&self.cpu_model)?,
             serde_json::to_string(&self.unwritten)?,
         )?;
-        BASE64_STANDARD.encode_string(buffer, out);
+        BASE64_STANDARD.encode_string(&buffer, out);
+        if let Some(journal) = &self.journal {
+            buffer.clear();
+            rmp_serde::encode::write(buffer, journal)?;
+            out.push_str("\",\"journal\":\"");
+            BASE64_STANDARD.encode_string(buffer, out);
+        }
         out.push_str("\"}");
         let checksum = crc32fast::hash(&out.as_bytes()[body_start..]);
         Ok(writeln!(out, ",\"crc32\":{checksum}}}")?)

@@ -231,6 +231,7 @@ fn a_narrowed_socket_answers_at_the_given_addresses_only() {
         .build()
         .unwrap();
     let routes = NodeRoutes {
+        journal: None,
         inputs: RouteInputs {
             latest: SnapshotPublisher::default().latest(),
             push_status: None,

@@ -207,6 +207,7 @@ impl Replay {
 
     fn saved_state(&self) -> Vec<u8> {
         let state = SavedState {
+            journal: None,
             boot_id: None,
             cpu_model: "Simulated".into(),
             unwritten: Cow::Owned(VecDeque::new()),

@@ -22,6 +22,7 @@ use crate::support::{assert_golden, project_file};
 
 fn encode(ledger: &LedgerState) -> String {
     let state = SavedState {
+        journal: None,
         boot_id: Some("boot".into()),
         cpu_model: "A".into(),
         unwritten: Cow::default(),

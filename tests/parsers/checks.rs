@@ -177,7 +177,7 @@ pub fn flag_values(text: &str) {
             .is_none_or(|time| time <= most)
     );
     assert!(
-        values::records_size(text)
+        values::disk_space(text)
             .ok()
             .is_none_or(|size| size == 0 || size >= 16_384)
     );
@@ -251,7 +251,7 @@ pub fn saved_state(bytes: &[u8]) {
         .and_then(|(_, rest)| rest.rsplit_once(",\"crc32\""));
     let seal = |(body, _): (&str, _)| {
         let checksum = crc32fast::hash(body.as_bytes());
-        [1, 2, 3, 4]
+        [1, 2, 3, 4, 5]
             .map(|version| format!(r#"{{"version":{version},"state":{body},"crc32":{checksum}}}"#))
     };
     for state in (body.map(seal).iter().flatten().map(String::as_bytes))

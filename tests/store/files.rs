@@ -48,6 +48,7 @@ pub fn open(
     let config = || StoreConfig {
         folder: tree.path("state"),
         max_records_size,
+        max_journal_size: 1 << 20,
         boot_id: Some(boot.into()),
         node: Arc::new(NodeInfo {
             name: "n01".into(),

@@ -86,17 +86,22 @@ impl Responder {
             Some(refusal) => refusal,
             None => {
                 protect_for(QUEUE_PROTECTION);
-                let _first_of_its_address = permit.queues.responses.lock().await;
-                let _first_of_all = self.response_queue.lock().await;
+                let first_of_its_address = permit.queues.responses.lock().await;
+                let first_of_all = self.response_queue.lock().await;
                 // Building a response blocks this thread. Let all other connections make progress
                 // between two responses, however many requests are waiting.
                 tokio::task::yield_now().await;
                 protect_for(RESPONSE_PROTECTION);
-                (self.routes).respond(
-                    request.uri.path(),
-                    &request.headers,
-                    connection.client_auth(),
-                )
+                let (path, client) = (request.uri.path(), connection.client_auth());
+                match self.routes.journal_at(path) {
+                    None => self.routes.respond(path, &request.headers, client),
+                    Some(node) => {
+                        // No other request may have to wait for the disk.
+                        drop((first_of_all, first_of_its_address));
+                        let query = request.uri.query().unwrap_or_default();
+                        node.respond_with_journal(query, client).await
+                    }
+                }
             }
         };
         for (name, value) in &connection.config.headers {

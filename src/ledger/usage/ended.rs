@@ -23,6 +23,7 @@ pub fn close_ended(
     ended: &mut Vec<EndedUsage>,
 ) {
     let job_cpus = job.cgroup.cpus.as_ref().unwrap_or(online).count();
+    let job_cgroup = job.cgroup.key;
     let close = |cgroup: &mut AccountedCgroup, step: Option<StepId>, folded: bool| {
         let end = cgroup.usage_so_far.as_ref()?.end.or(cut_off)?;
         let mut usage_so_far = cgroup.usage_so_far.take()?;
@@ -31,6 +32,7 @@ pub fn close_ended(
         usage_so_far.total.rapl.unmeasured = elapsed - usage_so_far.total.rapl.measured;
         Some(EndedUsage {
             cgroup: cgroup.key,
+            job_cgroup,
             job: job.id,
             // Slurm's unique id, if the cgroup was named by one.
             sluid: job.sluid,
@@ -38,6 +40,7 @@ pub fn close_ended(
             step,
             folded,
             start: usage_so_far.start.wall,
+            start_since_boot: usage_so_far.start.boot,
             end: end.wall,
             elapsed,
             cpus: cgroup.cpus.as_ref().map_or(job_cpus, CpuSet::count),

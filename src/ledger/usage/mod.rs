@@ -39,4 +39,5 @@ pub use job::AccountedJob;
 pub use published::PublishedJobs;
 pub use publisher::Publisher;
 pub use root::{AccountedRoot, all_jobs, all_jobs_mut};
+pub use runs::CONFINED_BY;
 pub use usage_so_far::UsageSoFar;

@@ -14,7 +14,7 @@ use crate::model::{JobTimes, LatestRun, Micros, PerMeterKind, Sluid, Usage};
 const LONGEST_REQUEUE_WAIT: Micros = Micros::from_secs(7 * 86_400);
 /// Slurm fills in a job's cpuset just after making its cgroup. So a job without a cpuset is not
 /// counted as holding every CPU until it is this old.
-const CONFINED_BY: Micros = Micros::from_secs(1);
+pub const CONFINED_BY: Micros = Micros::from_secs(1);
 
 /// How much of one run's times has already been added to the fields of its job's [`RunHistory`].
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -19,6 +19,20 @@ pub struct JournalCursor {
     pub sequence: u64,
 }
 
+impl JournalCursor {
+    pub fn next(self) -> Self {
+        Self {
+            sequence: self.sequence.saturating_add(1),
+            ..self
+        }
+    }
+
+    /// Whether `entry` is this one, or an earlier one under the same id.
+    pub fn has_reached(self, entry: Self) -> bool {
+        self.journal == entry.journal && self.sequence >= entry.sequence
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct JournalEntry {
     #[serde(flatten)]

@@ -106,6 +106,11 @@ impl GpuAttribution {
         }
     }
 
+    /// Includes the GPUs that are known only from the saved state.
+    pub fn meters(&self) -> impl Iterator<Item = &DeviceMeter> {
+        self.gpus.iter().map(|gpu| &gpu.meter)
+    }
+
     fn expected(&self) -> impl Iterator<Item = &DeviceMeter> {
         let expected = self.gpus.iter().filter(|gpu| gpu.is_expected());
         expected.map(|gpu| &gpu.meter)
