@@ -45,6 +45,10 @@ pub mod internals {
         devices, energy, frequency, gpu_allocations, guard, machine, perf, resctrl,
     };
     pub use crate::query::{TimeSeries, exporter, prometheus};
+    pub use crate::sampler::history::{
+        HistoryFeed, HistoryKeeper, HistorySettings, JournalSource, NodeCredentialFiles,
+        NodeCredentials, NodeExpectation,
+    };
     pub use crate::sampler::{SnapshotPublisher, mark_unusable_sources};
     pub use crate::sim::{cluster, devices::SimDevices, hardware::*, node::*, workload::*};
     pub use crate::slurm::{

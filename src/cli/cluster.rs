@@ -1,13 +1,15 @@
 //! `jobwatt cluster`: the exporter that runs once for a whole cluster. It polls Slurm's controller,
 //! with `scontrol` and `squeue` or through slurmrestd, and serves node states, jobs and the list of
-//! nodes to scrape. Other modules call this the cluster *role*.
+//! nodes to scrape. It may also keep the job history. Other modules call this the cluster *role*.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use rustix::thread::CapabilitySet;
 
+use super::collection_flags::CollectionFlags;
 use super::exporter_flags::ExporterFlags;
 use super::listeners::{CLUSTER_PORT, DefaultAddress, NODE_PORT};
 use super::privileges::NeededPrivileges;
@@ -18,7 +20,8 @@ use crate::export::routes::{ClusterRoutes, NodeExporters, RouteInputs};
 use crate::model::Micros;
 use crate::probe::machine;
 use crate::sampler::SnapshotPublisher;
-use crate::sampler::poller::SlurmPoller;
+use crate::sampler::history::{HistoryKeeper, SacctSettings};
+use crate::sampler::poller::{PollerHistory, SlurmPoller};
 use crate::slurm::RestUrl;
 use crate::slurm::node_names::NodeNames;
 use crate::slurm::poll_memory::PollMemory;
@@ -29,6 +32,9 @@ const ADDRESS: DefaultAddress = DefaultAddress {
     port: CLUSTER_PORT,
     retries_a_taken_port: false,
 };
+
+/// sacct may take this many times `--slurm.timeout`, since it searches a database.
+const SACCT_TIMEOUT_FACTOR: u32 = 6;
 
 /// `None` stands for `--slurm.job-labels=none`. The alias hides the `Option` from clap, which would
 /// take it to mean that the flag may have been left out.
@@ -119,6 +125,9 @@ pub struct ClusterFlags {
 
     #[command(flatten)]
     pub common: ExporterFlags,
+
+    #[command(flatten)]
+    history: CollectionFlags,
 }
 
 impl ClusterFlags {
@@ -135,7 +144,8 @@ impl ClusterFlags {
         // Slurm's commands, their configuration and the token may be readable only by Slurm's user.
         let reads_files =
             self.rest_url.is_none() || self.token_file.is_some() || self.ca_file.is_some();
-        NeededPrivileges::only(capabilities).and_read_any_file(reads_files)
+        let needs = NeededPrivileges::only(capabilities).and_read_any_file(reads_files);
+        self.history.add_needs(needs)
     }
 
     fn controller(&self) -> Result<Controller> {
@@ -155,7 +165,7 @@ impl ClusterFlags {
 }
 
 pub fn run(flags: &ClusterFlags) -> Result<()> {
-    let poller = SlurmPoller {
+    let mut poller = SlurmPoller {
         controller: flags.controller()?,
         // This carries over what only earlier polls can tell. It keeps an ended job in the metrics
         // for the time `linger`.
@@ -166,14 +176,30 @@ pub fn run(flags: &ClusterFlags) -> Result<()> {
         labels: flags.labels,
         interval: flags.interval.into(),
         timeout: flags.timeout.into(),
+        history: None,
     };
-    serve(
+    let sacct = SacctSettings {
+        interval: flags.interval.into(),
+        timeout: Duration::from(flags.timeout) * SACCT_TIMEOUT_FACTOR,
+        may_be_foreign: flags.rest_url.is_some(),
+    };
+    let history = flags.history.settings(flags.common.cluster_name(), sacct)?;
+    let mut keeper = None;
+    let served = serve(
         &flags.common,
         ADDRESS,
         flags.needed_privileges(),
         // `selection` says which metrics to publish, and `privacy` what Slurm's `PrivateData` hides
         // from unauthenticated clients. `pushes` sends metrics over OTLP.
         |selection, privacy, pushes| {
+            if let Some(settings) = history {
+                let started = HistoryKeeper::start(settings).map_err(|why| anyhow!("{why}"))?;
+                poller.history = Some(PollerHistory {
+                    feed: keeper.insert(started).feed(),
+                    is_https: flags.history.is_https(),
+                    port: flags.port,
+                });
+            }
             // Ended jobs that the collector has not received are saved for the next start.
             pushes.keep_undelivered(state_folder::from_systemd());
             let mut publisher = SnapshotPublisher::default();
@@ -194,5 +220,9 @@ pub fn run(flags: &ClusterFlags) -> Result<()> {
                 sampler: None,
             })
         },
-    )
+    );
+    if let Some(keeper) = keeper {
+        keeper.stop();
+    }
+    served
 }

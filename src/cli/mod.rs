@@ -10,6 +10,7 @@ mod audit;
 mod check_split;
 mod clean_resctrl;
 mod cluster;
+mod collection_flags;
 mod cost_flags;
 mod demo;
 mod doctor;

@@ -2,7 +2,7 @@
 //!
 //! An exporter lists what it needs, and calls `drop_all_others` once its ports are bound. Every
 //! other Linux capability is dropped. If root starts jobwatt and the state folder, where counters
-//! are saved, belongs to another user, jobwatt also becomes that user.
+//! are saved, or the history's folder belongs to another user, jobwatt also becomes that user.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -51,18 +51,29 @@ impl NeededPrivileges {
 
     /// Keeps what root needs in order to write its state in `folder`. For other users, it changes
     /// nothing.
-    pub fn and_state_in(mut self, folder: &Path) -> Self {
+    pub fn and_state_in(self, folder: &Path) -> Self {
+        self.and_writing_in(folder, store::last_writer(folder))
+    }
+
+    /// The same for the history, beside which SQLite makes further files.
+    pub fn and_history_at(self, file: &Path) -> Self {
+        let file = std::path::absolute(file).unwrap_or_else(|_| file.into());
+        let owner = fs::metadata(&file).ok().map(|file| file.uid());
+        self.and_writing_in(file.parent().unwrap_or(&file), owner)
+    }
+
+    /// `writer` is the owner of the files that jobwatt has already written in `folder`.
+    fn and_writing_in(mut self, folder: &Path, writer: Option<u32>) -> Self {
         let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.into());
         let nearest_existing = folder.ancestors().find_map(|path| fs::metadata(path).ok());
         let Some(nearest_existing) = nearest_existing.filter(|_| geteuid().is_root()) else {
             return self;
         };
-        let writer = store::last_writer(&folder);
         if nearest_existing.uid() != 0
             && folder.is_dir()
             && writer.is_none_or(|uid| uid == nearest_existing.uid())
         {
-            // The folder may belong to the user of jobwatt.service, who could not open files that
+            // The folder may belong to the user of a service, who could not open files that
             // root made in it.
             self.user = Some((
                 Uid::from_raw(nearest_existing.uid()),

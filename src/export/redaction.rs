@@ -7,7 +7,8 @@
 use std::sync::Arc;
 
 use crate::model::{
-    ClusterSnapshot, Entries, Listing, Problem, PushStatus, Snapshot, SourceCondition, Withheld,
+    ClusterSnapshot, Entries, HistoryHealth, Listing, PrivateData, Problem, PushStatus, Snapshot,
+    SourceCondition, Withheld,
 };
 
 pub trait Redact {
@@ -55,9 +56,27 @@ impl Redact for ClusterSnapshot {
             })
         });
         copy.problem.iter_mut().for_each(hide_cause);
+        if let Some(history) = &mut copy.history {
+            hide_in_history(history, withheld.data);
+        }
         copy.withheld = Some(withheld);
         copy
     }
+}
+
+fn hide_in_history(history: &mut HistoryHealth, hidden: PrivateData) {
+    // The jobs' part of the energy says something of both.
+    history.month_joules_of_jobs = None;
+    if hidden.jobs {
+        history.runs_without_owner = None;
+    }
+    if hidden.nodes {
+        history.month_joules = None;
+        history.nodes_behind.clear();
+    }
+    let of_nodes = (history.nodes_behind.iter_mut()).flat_map(|node| &mut node.problem);
+    let of_sacct = (history.sacct.iter_mut()).filter_map(|outcome| outcome.as_mut().err());
+    (history.problem.iter_mut().chain(of_sacct).chain(of_nodes)).for_each(hide_cause);
 }
 
 /// A problem is a cause and a remedy. The cause may contain the path of a job's cgroup, or an

@@ -5,7 +5,7 @@
 
 use serde::Serialize;
 
-use crate::model::{BaseState, Listing, SlurmNode};
+use crate::model::{Listing, SlurmNode};
 
 /// Where a node's exporter is scraped.
 #[derive(Clone, Copy)]
@@ -45,18 +45,11 @@ pub fn list(
     target_address: TargetAddress,
     cluster: Option<&str>,
 ) -> Vec<u8> {
-    let is_wanted = |node: &&SlurmNode| {
-        node.state.is_off() == powered_down
-            && !node.excluded
-            && node.state.base != BaseState::Future
-    };
+    let is_wanted = |node: &&SlurmNode| node.state.is_off() == powered_down && node.has_exporter();
     let groups = listing.nodes.read.iter().filter(is_wanted).map(|node| {
-        let (target, path) = match (target_address, node.address.as_ref().unwrap_or(&node.name)) {
-            (TargetAddress::NodeAtPort(port), host) if host.contains(':') => {
-                (format!("[{host}]:{port}"), None)
-            }
-            (TargetAddress::NodeAtPort(port), host) => (format!("{host}:{port}"), None),
-            (TargetAddress::HostedAt(address), _) => (
+        let (target, path) = match target_address {
+            TargetAddress::NodeAtPort(port) => (node.exporter_address(port), None),
+            TargetAddress::HostedAt(address) => (
                 address.into(),
                 Some(format!("/nodes/{}/metrics", node.name)),
             ),

@@ -8,7 +8,9 @@
 use wildmatch::WildMatch;
 
 use super::metric::{ExporterSnapshot, Metric};
-use super::{both_roles, cluster, cluster_jobs, device, exporter, job, job_resources, node};
+use super::{
+    both_roles, cluster, cluster_history, cluster_jobs, device, exporter, job, job_resources, node,
+};
 use crate::model::{ClusterSnapshot, ProcessStats, Snapshot, Withheld};
 
 impl ExporterSnapshot for Snapshot {
@@ -35,6 +37,7 @@ impl ExporterSnapshot for ClusterSnapshot {
     const SECTIONS: &[(&str, &[Metric<Self>])] = &[
         ("Slurm's nodes and polls", cluster::METRICS),
         ("Slurm's jobs", cluster_jobs::METRICS),
+        ("The job history", cluster_history::METRICS),
     ];
 
     fn process(&self) -> Option<ProcessStats> {

@@ -9,6 +9,7 @@
 mod both_roles;
 mod catalogue;
 mod cluster;
+mod cluster_history;
 mod cluster_jobs;
 mod device;
 mod exporter;

@@ -4,7 +4,9 @@
 
 use std::sync::Arc;
 
-use super::{Micros, Microwatts, Problem, ProcessStats, SlurmJob, UnixMicros, Withheld};
+use super::{
+    HistoryHealth, Micros, Microwatts, Problem, ProcessStats, SlurmJob, UnixMicros, Withheld,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct ClusterSnapshot {
@@ -22,6 +24,8 @@ pub struct ClusterSnapshot {
     /// Whether Slurm listed allocated nodes but no job, as it does to a user from whom
     /// `PrivateData` hides the jobs.
     pub sees_no_jobs: bool,
+    /// `None` without `--history.file`.
+    pub history: Option<HistoryHealth>,
     /// This is set only in the copy that HTTP clients without a password or certificate get. It
     /// says what was left out of that copy because of Slurm's `PrivateData`.
     pub withheld: Option<Withheld>,
@@ -96,6 +100,19 @@ pub struct SlurmNode {
 impl SlurmNode {
     pub fn has_jobs(&self) -> bool {
         matches!(self.state.base, BaseState::Allocated | BaseState::Mixed)
+    }
+
+    /// Whether the node exists and is meant to run an exporter.
+    pub fn has_exporter(&self) -> bool {
+        !self.excluded && self.state.base != BaseState::Future
+    }
+
+    /// The `HOST:PORT` of its exporter.
+    pub fn exporter_address(&self, port: u16) -> String {
+        match self.address.as_ref().unwrap_or(&self.name) {
+            host if host.contains(':') => format!("[{host}]:{port}"),
+            host => format!("{host}:{port}"),
+        }
     }
 }
 

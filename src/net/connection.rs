@@ -10,7 +10,7 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, ToSocketAddrs};
 use tokio_rustls::TlsConnector;
 
 pub type AnyError = Box<dyn Error + Send + Sync>;
@@ -24,6 +24,24 @@ impl Connection for Box<dyn Transport> {
     fn connected(&self) -> Connected {
         Connected::new()
     }
+}
+
+pub async fn connect(address: impl ToSocketAddrs) -> Result<TcpStream, AnyError> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+/// Starts TLS with a server whose certificate must be for `name`.
+pub async fn secure(
+    plain: TcpStream,
+    config: Arc<ClientConfig>,
+    name: &str,
+) -> Result<Box<dyn Transport>, AnyError> {
+    let name = ServerName::try_from(name.to_owned())?;
+    Ok(Box::new(
+        TlsConnector::from(config).connect(name, plain).await?,
+    ))
 }
 
 /// The scheme, host and port of a URL. It is displayed as `HOST:PORT`.
@@ -81,9 +99,7 @@ impl HttpOrigin {
     }
 
     pub async fn connect(&self) -> Result<TcpStream, AnyError> {
-        let stream = TcpStream::connect((self.bare_host(), self.port)).await?;
-        stream.set_nodelay(true)?;
-        Ok(stream)
+        connect((self.bare_host(), self.port)).await
     }
 
     /// Starts TLS on a connection. If `config` is `None`, the connection stays unencrypted.
@@ -95,10 +111,7 @@ impl HttpOrigin {
         let Some(config) = config else {
             return Ok(Box::new(plain));
         };
-        let name = ServerName::try_from(self.bare_host().to_owned())?;
-        Ok(Box::new(
-            TlsConnector::from(config).connect(name, plain).await?,
-        ))
+        secure(plain, config, self.bare_host()).await
     }
 
     /// The host without the brackets of an IPv6 address.

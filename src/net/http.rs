@@ -6,6 +6,7 @@
 //! message passes it through [`super::secret::hide`], which takes credentials out.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +23,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::connection::{AnyError, HttpOrigin, Transport};
+use super::connection::{self, AnyError, HttpOrigin, Transport};
 use super::pin::ServerTrust;
 use super::tls::{HandshakeFailure, TlsError, TlsFiles};
 
@@ -78,25 +79,37 @@ pub struct HttpClient {
     tls: Option<Arc<ClientConfig>>,
     connect_timeout: Option<Duration>,
     has_title_case_headers: bool,
+    /// Where to connect, in the place of whatever the server's name resolves to.
+    known_address: Option<SocketAddr>,
+    /// The name that the server's certificate must have, if it is not the host in the URL.
+    certificate_name: Option<String>,
 }
 
 impl HttpClient {
     /// Reads `tls_files` if the server's URL is HTTPS. It does not connect yet.
     pub fn new(server: ServerAddress, tls_files: &TlsFiles) -> Result<Self, TlsError> {
         let tls = server.is_https().then(|| tls_files.client()).transpose()?;
-        Ok(Self::with_tls(server, tls))
+        Ok(Self::with_tls(server, tls.map(Arc::new)))
     }
 
     /// Like [`Self::new`], for a server whose certificate may be pinned.
     pub fn trusting(origin: HttpOrigin, trust: &ServerTrust) -> Result<Self, TlsError> {
         let tls = origin.tls.then(|| trust.client()).transpose()?;
-        Ok(Self::with_tls(ServerAddress::Tcp(origin), tls))
+        Ok(Self::with_tls(
+            ServerAddress::Tcp(origin),
+            tls.map(Arc::new),
+        ))
     }
 
-    fn with_tls(server: ServerAddress, tls: Option<ClientConfig>) -> Self {
+    /// For one of many servers, whose clients share their TLS settings. `tls` must be given exactly
+    /// if the server's URL is HTTPS.
+    pub fn with_tls(server: ServerAddress, tls: Option<Arc<ClientConfig>>) -> Self {
+        assert_eq!(server.is_https(), tls.is_some());
         Self {
             server,
-            tls: tls.map(Arc::new),
+            tls,
+            known_address: None,
+            certificate_name: None,
             connect_timeout: None,
             has_title_case_headers: false,
         }
@@ -112,6 +125,18 @@ impl HttpClient {
     /// Gives up on making a TCP connection after `limit`, even if the request's timeout is longer.
     pub fn with_connect_timeout(mut self, limit: Duration) -> Self {
         self.connect_timeout = Some(limit);
+        self
+    }
+
+    /// Spares the look-up of the server's name. `address` is an earlier [`HttpResponse::peer`].
+    pub fn with_known_address(mut self, address: Option<SocketAddr>) -> Self {
+        self.known_address = address;
+        self
+    }
+
+    /// For a server that shares its certificate with others.
+    pub fn with_certificate_name(mut self, name: Option<String>) -> Self {
+        self.certificate_name = name;
         self
     }
 
@@ -141,40 +166,54 @@ impl HttpClient {
         let mut connection_task = JoinSet::new();
         let exchange = async {
             let request = request.body(Full::new(body))?;
-            let stream = TokioIo::new(self.connect().await?);
+            let (stream, peer) = self.connect().await?;
             let (mut sender, connection) = http1::Builder::new()
                 .title_case_headers(self.has_title_case_headers)
-                .handshake(stream)
+                .handshake(TokioIo::new(stream))
                 .await?;
             connection_task.spawn(async { _ = connection.await });
-            Ok(sender.send_request(request).await?)
+            Ok((sender.send_request(request).await?, peer))
         };
-        let response = (timeout_at(deadline, exchange).await)
+        let (response, peer) = (timeout_at(deadline, exchange).await)
             .map_err(|_| HttpError::TimedOut(timeout))?
             .map_err(HttpError::Connection)?;
         Ok(HttpResponse {
             response,
+            peer,
             deadline,
             timeout,
             _connection_task: connection_task,
         })
     }
 
-    async fn connect(&self) -> Result<Box<dyn Transport>, AnyError> {
+    async fn connect(&self) -> Result<(Box<dyn Transport>, Option<SocketAddr>), AnyError> {
         match &self.server {
-            ServerAddress::UnixSocket(path) => Ok(Box::new(UnixStream::connect(path).await?)),
+            ServerAddress::UnixSocket(path) => {
+                Ok((Box::new(UnixStream::connect(path).await?), None))
+            }
             ServerAddress::Tcp(origin) => {
                 let plain = self.connect_tcp(origin).await?;
-                origin.secure(plain, self.tls.clone()).await
+                let peer = plain.peer_addr().ok();
+                let stream = match (self.tls.clone(), &self.certificate_name) {
+                    (Some(tls), Some(name)) => connection::secure(plain, tls, name).await,
+                    (tls, _) => origin.secure(plain, tls).await,
+                };
+                Ok((stream?, peer))
             }
         }
     }
 
     async fn connect_tcp(&self, origin: &HttpOrigin) -> Result<TcpStream, AnyError> {
-        let Some(limit) = self.connect_timeout else {
-            return origin.connect().await;
+        let connecting = async {
+            match self.known_address {
+                Some(address) => connection::connect(address).await,
+                None => origin.connect().await,
+            }
         };
-        (timeout(limit, origin.connect()).await)
+        let Some(limit) = self.connect_timeout else {
+            return connecting.await;
+        };
+        (timeout(limit, connecting).await)
             .map_err(|_| format!("no connection within {}", format_duration(limit)))?
     }
 }
@@ -182,6 +221,8 @@ impl HttpClient {
 /// A response whose body has yet to be read. Dropping the response closes its connection.
 pub struct HttpResponse {
     response: Response<Incoming>,
+    /// The address that answered, unless it was a Unix socket.
+    pub peer: Option<SocketAddr>,
     deadline: Instant,
     /// The time from the start of the request to `deadline`, for messages.
     timeout: Duration,

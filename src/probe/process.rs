@@ -32,11 +32,18 @@ pub fn own_stats(start: Option<UnixMicros>) -> Option<ProcessStats> {
 /// Raises the soft limit on open files to the hard limit, and returns a pool of permits. A probe
 /// must hold one for each file that it keeps open.
 pub fn descriptor_permits() -> PermitPool {
+    PermitPool::new(spare_descriptors(u64::MAX))
+}
+
+/// Raises the soft limit on open files until `wanted` are spare, as far as the hard limit allows.
+/// Returns how many are spare, up to `wanted`.
+pub fn spare_descriptors(wanted: u64) -> usize {
+    let limit = || getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let maximum = getrlimit(Resource::Nofile).maximum;
-    let current = maximum;
+    let needed = wanted.saturating_add(RESERVED_DESCRIPTORS).max(limit());
+    let current = Some(needed.min(maximum.unwrap_or(u64::MAX)));
     // If this is refused, the limit that is read back is simply the old one.
     _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let spare = limit.saturating_sub(RESERVED_DESCRIPTORS);
-    PermitPool::new(usize::try_from(spare).unwrap_or(usize::MAX))
+    let spare = limit().saturating_sub(RESERVED_DESCRIPTORS).min(wanted);
+    usize::try_from(spare).unwrap_or(usize::MAX)
 }

@@ -22,7 +22,6 @@ use crate::net::tls::{self, HandshakeFailure, TlsFiles};
 use crate::net::{HttpOrigin, file, secret};
 
 const MAX_ANSWER_BYTES: usize = 512 << 20;
-const MAX_SECRET_FILE_KIB: u64 = 64;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The base URL of a server, to which a route such as `/metrics` is added for each request.
@@ -209,20 +208,6 @@ fn remedy(error: &HttpError) -> &'static str {
     }
 }
 
-/// Reads a password or token from the file that `flag` names. Errors do not show the path, in case
-/// the user gave the secret itself in its place.
 fn read_secret(path: &Path, flag: &str) -> Result<String> {
-    let problem = |cause: &dyn fmt::Display| {
-        QueryError::new(
-            format_args!("cannot use {flag}: {cause}"),
-            "Give the path of a file that holds the secret on one line.",
-        )
-    };
-    let bytes = file::read(path, MAX_SECRET_FILE_KIB).map_err(|error| problem(&error))?;
-    let text = String::from_utf8_lossy(&bytes);
-    match text.trim_matches(['\r', '\n']) {
-        "" => Err(problem(&"the file is empty")),
-        line if line.contains(char::is_control) => Err(problem(&"it is not one line of text")),
-        line => Ok(line.into()),
-    }
+    file::read_secret(path, flag).map_err(|problem| QueryError::new(problem.cause, problem.remedy))
 }

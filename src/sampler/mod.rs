@@ -4,9 +4,11 @@
 //! On a node, the [`Sampler`] reads the energy meters, CPUs and cgroups at a fixed interval. It
 //! adds each such *sample* to the ledger (the accounting), saves the result and publishes it. In
 //! `jobwatt cluster`, the [`poller`] asks Slurm. Neither ever waits for a scrape or a push.
-//! [`privacy`] tracks what Slurm's `PrivateData` hides.
+//! [`privacy`] tracks what Slurm's `PrivateData` hides, and [`history`] collects the nodes'
+//! journals into the job history.
 
 mod health_log;
+pub mod history;
 mod latest;
 mod limit_hits;
 mod pipeline;

@@ -11,10 +11,11 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
+use super::history::{HistoryFeed, JournalSource};
 use super::latest::SnapshotPublisher;
 use super::privacy::PrivacyPolicy;
 use crate::log_once::LogOnce;
-use crate::model::{ClusterSnapshot, SlurmNode, Withheld, flag};
+use crate::model::{ClusterSnapshot, Entries, Listing, SlurmNode, Withheld, flag};
 use crate::probe::{clock, process};
 use crate::slurm::poll_memory::PollMemory;
 use crate::slurm::{Controller, JobLabels, PollAnswer};
@@ -27,11 +28,20 @@ pub struct SlurmPoller {
     pub controller: Controller,
     /// What must be remembered from one poll to the next, such as ended jobs and drain times.
     pub memory: PollMemory,
-    /// The labels to publish for each job. With `None`, Slurm is not asked for its jobs.
+    /// The labels to publish for each job. With `None`, no jobs are published, and only a history
+    /// makes Slurm be asked for them.
     pub labels: Option<JobLabels>,
     pub interval: Duration,
     /// The time allowed for one command or request.
     pub timeout: Duration,
+    pub history: Option<PollerHistory>,
+}
+
+/// The history that the polls go to, and where it finds the nodes' journals.
+pub struct PollerHistory {
+    pub feed: HistoryFeed,
+    pub is_https: bool,
+    pub port: u16,
 }
 
 impl SlurmPoller {
@@ -48,7 +58,7 @@ impl SlurmPoller {
                 // the setting which decides who may see a listing is never older than that listing.
                 self.update_privacy(&cluster, &privacy).await;
                 failures_in_a_row = (cluster.problem.as_ref()).map_or(0, |_| failures_in_a_row + 1);
-                publisher.publish(Some(cluster.clone()));
+                publisher.publish(Some(self.as_published(&cluster)));
                 last = cluster;
                 // A slow controller is left alone for at least as long as the poll took.
                 let period = back_off(self.interval, failures_in_a_row).max(2 * began.elapsed());
@@ -59,24 +69,60 @@ impl SlurmPoller {
     }
 
     async fn poll(&mut self, last: &ClusterSnapshot) -> ClusterSnapshot {
-        let began = clock::since_boot();
-        let answer = self.controller.ask(self.labels, self.timeout).await;
+        let began = clock::now();
+        let wanted = match self.history {
+            Some(_) => Some(JobLabels::for_history(self.labels)),
+            None => self.labels,
+        };
+        let answer = self.controller.ask(wanted, self.timeout).await;
         let now = clock::now();
         let sees_no_jobs = answer.as_ref().map_or(last.sees_no_jobs, |answer| {
-            self.labels.is_some() && seems_to_hide_jobs(answer)
+            wanted.is_some() && seems_to_hide_jobs(answer)
         });
         let earlier = last.listing.as_deref();
-        let listing = answer.map(|answer| self.memory.listing(answer, earlier, now.wall));
+        let listing = answer.map(|answer| Arc::new(self.memory.listing(answer, earlier, now.wall)));
+        if let (Some(history), Ok(listing)) = (&self.history, &listing) {
+            let nodes =
+                JournalSource::of_nodes(&listing.nodes.read, history.is_https, history.port);
+            history.feed.set_nodes(nodes);
+            (history.feed).add_poll(began.wall, listing.clone(), sees_no_jobs);
+        }
         ClusterSnapshot {
             problem: listing.as_ref().err().cloned(),
-            listing: listing.map(Arc::new).ok().or_else(|| last.listing.clone()),
+            listing: listing.ok().or_else(|| last.listing.clone()),
             polled: now.wall,
-            poll_duration: now.boot - began,
+            poll_duration: now.boot - began.boot,
             process: process::own_stats(last.process.map(|stats| stats.start)),
             simulated: false,
             sees_no_jobs,
+            history: self.history.as_ref().map(|history| history.feed.health()),
             withheld: None,
         }
+    }
+
+    /// Leaves out what Slurm was asked for only because of the history.
+    fn as_published(&self, cluster: &ClusterSnapshot) -> ClusterSnapshot {
+        let mut published = cluster.clone();
+        let Some(history) = &mut published.history else {
+            return published;
+        };
+        history
+            .month_joules_of_jobs
+            .take_if(|_| self.labels.is_none());
+        let Some(listing) = &cluster.listing else {
+            return published;
+        };
+        let jobs = self.labels.map(|labels| Entries {
+            read: Vec::from_iter(cluster.jobs().map(|job| labels.strip(job.clone()))),
+            unreadable: listing.jobs.unreadable,
+        });
+        published.listing = Some(Arc::new(Listing {
+            at: listing.at,
+            method: listing.method.clone(),
+            nodes: listing.nodes.clone(),
+            jobs: jobs.unwrap_or_default(),
+        }));
+        published
     }
 
     /// Asks Slurm for its `PrivateData`, and so decides whether jobs and nodes are withheld from

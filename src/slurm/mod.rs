@@ -5,6 +5,8 @@
 //! `formats` as it arrives, and both return a [`PollAnswer`]. `poll_memory` then adds what only
 //! earlier polls can tell, such as when a node began to drain. A jobwatt on a compute node never
 //! asks the controller, and reads `PrivateData` from slurm.conf instead (`conf_file`).
+//!
+//! `sacct` asks the accounting database for the runs that the polls have missed.
 
 mod commands;
 pub mod conf_file;
@@ -18,6 +20,8 @@ pub mod poll_memory;
 mod problems;
 mod rest;
 mod rest_url;
+mod running_command;
+pub mod sacct;
 mod stream;
 pub mod token;
 

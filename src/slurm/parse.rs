@@ -6,7 +6,7 @@
 use hyper::body::Bytes;
 
 use super::JobLabels;
-use super::formats::{AnswerReader, JobList, SqueueFormat, config, json, scontrol};
+use super::formats::{AnswerReader, JobList, SqueueFormat, config, json, sacct, scontrol};
 use super::stream::ChunkReader;
 use crate::model::{Entries, PrivateData, Problem, SlurmJob, SlurmNode};
 
@@ -35,11 +35,26 @@ pub fn json_config(text: &[u8], chunk_size: usize) -> Result<PrivateData, Proble
     config::parse_json(in_chunks(text, chunk_size))
 }
 
+/// Parses the output of `sacct`.
+pub fn accounted_runs(text: &[u8], chunk_size: usize) -> Result<Vec<SlurmJob>, Problem> {
+    sacct::parse(in_chunks(text, chunk_size))
+}
+
+/// Parses output of `squeue` that has `separator` after each field, as a cluster role with a
+/// history asks for it.
+pub fn squeue_for_history(text: &[u8], separator: &str) -> Result<Entries<SlurmJob>, Problem> {
+    SqueueFormat::with_separator(separator, JobLabels::ALL).parse(in_chunks(text, usize::MAX))
+}
+
 /// Parses output of `squeue` that has `separator` after each field.
 pub fn squeue(
     text: &[u8],
     separator: &str,
     chunk_size: usize,
 ) -> Result<Entries<SlurmJob>, Problem> {
-    SqueueFormat::with_separator(separator, JobLabels::ALL).parse(in_chunks(text, chunk_size))
+    let labels = JobLabels {
+        run_details: false,
+        ..JobLabels::ALL
+    };
+    SqueueFormat::with_separator(separator, labels).parse(in_chunks(text, chunk_size))
 }

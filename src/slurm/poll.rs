@@ -14,7 +14,8 @@ pub struct PollAnswer {
     pub jobs: Entries<SlurmJob>,
 }
 
-/// Which facts about each job are published as labels, as chosen with `--slurm.job-labels`.
+/// Which facts about each job are wanted: those that `--slurm.job-labels` publishes as labels, and
+/// those that the history needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct JobLabels {
     pub user: bool,
@@ -24,6 +25,8 @@ pub struct JobLabels {
     /// a heterogeneous job's components together.
     pub array: bool,
     pub name: bool,
+    /// The QOS, the SLUID and the list of nodes, which only the history takes.
+    pub run_details: bool,
 }
 
 impl JobLabels {
@@ -34,7 +37,21 @@ impl JobLabels {
         partition: true,
         array: true,
         name: true,
+        run_details: true,
     };
+
+    /// What to ask Slurm for if there is a history. A job's name may tell what its user works on,
+    /// so it is kept only where it is `published` anyway.
+    pub fn for_history(published: Option<Self>) -> Self {
+        Self {
+            user: true,
+            account: true,
+            partition: true,
+            array: true,
+            name: published.is_some_and(|labels| labels.name),
+            run_details: true,
+        }
+    }
 
     /// Erases the facts that were not chosen, so that no output can show them.
     pub fn strip(self, mut job: SlurmJob) -> SlurmJob {
@@ -43,6 +60,8 @@ impl JobLabels {
             (self.account, &mut job.account),
             (self.partition, &mut job.partition),
             (self.name, &mut job.name),
+            (self.run_details, &mut job.qos),
+            (self.run_details, &mut job.node_list),
         ] {
             if !wanted {
                 *text = String::new();
@@ -51,6 +70,8 @@ impl JobLabels {
         if !self.array {
             (job.array, job.heterogeneous) = (None, None);
         }
+        job.sluid.take_if(|_| !self.run_details);
+        job.next_run = job.next_run.map(|next| Box::new(self.strip(*next)));
         job
     }
 }

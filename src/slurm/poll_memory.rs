@@ -137,11 +137,17 @@ fn carry_over(before: &SlurmJob, job: &mut SlurmJob) {
     (job.nodes, job.cpus) = (job.nodes.or(before.nodes), job.cpus.or(before.cpus));
     job.gpus = job.gpus.or(before.gpus);
     job.last_completing = job.last_completing.or(before.last_completing);
+    // A job that has shrunk or is completing lists only the nodes that it still holds.
+    if !before.node_list.is_empty() {
+        job.node_list.clone_from(&before.node_list);
+    }
     // If a job is requeued, moved to another account or partition and then cancelled, Slurm lists
     // its old start with the new values. The run belongs to the old ones.
     if job.end.is_some() {
         job.account.clone_from(&before.account);
         job.partition.clone_from(&before.partition);
+        job.qos.clone_from(&before.qos);
+        job.sluid = before.sluid.or(job.sluid);
         // The TRES of an ended job may name only some types of GPU, or be what it asked for.
         job.gpus = before.gpus.or(job.gpus);
     }

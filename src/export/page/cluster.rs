@@ -1,5 +1,5 @@
 //! The status page of `jobwatt cluster`, which polls Slurm's controller. It shows whether that
-//! works, counts of nodes and jobs, and a table of nodes. The nodes that need attention come first,
+//! works, counts of nodes and jobs, the history, and a table of nodes. The nodes that need attention come first,
 //! since the table is cut off after [`MAX_ROWS`].
 //!
 //! `listing` has the nodes and jobs of the last poll that worked: `read` are those that were
@@ -9,6 +9,7 @@
 use maud::{Markup, html};
 
 use super::common::{date, document, or_unknown, push_section, watts, withheld_notice};
+use super::history;
 use crate::model::{BaseState, ClusterSnapshot, Listing, PrivateData, PushStatus, SlurmNode, flag};
 
 const MAX_ROWS: usize = 200;
@@ -39,10 +40,13 @@ pub fn render(cluster: &ClusterSnapshot, push_status: Option<&PushStatus>) -> St
                     (listing.nodes.unreadable) " nodes and " (listing.jobs.unreadable) " jobs in Slurm's answer could not be understood."
                 }
             }
-            @if !hidden.nodes {
-                h2 { "Nodes" }
-                (node_table(listing, cluster.simulated))
-            }
+        }
+        @if let Some(health) = &cluster.history {
+            (history::section(health, hidden))
+        }
+        @if let Some(listing) = cluster.listing.as_ref().filter(|_| !hidden.nodes) {
+            h2 { "Nodes" }
+            (node_table(listing, cluster.simulated))
         }
         (push_section(push_status))
         footer {

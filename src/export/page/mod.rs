@@ -6,6 +6,7 @@
 mod cluster;
 mod common;
 mod figures;
+mod history;
 mod job_table;
 mod node;
 mod power_bar;

@@ -10,10 +10,11 @@ use jiff::tz::TimeZone;
 // `text` makes free text, such as a job's name, safe for a label: it limits the length and replaces
 // harmful control characters. `excerpt` also puts it on one line, to be quoted in an error.
 pub use crate::model::text::{excerpt, sanitized as text};
-use crate::model::{Microwatts, UnixMicros};
+use crate::model::{JobId, Microwatts, Sluid, UnixMicros};
 
 /// Slurm's `NO_VAL`. Its other markers, `INFINITE`, `NO_VAL64` and `INFINITE64`, are all larger.
 const NO_VALUE: u64 = 0xffff_fffe;
+const MAX_HOST_LIST_BYTES: usize = 1 << 20;
 
 /// Reads a node's name or address. Only a host name's or IP address's characters are allowed,
 /// because the value becomes part of a scrape target.
@@ -21,6 +22,26 @@ pub fn host(bytes: &[u8]) -> Option<String> {
     let is_allowed = |b: &u8| b.is_ascii_alphanumeric() || b"-_.:+".contains(b);
     let fits = (1..=255).contains(&bytes.len()) && bytes.iter().all(is_allowed);
     fits.then(|| String::from_utf8_lossy(bytes).into_owned())
+}
+
+/// Reads a list of hosts, such as `gpu[01-04],login1`. It is never cut, as free text is, because a
+/// part of it would name the wrong nodes.
+pub fn host_list(bytes: &[u8]) -> Option<String> {
+    let is_allowed = |b: &u8| b.is_ascii_alphanumeric() || b"-_.:+,[]".contains(b);
+    let fits = (1..=MAX_HOST_LIST_BYTES).contains(&bytes.len()) && bytes.iter().all(is_allowed);
+    fits.then(|| String::from_utf8_lossy(bytes).into_owned())
+}
+
+pub fn sluid(bytes: &[u8]) -> Option<Sluid> {
+    Sluid::parse(str::from_utf8(bytes).ok()?)
+}
+
+/// Reads the id that users know, if it is that of a part of a larger job. `separator` is `_` for
+/// an array's element, as in `4_7`, and `+` for a heterogeneous job's component, as in `4+1`.
+pub fn leader_and_index(shown_id: &[u8], separator: u8) -> Option<(JobId, u32)> {
+    let mut parts = shown_id.split(|&byte| byte == separator);
+    let mut number = || count(integer(parts.next()?));
+    Some((JobId(number()?), number()?))
 }
 
 pub fn integer(bytes: &[u8]) -> Option<u64> {

@@ -14,7 +14,7 @@ use super::json::JsonList;
 use super::json_values::{JsonText, VersionedValue};
 use super::lists::{JobList, JobPhase, NodeList};
 use super::{fields, gpus, node_state};
-use crate::model::{BaseState, Entries, JobId, Problem, SlurmJob, SlurmNode};
+use crate::model::{BaseState, Entries, JobId, Problem, Sluid, SlurmJob, SlurmNode};
 
 /// Defines a struct together with `FIELDS`, the names of its fields, so that the two cannot differ.
 macro_rules! entry {
@@ -125,8 +125,18 @@ entry!(JsonJob<'a> {
     user_id: VersionedValue,
     partition: JsonText<'a>,
     account: JsonText<'a>,
+    qos: JsonText<'a>,
     name: JsonText<'a>,
+    // This is present from v0.0.44 on.
+    step_id: Option<JsonStepId>,
 });
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct JsonStepId {
+    /// It names the job's cgroups, and stays the same when the job is resized.
+    sluid: VersionedValue,
+}
 
 impl JsonList for JobList {
     const KEY: &str = "jobs";
@@ -158,7 +168,10 @@ impl JsonList for JobList {
             user,
             account: fields::text(entry.account.bytes()),
             partition: fields::text(entry.partition.bytes()),
+            qos: fields::text(entry.qos.bytes()),
             name: fields::text(entry.name.bytes()),
+            sluid: (entry.step_id).and_then(|id| Sluid::parse(id.sluid.words().next()?)),
+            node_list: fields::host_list(entry.nodes.bytes()).unwrap_or_default(),
             array: leader_id(&entry.array_job_id).zip(count(&entry.array_task_id)),
             heterogeneous: leader_id(&entry.het_job_id).zip(count(&entry.het_job_offset)),
             nodes: count(&entry.node_count),

@@ -10,7 +10,7 @@ use crate::slurm::problems::{garbled, no_nodes, too_large};
 
 const MAX_NODES: usize = 100_000;
 /// Pending jobs are not kept, so they do not count toward this limit.
-const MAX_JOBS: usize = 500_000;
+pub const MAX_JOBS: usize = 500_000;
 
 #[derive(Default)]
 pub struct NodeList {
@@ -145,6 +145,7 @@ impl JobList {
         if job.completing {
             // Slurm counts only the nodes and CPUs that the job still holds, which is not its size.
             (job.nodes, job.cpus) = (None, None);
+            job.node_list.clear();
         }
         self.entries.read.push(self.labels.strip(job));
         Ok(())

@@ -1,4 +1,4 @@
-//! Parsers for the answers of `scontrol`, `squeue` and slurmrestd, from Slurm 17.11 to 26.05.
+//! Parsers for the answers of `scontrol`, `squeue`, `sacct` and slurmrestd, from Slurm 17.11 to 26.05.
 //!
 //! Each parser reads from an [`AnswerReader`], a stream with limits on its size, and holds one node
 //! or job in memory at a time, besides the list that it returns. An entry that makes no sense is
@@ -15,6 +15,7 @@ mod lists;
 mod node_state;
 mod non_finite;
 mod reader;
+pub mod sacct;
 pub mod scontrol;
 mod squeue;
 

@@ -13,11 +13,13 @@ use crate::model::{Entries, JobId, Problem, SlurmJob};
 use crate::slurm::poll::JobLabels;
 use crate::slurm::problems::{cut_short, garbled};
 
-/// The format codes, in the order in which `add_job` takes their values. The job's name is last, so
-/// that it can be left out. It is asked for only if it is among the `JobLabels`, the facts that the
-/// site publishes.
-const CODES: [&str; 13] = [
-    "%A", "%T", "%i", "%K", "%D", "%C", "%S", "%e", "%N", "%u", "%P", "%a", "%j",
+/// The format codes, in the order in which `add_job` takes their values. The last three are asked
+/// for only if the `JobLabels` want them.
+///
+/// `%s` is the SLUID from Slurm 25.11 on. Older releases print other text for it, or the code
+/// itself, and still succeed.
+const CODES: [&str; 15] = [
+    "%A", "%T", "%i", "%K", "%D", "%C", "%S", "%e", "%N", "%u", "%P", "%a", "%q", "%s", "%j",
 ];
 /// The first field is a job id, so output with no separator in this many bytes is not a list of
 /// jobs.
@@ -41,29 +43,36 @@ impl SqueueFormat {
         Self { separator, labels }
     }
 
-    fn field_count(&self) -> usize {
-        CODES.len() - usize::from(!self.labels.name)
+    /// The indexes in [`CODES`] of the fields that are asked for.
+    fn wanted_fields(&self) -> Vec<usize> {
+        let is_wanted = |&index: &usize| match CODES[index] {
+            "%q" | "%s" => self.labels.run_details,
+            "%j" => self.labels.name,
+            _ => true,
+        };
+        (0..CODES.len()).filter(is_wanted).collect()
     }
 
     /// Returns the value for `--format`.
     pub fn argument(&self) -> String {
         let separator = String::from_utf8_lossy(self.separator.needle());
-        let codes = CODES.into_iter().take(self.field_count());
+        let codes = self.wanted_fields().into_iter().map(|index| CODES[index]);
         codes.flat_map(|code| [code, &separator]).collect()
     }
 
     pub fn parse(&self, mut answer: AnswerReader) -> Result<Entries<SlurmJob>, Problem> {
         let mut jobs = JobList::new(self.labels);
-        // These are the fields of the job that is being read. `values[current]` is not yet whole.
+        let wanted = self.wanted_fields();
+        // These are the fields of the job that is being read. The `current` one is not yet whole.
         let (mut values, mut current) = (<[Vec<u8>; CODES.len()]>::default(), 0);
         let mut line = Vec::new();
         while answer.read_line(&mut line)? {
             let mut rest = &line[..];
             while let Some(end) = self.separator.find(rest) {
-                values[current].extend_from_slice(&rest[..end]);
+                values[wanted[current]].extend_from_slice(&rest[..end]);
                 rest = &rest[end + self.separator.needle().len()..];
                 current += 1;
-                if current == self.field_count() {
+                if current == wanted.len() {
                     add_job(&mut jobs, values.each_ref().map(Vec::as_slice))?;
                     values.iter_mut().for_each(Vec::clear);
                     current = 0;
@@ -75,7 +84,7 @@ impl SqueueFormat {
             if current == 0 && values[0].is_empty() {
                 rest = rest.trim_ascii_start();
             }
-            values[current].extend_from_slice(rest);
+            values[wanted[current]].extend_from_slice(rest);
             if current == 0 && values[0].len() > MAX_FIRST_FIELD {
                 return Err(not_jobs(&values[0]));
             }
@@ -109,6 +118,8 @@ fn add_job(jobs: &mut JobList, values: [&[u8]; CODES.len()]) -> Result<(), Probl
         user,
         partition,
         account,
+        qos,
+        sluid,
         name,
     ] = values;
     let number = |value| fields::count(fields::integer(value));
@@ -121,17 +132,17 @@ fn add_job(jobs: &mut JobList, values: [&[u8]; CODES.len()]) -> Result<(), Probl
         jobs.count_unreadable();
         return Ok(());
     };
-    // The leader is the array or heterogeneous job as a whole, which is 4 in both examples.
-    let leader_id = shown_id.split(|b| b"_+".contains(b)).next();
-    let leader_id = leader_id.and_then(number).map(JobId);
-    let het_offset = shown_id.split(|&b| b == b'+').nth(1).and_then(number);
+    let array_id = shown_id.split(|&b| b == b'_').next().and_then(number);
     let job = SlurmJob {
         user: text_or_empty(user),
         account: text_or_empty(account),
         partition: text_or_empty(partition),
         name: fields::text(name),
-        array: leader_id.zip(number(array_index)),
-        heterogeneous: leader_id.zip(het_offset),
+        qos: text_or_empty(qos),
+        sluid: fields::sluid(sluid),
+        node_list: fields::host_list(node_list).unwrap_or_default(),
+        array: array_id.map(JobId).zip(number(array_index)),
+        heterogeneous: fields::leader_and_index(shown_id, b'+'),
         nodes: number(nodes),
         cpus: number(cpus),
         start: fields::printed_time(start),
