@@ -77,6 +77,77 @@ groups:
             in --web.config.file, or open the port to everybody with --web.allow-anonymous.
           runbook_url: docs/alerts.md#jobwattdatawithheld
 
+      - alert: JobwattHistoryFailing
+        expr: max by (cluster, job, instance) (jobwatt_history_up) == 0
+        for: 4m
+        labels:
+          severity: critical
+        annotations:
+          summary: The job history cannot be written
+          description: >-
+            The cluster role at {{ $labels.instance }} cannot use its history. Its log has the cause, which may be a full disk.
+          runbook_url: docs/alerts.md#jobwatthistoryfailing
+
+      - alert: JobwattHistoryDiskLow
+        expr: |
+          min by (cluster, job, instance) (jobwatt_history_disk_free_bytes) / 2^20
+            < 1024  # threshold: MiB
+        for: 4m
+        labels:
+          severity: warning
+        annotations:
+          summary: The job history's disk is nearly full
+          description: >-
+            The history at {{ $labels.instance }} has room for {{ printf "%.0f" $value }} MiB more. Free some space, or set --history.retention.
+          runbook_url: docs/alerts.md#jobwatthistorydisklow
+
+      # One alert stands for all nodes, because a wrong password or a firewall affects them all. The cluster role
+      # leaves out the nodes that Slurm has as down or off. While the history fails, every node falls behind.
+      - alert: JobwattHistoryNodesBehind
+        expr: |
+          count by (cluster, job, instance) (
+            jobwatt_history_node_behind_seconds
+              > 900  # threshold: seconds
+          )
+          unless on (cluster, job, instance) jobwatt_history_up == 0
+        for: 4m
+        labels:
+          severity: warning
+        annotations:
+          summary: Nodes' journals are not being collected
+          description: >-
+            The history at {{ $labels.instance }} is behind for {{ printf "%.0f" $value }} of the running nodes. Its status page
+            and its log name them, with the cause.
+          runbook_url: docs/alerts.md#jobwatthistorynodesbehind
+
+      # The count falls when retention removes old holes, so only a rise matters.
+      - alert: JobwattHistoryHole
+        expr: |
+          max by (cluster, job, instance) (jobwatt_history_holes > 0)
+            unless max by (cluster, job, instance) (jobwatt_history_holes)
+              <= max by (cluster, job, instance) (last_over_time(jobwatt_history_holes[7d] offset 30m))
+        labels:
+          severity: warning
+        annotations:
+          summary: Entries of a node's journal were lost
+          description: >-
+            The history at {{ $labels.instance }} has a new hole, so a bill may be too low. jobwatt report names the nodes.
+          runbook_url: docs/alerts.md#jobwatthistoryhole
+
+      - alert: JobwattRunsWithoutOwner
+        expr: |
+          max by (cluster, job, instance) (jobwatt_history_runs_without_owner)
+            > 0  # threshold: runs
+        for: 20m
+        labels:
+          severity: warning
+        annotations:
+          summary: Runs cannot be billed to anybody
+          description: >-
+            The history at {{ $labels.instance }} has no owner for {{ printf "%.0f" $value }} of this month's runs. Check
+            that sacct works for the cluster role's user, and shows it all jobs.
+          runbook_url: docs/alerts.md#jobwattrunswithoutowner
+
       # Last month begins up to 62 days ago. Older releases of Prometheus do not publish their retention, and a
       # limit on size gives no time. In those cases the alert waits until Prometheus has removed its first
       # block, and then goes by the age of the oldest data.

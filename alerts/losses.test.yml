@@ -201,3 +201,70 @@ tests:
                 The Prometheus at small-disk keeps about 40 days, which is too few for last month's bill. Start it with
                 --storage.tsdb.retention.time=100d, and raise any --storage.tsdb.retention.size.
               runbook_url: docs/alerts.md#jobwattretentiontooshort
+
+  - name: one history fills its disk, and another has nodes behind, a new hole and runs without an owner
+    interval: 1m
+    input_series:
+      - {series: 'jobwatt_history_up{instance="full"}', values: 1x11 0x38}
+      - {series: 'jobwatt_history_disk_free_bytes{instance="full"}', values: 2147483648x9 0x40}
+      - {series: 'jobwatt_history_node_behind_seconds{instance="full", slurm_node="n1"}', values: _x12 60+60x38}
+      - {series: 'jobwatt_history_holes{instance="full"}', values: 3x37 1x12}
+      - {series: 'jobwatt_history_runs_without_owner{instance="full"}', values: 2x9 0x40}
+      - {series: 'jobwatt_history_up{instance="head"}', values: 1x50}
+      - {series: 'jobwatt_history_node_behind_seconds{instance="head", slurm_node="n1"}', values: 60+60x50}
+      - {series: 'jobwatt_history_node_behind_seconds{instance="head", slurm_node="n2"}', values: 60+60x50}
+      - {series: 'jobwatt_history_node_behind_seconds{instance="head", slurm_node="n3"}', values: 90x50}
+      - {series: 'jobwatt_history_holes{instance="head"}', values: 0x39 1x10}
+      - {series: 'jobwatt_history_runs_without_owner{instance="head"}', values: 0x9 5x40}
+    alert_rule_test:
+      - {alertname: JobwattHistoryFailing, eval_time: 8m, exp_alerts: []}
+      - alertname: JobwattHistoryFailing
+        eval_time: 44m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: full}
+            exp_annotations:
+              summary: The job history cannot be written
+              description: >-
+                The cluster role at full cannot use its history. Its log has the cause, which may be a full disk.
+              runbook_url: docs/alerts.md#jobwatthistoryfailing
+      - {alertname: JobwattHistoryDiskLow, eval_time: 8m, exp_alerts: []}
+      - alertname: JobwattHistoryDiskLow
+        eval_time: 44m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: full}
+            exp_annotations:
+              summary: The job history's disk is nearly full
+              description: >-
+                The history at full has room for 0 MiB more. Free some space, or set --history.retention.
+              runbook_url: docs/alerts.md#jobwatthistorydisklow
+      - {alertname: JobwattHistoryNodesBehind, eval_time: 12m, exp_alerts: []}
+      - alertname: JobwattHistoryNodesBehind
+        eval_time: 44m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: head}
+            exp_annotations:
+              summary: Nodes' journals are not being collected
+              description: >-
+                The history at head is behind for 2 of the running nodes. Its status page and its log name them, with the cause.
+              runbook_url: docs/alerts.md#jobwatthistorynodesbehind
+      - {alertname: JobwattHistoryHole, eval_time: 38m, exp_alerts: []}
+      - alertname: JobwattHistoryHole
+        eval_time: 46m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: head}
+            exp_annotations:
+              summary: Entries of a node's journal were lost
+              description: >-
+                The history at head has a new hole, so a bill may be too low. jobwatt report names the nodes.
+              runbook_url: docs/alerts.md#jobwatthistoryhole
+      - {alertname: JobwattRunsWithoutOwner, eval_time: 24m, exp_alerts: []}
+      - alertname: JobwattRunsWithoutOwner
+        eval_time: 44m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: head}
+            exp_annotations:
+              summary: Runs cannot be billed to anybody
+              description: >-
+                The history at head has no owner for 5 of this month's runs. Check that sacct works for the cluster role's
+                user, and shows it all jobs.
+              runbook_url: docs/alerts.md#jobwattrunswithoutowner

@@ -138,7 +138,7 @@ suite slurm-linux full alone "$slurm" "The same under jobacct_gather/linux"
 suite_slurm_linux() { ignored system::slurm::under_jobacct_gather_linux; }
 
 suite slurm-billing full alone "$slurm slurmdbd mariadbd mariadb mariadb-install-db" "From sbatch to job and report on a real Slurm, and PrivateData"
-suite_slurm_billing() { ignored system::billing_on_slurm system::private_data; }
+suite_slurm_billing() { ignored system::billing_on_slurm system::history_on_slurm system::private_data; }
 
 suite slurm-gpus full alone "$slurm" "The prolog and the epilog on a real Slurm, with stand-in GPUs as GRES"
 suite_slurm_gpus() { ignored system::gpus_on_slurm; }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use jobwatt::internals::StepId::{Batch, Extern, Numbered};
 use jobwatt::internals::poll_memory::PollMemory;
 use jobwatt::internals::{
-    ClusterSnapshot, Domain, ExporterSnapshot, Hardware, HostMemory, JobId, Kilohertz,
-    LedgerConfig, MetricKind, Micros, NodeInfo, NodeNames, PollAnswer, PrivateData, ProcessStats,
-    SimDevices, Snapshot, Source, SourceStatus, UnixMicros, Withheld, catalogue, parse, reference,
+    ClusterSnapshot, Domain, ExporterSnapshot, Hardware, HistoryHealth, HostMemory, JobId,
+    Kilohertz, LedgerConfig, MetricKind, Micros, NodeBehind, NodeInfo, NodeNames, PollAnswer,
+    PrivateData, ProcessStats, SimDevices, Snapshot, Source, SourceStatus, UnixMicros, Withheld,
+    catalogue, parse, reference,
 };
 
 use crate::support::scrape::{Scrape, snapshot};
@@ -118,6 +119,20 @@ pub fn full_cluster() -> ClusterSnapshot {
             UnixMicros::from_secs(1_000),
         ))),
         process: full_snapshot().process,
+        history: Some(HistoryHealth {
+            bytes: Some(4_096),
+            free_bytes: Some(1 << 30),
+            holes: Some(1),
+            lost_entries: Some(12),
+            runs_without_owner: Some(2),
+            sacct: Some(Ok(())),
+            nodes_behind: vec![NodeBehind {
+                name: "n1".into(),
+                time: Micros::from_secs(90),
+                problem: None,
+            }],
+            ..HistoryHealth::default()
+        }),
         withheld: Withheld::under(PrivateData::JOBS, "Slurm"),
         ..ClusterSnapshot::default()
     }

@@ -302,6 +302,23 @@ pub fn job_listing(bytes: &[u8]) {
     }
 }
 
+pub fn accounted_runs(bytes: &[u8]) {
+    for runs in [usize::MAX, 5]
+        .into_iter()
+        .flat_map(|size| listing::accounted_runs(bytes, size))
+    {
+        assert!(runs.is_sorted_by_key(|run| (run.id, run.start)));
+        for run in runs {
+            assert!(run.start.is_some() && !run.node_list.is_empty());
+            assert!(
+                ![run.user, run.account, run.node_list]
+                    .concat()
+                    .contains(['|', '\x1b'])
+            );
+        }
+    }
+}
+
 pub fn token_file(bytes: &[u8]) {
     let text = &*decode::text(bytes);
     if let Ok(token) = token::parse(text) {

@@ -60,6 +60,11 @@ fn as_text(check: fn(&str)) -> impl Fn(&[u8]) {
 }
 
 #[test]
+fn accounted_runs() {
+    check_mutations("accounted_runs", 2_000, checks::accounted_runs);
+}
+
+#[test]
 fn cgroup_files() {
     check_mutations("cgroup_files", 2_000, checks::cgroup_files);
 }

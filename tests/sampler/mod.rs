@@ -1,3 +1,4 @@
-//! Handing snapshots to the outputs.
+//! Handing snapshots to the outputs, and keeping the job history.
 
+pub mod history;
 pub mod publishing;

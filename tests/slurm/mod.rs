@@ -5,4 +5,5 @@ pub mod cluster_rest;
 pub mod gpus;
 pub mod listings;
 pub mod poll_memory;
+pub mod runs;
 pub mod slurm_conf;

@@ -1,4 +1,4 @@
-//! Fake `scontrol` and `squeue` commands in a temporary folder. Each runs the script `<name>.sh` in
+//! Fake `scontrol`, `squeue` and `sacct` commands in a temporary folder. Each runs the script `<name>.sh` in
 //! that folder, which a test can rewrite at any time.
 
 use std::fs;
@@ -14,11 +14,11 @@ use super::project_file;
 pub struct FakeCommands(TempDir);
 
 impl FakeCommands {
-    /// At first `scontrol` has no JSON and prints the file `nodes`, and `squeue` prints nothing.
+    /// At first `scontrol` has no JSON and prints the file `nodes`, and the others print nothing.
     /// `scontrol show config` prints the file `config`, in which nothing is private.
     pub fn new(nodes: impl AsRef<[u8]>) -> Self {
         let fake = Self(TempDir::new().unwrap());
-        for program in ["scontrol", "squeue"] {
+        for program in ["scontrol", "squeue", "sacct"] {
             symlink(project_file("tests/lab/fake-command"), fake.path(program)).unwrap();
         }
         fake.write("nodes", nodes);
@@ -27,6 +27,7 @@ impl FakeCommands {
             r#"case "$*" in *--json*) exit 1;; esac; cat nodes"#,
         );
         fake.write("squeue.sh", "");
+        fake.write("sacct.sh", "");
         fake.set_private_data("none");
         fake
     }

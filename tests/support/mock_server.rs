@@ -35,7 +35,10 @@ impl<F: Fn(Request) -> (u16, Vec<u8>) + Send + Sync + 'static> Handler for F {}
 /// Starts a server that runs until the test program ends, and returns its URL. `https` and `unix`
 /// do the same.
 pub fn http(handler: impl Handler) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    http_on(TcpListener::bind("127.0.0.1:0").unwrap(), handler)
+}
+
+pub fn http_on(listener: TcpListener, handler: impl Handler) -> String {
     let url = format!("http://{}", listener.local_addr().unwrap());
     serve(move || listener.accept().unwrap().0, handler);
     url

@@ -21,6 +21,7 @@ pub mod grafana;
 pub mod hostile_clients;
 pub mod in_process;
 pub mod mock_collector;
+pub mod mock_journal;
 pub mod mock_server;
 pub mod played_history;
 pub mod prometheus;

@@ -25,7 +25,7 @@ use crate::support::{assert_near, project_file, wait_for};
 
 /// The script that every job runs. It uses a little CPU time, makes a file to show that it has done
 /// so, and then sleeps for the seconds in its argument.
-const TASK: &str = r#"#!/bin/sh
+pub(super) const TASK: &str = r#"#!/bin/sh
 head -c 20M /dev/zero | sha1sum
 touch "ready.$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}"
 sleep "$1"
@@ -51,12 +51,12 @@ struct SubmittedJobs {
 
 impl Lab {
     /// Runs a Slurm command that must succeed, and returns its output.
-    fn run(&self, program: &str, arguments: &[&str]) -> String {
+    pub(super) fn run(&self, program: &str, arguments: &[&str]) -> String {
         succeed(self.client(program).args(arguments))
     }
 
     /// Submits a job that runs [`TASK`] and sleeps for `seconds`, and returns its id.
-    fn submit(&self, account: &str, seconds: u32, extra_flags: &[&str]) -> u32 {
+    pub(super) fn submit(&self, account: &str, seconds: u32, extra_flags: &[&str]) -> u32 {
         let mut sbatch = self.client("sbatch");
         sbatch.args(["--parsable", "--partition=shared", "--account", account]);
         sbatch.arg(format!("--wrap=srun sh task {seconds}"));
@@ -65,13 +65,13 @@ impl Lab {
 
     /// Waits until [`TASK`] has used its CPU time, in the run that follows `restarts` requeues of
     /// the job.
-    fn until_task_ran(&self, job: u32, restarts: u32) {
+    pub(super) fn until_task_ran(&self, job: u32, restarts: u32) {
         let file = self.work_folder().join(format!("ready.{job}.{restarts}"));
         wait_for("a task", || file.exists().then_some(()));
     }
 
     /// Waits until no job is in any of these comma-separated states.
-    fn until_no_job_is(&self, states: &str) {
+    pub(super) fn until_no_job_is(&self, states: &str) {
         let listed = || self.run("squeue", &["--noheader", "--states", states]);
         wait_for("jobs to end", || listed().is_empty().then_some(()));
     }
@@ -120,7 +120,7 @@ impl Lab {
 
     /// Returns, for each job, the account and partition of each of its runs in `sacct`, oldest
     /// first.
-    fn owners(&self) -> BTreeMap<u32, Vec<[String; 2]>> {
+    pub(super) fn owners(&self) -> BTreeMap<u32, Vec<[String; 2]>> {
         let flags = ["--allocations", "--duplicates", "--noheader", "--parsable2"];
         let format = ["--format=JobIDRaw,Account,Partition"];
         let mut owners: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -135,17 +135,17 @@ impl Lab {
 
 /// One start of a job, with its account and partition from `sacct` and its usage from the node's
 /// record.
-struct ExpectedRun {
-    job: u32,
-    account: String,
+pub(super) struct ExpectedRun {
+    pub job: u32,
+    pub account: String,
     partition: String,
-    joules: f64,
+    pub joules: f64,
     cpu_seconds: f64,
 }
 
 /// Waits until `sacct` lists `count` runs, and pairs each with its record in the node's state
 /// folder.
-fn expected_runs(lab: &Lab, state: &Path, count: usize) -> Vec<ExpectedRun> {
+pub(super) fn expected_runs(lab: &Lab, state: &Path, count: usize) -> Vec<ExpectedRun> {
     let owners = wait_for("slurmdbd", || {
         Some(lab.owners()).filter(|owners| owners.values().flatten().count() == count)
     });
@@ -187,7 +187,7 @@ fn run_jobwatt(prometheus: &Prometheus, arguments: &[&str]) -> Value {
 /// Asserts that the usage in an answer is the sum of these runs, and that its CPU efficiency is
 /// above 0 and at most 1.
 #[track_caller]
-fn assert_usage(usage: &Value, runs: &[&ExpectedRun]) {
+pub(super) fn assert_usage(usage: &Value, runs: &[&ExpectedRun]) {
     assert!(!runs.is_empty(), "{usage}");
     let joules: f64 = runs.iter().map(|run| run.joules).sum();
     let cpu_seconds: f64 = runs.iter().map(|run| run.cpu_seconds).sum();

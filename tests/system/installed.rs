@@ -290,6 +290,11 @@ fn the_service_installs_sees_jobs_and_keeps_its_counters() {
     until_at_least(NODE_ADDRESS, "job_end_time_seconds slurm_job_id=1", 1.0);
     sh("systemctl enable --now jobwatt-cluster");
     until_at_least(CLUSTER_ADDRESS, "slurm_job_info slurm_job_id=2", 1.0);
+    until_at_least(CLUSTER_ADDRESS, "history_up", 1.0);
+    assert_eq!(
+        sh("cd /var/lib/jobwatt-cluster && stat -c '%U %a' . history.db"),
+        "jobwatt-cluster 700\njobwatt-cluster 600"
+    );
     check_sandbox();
     check_device_access();
     check_private_data();
@@ -367,6 +372,7 @@ fn the_service_installs_sees_jobs_and_keeps_its_counters() {
             .iter()
             .any(|record| record["job_id"] == 1)
     );
+    sh("test -s /var/lib/jobwatt-cluster/history.db");
 
     sh(
         "rm -r /etc/systemd/system/jobwatt.service.d && rpm -i --nodeps \"$RPM\" && systemctl enable --now jobwatt",

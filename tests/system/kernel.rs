@@ -16,7 +16,10 @@ use std::time::{Duration, Instant};
 use jobwatt::internals::record;
 
 use super::succeed;
+use crate::sampler::history::collecting::add_stopping_node;
+use crate::sampler::history::{collected, until_collected};
 use crate::support::exporter::{Exporter, record_cpu_seconds, record_microjoules, records};
+use crate::support::mock_journal::{MockJournal, MockNodes};
 use crate::support::real_node::{
     SimulatedMeter, TestCgroups, command_with_real_proc, metered_tree,
 };
@@ -319,6 +322,34 @@ impl Drop for StateTmpfs<'_> {
                 .arg(self.0.path("state")),
         );
     }
+}
+
+#[test]
+#[ignore = "needs root; tests/run runs it"]
+fn a_history_on_a_full_disk_shows_and_keeps_the_page_of_a_node_that_is_gone() {
+    let tree = metered_tree();
+    fs::create_dir_all(tree.path("state")).unwrap();
+    let disk = StateTmpfs(&tree);
+    assert!(disk.mount("size=4m"));
+    let (history, filler) = (tree.path("state/history.db"), tree.path("state/filler"));
+    let (mut nodes, journal) = (MockNodes::new(), MockJournal::with_rows(3));
+    let release = add_stopping_node(&mut nodes, &journal);
+    let role = Exporter::start(nodes.cluster_role().arg("--history.file").arg(&history));
+    fs::write(&filler, vec![0; 4 << 20]).unwrap_err();
+    role.until("a full disk", |scrape| {
+        scrape.sum("history_up") + scrape.sum("history_disk_free_bytes") == 0.0
+    });
+    release.send(()).unwrap();
+    wait_for("the page", || journal.asked_after().pop());
+    assert_eq!(collected(&history), [""; 0]);
+
+    fs::remove_file(filler).unwrap();
+    until_collected(&history, &["diskless=3"]);
+    role.until_value("history_up", 1.0);
+    let [warning] = &role.warnings()[..] else {
+        panic!("{}", role.log());
+    };
+    assert!(warning.contains("is on a full disk"), "{warning}");
 }
 
 /// While the state folder cannot be written, 99 jobs start and end, and jobwatt is then stopped or

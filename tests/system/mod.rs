@@ -12,6 +12,7 @@ mod containers;
 mod dashboards;
 mod exposition;
 mod gpus_on_slurm;
+mod history_on_slurm;
 mod installed;
 mod kernel;
 mod lab;

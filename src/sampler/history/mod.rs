@@ -48,7 +48,7 @@ pub struct HistorySettings {
 
 #[derive(Clone, Copy)]
 pub struct SacctSettings {
-    /// The least time between two questions.
+    /// How often to look whether there is something to ask.
     pub interval: Duration,
     pub timeout: Duration,
     /// Whether Slurm is polled through slurmrestd. This machine's sacct may then be another

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use super::{HistoryShared, SacctSettings, lock};
 use crate::history::OwnerQuestion;
 use crate::log_once::LogOnce;
-use crate::model::{Listing, Micros, Problem, SlurmJob};
+use crate::model::{Listing, Micros, Problem, SlurmJob, UnixMicros};
 use crate::probe::clock;
 use crate::slurm::sacct;
 
@@ -25,8 +25,9 @@ const MAX_BACK_OFF_FACTOR: u32 = 32;
 /// What the polls have shown about whether this user can see jobs.
 #[derive(Clone, Default)]
 pub struct PolledJobs {
-    /// `None` before the first poll.
-    are_hidden: Option<bool>,
+    has_polled: bool,
+    /// The last poll at which jobs seemed to be hidden, unless one has been listed since.
+    hidden_at: Option<UnixMicros>,
     /// A recent job that sacct should know.
     known_job: Option<SlurmJob>,
 }
@@ -35,9 +36,13 @@ impl PolledJobs {
     pub fn update(&mut self, listing: &Listing, sees_no_jobs: bool) {
         let jobs = &listing.jobs.read;
         // While no node is allocated, hidden jobs look like no jobs. So they count as hidden until
-        // one is listed. One that has ended may only be remembered from an earlier poll.
-        let lists_a_job = jobs.iter().any(|job| job.end.is_none());
-        self.are_hidden = Some(sees_no_jobs || (self.are_hidden() && !lists_a_job));
+        // one is listed. One that had ended by then may only be remembered from an earlier poll.
+        let is_listed_after = |at| jobs.iter().any(|job| job.end.is_none_or(|end| end > at));
+        self.hidden_at = match sees_no_jobs {
+            true => Some(listing.at),
+            false => self.hidden_at.filter(|&at| !is_listed_after(at)),
+        };
+        self.has_polled = true;
         let is_settled =
             |job: &&SlurmJob| (job.start).is_some_and(|at| listing.at.since(at) >= ACCOUNTING_LAG);
         if let Some(job) = jobs.iter().filter(is_settled).max_by_key(|job| job.start) {
@@ -46,22 +51,23 @@ impl PolledJobs {
     }
 
     pub fn are_hidden(&self) -> bool {
-        self.are_hidden == Some(true)
+        self.hidden_at.is_some()
     }
 }
 
 pub async fn fill_in(shared: Arc<HistoryShared>, settings: SacctSettings) {
     let (mut log, mut back_off_factor) = (LogOnce::default(), 1);
+    let mut pause = settings.interval;
     loop {
-        sleep(settings.interval * back_off_factor).await;
+        sleep(std::mem::replace(&mut pause, settings.interval)).await;
         let polled = lock(&shared.polled_jobs).clone();
-        if settings.may_be_foreign && polled.known_job.is_none() {
+        if !polled.has_polled || (settings.may_be_foreign && polled.known_job.is_none()) {
             continue;
         }
         let Some(question) = shared.inbox.owner_question().await else {
             continue;
         };
-        let answered = clock::now().wall;
+        let asked = clock::now();
         let answer = ask(&question, &polled, settings).await;
         lock(&shared.health).sacct = Some(answer.as_ref().map(drop).map_err(Problem::clone));
         match answer {
@@ -70,10 +76,14 @@ pub async fn fill_in(shared: Arc<HistoryShared>, settings: SacctSettings) {
                 if log.has_ended() {
                     info!("sacct works again");
                 }
-                _ = shared.inbox.add_accounted(question, runs, answered).await;
+                _ = shared.inbox.add_accounted(question, runs, asked.wall).await;
+                // After an outage many questions are due. slurmdbd is left alone for as long as
+                // this one took.
+                pause = (clock::since_boot() - asked.boot).into();
             }
             Err(problem) => {
                 back_off_factor = (2 * back_off_factor).min(MAX_BACK_OFF_FACTOR);
+                pause *= back_off_factor;
                 if log.is_due(problem.remedy) {
                     warn!("runs that no poll has seen get no owner: {problem}");
                 }
