@@ -187,18 +187,13 @@ fn two_thousand_nodes_that_never_answer_do_not_keep_a_live_one_waiting() {
     let keeper = HistoryKeeper::start(settings(&file)).unwrap();
     keeper.feed().set_nodes(sources);
     until_collected(&file, &["live=1"]);
-    // If the live node waited in line with the others, each request would take it three seconds.
-    wait_for("failures", || {
+    // One after another, these requests would take most of an hour.
+    wait_for("every node to have been tried", || {
         let behind = keeper.feed().health().nodes_behind;
         (behind.iter().filter(|node| node.problem.is_some()).count() == 2_000).then_some(())
     });
-    let before = journal.asked_after().len();
-    until_asked_again(&journal, 3);
-    assert!(
-        journal.asked_after()[before..]
-            .iter()
-            .all(|&after| after == 1)
-    );
+    journal.add_rows(1);
+    until_collected(&file, &["live=2"]);
     keeper.stop();
 }
 
@@ -223,15 +218,19 @@ fn a_page_is_kept_while_the_history_cannot_be_written_even_through_sigterm() {
     let release = add_stopping_node(&mut nodes, &journal);
     let mut role = Exporter::start(&mut nodes.cluster_role());
     let other_program = Connection::open(nodes.history_file()).unwrap();
-    other_program.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let rename = |from: &str, to: &str| {
+        let sql = format!("BEGIN IMMEDIATE; ALTER TABLE {from} RENAME TO {to}; COMMIT");
+        other_program.execute_batch(&sql).unwrap();
+    };
+    rename("journals", "elsewhere");
     release.send(()).unwrap();
     wait_for("the page", || journal.asked_after().pop());
     role.until_value("history_up", 0.0);
-    assert!(role.get("/").1.contains("locked by another program"));
+    assert!(role.get("/").1.contains("no such table"));
 
     role.signal(Signal::TERM);
     role.until_logged("stopped", 1);
-    drop(other_program);
+    rename("elsewhere", "journals");
     assert!(role.stop().success());
     assert_eq!(collected(&nodes.history_file()), ["diskless=3"]);
     assert_eq!(role.warnings().len(), 1, "{}", role.log());
