@@ -8,7 +8,7 @@ use std::time::Duration;
 use tracing::warn;
 
 use super::formats::gpus::GpuListing;
-use super::formats::{SqueueFormat, config, fields, gpus, scontrol};
+use super::formats::{SqueueFormat, config, gpus, scontrol};
 use super::poll::{JobLabels, PollAnswer};
 use super::problems::prefixed;
 use super::running_command::{CommandError, run};

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{slice, thread};
 
-use jiff::Zoned;
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use tracing::{info, warn};
 
 use super::inbox::{PendingContent, PendingWrite};
@@ -154,11 +156,7 @@ impl HistoryThread {
     }
 
     fn read_status(&mut self) {
-        let month = Zoned::now()
-            .first_of_month()
-            .and_then(|day| day.start_of_day());
-        let month_start = month.map_or(0, |start| start.timestamp().as_second().max(0) as u64);
-        let status = self.writer.status(UnixMicros::from_secs(month_start));
+        let status = self.writer.status(month_start().unwrap_or_default());
         self.status_problem = status.as_ref().err().map(|error| error.0.clone());
         let (status, disk) = (status.as_ref().ok(), rustix::fs::statvfs(&self.file).ok());
         let mut health = lock(&self.shared.health);
@@ -210,4 +208,14 @@ fn add(
             answered,
         } => batch.add_accounted(question, runs, *answered).map(Ok),
     }
+}
+
+/// The month is local, as that of `jobwatt report` is.
+fn month_start() -> Option<UnixMicros> {
+    let today = Timestamp::now()
+        .to_zoned_datetime(TimeZone::system())
+        .date();
+    let start = DateTime::from(today.first_of_month()).to_zoned_datetime(TimeZone::system());
+    let seconds = start.ok()?.timestamp().as_second();
+    Some(UnixMicros::from_secs(seconds.try_into().ok()?))
 }
