@@ -69,7 +69,7 @@ pub const METRICS: &[Metric<ClusterSnapshot>] = &[
         otel_name: "jobwatt.history.runs_without_owner",
         unit: "{run}",
         kind: Gauge,
-        help: "Runs of this month, counted on each of their nodes, whose user and account neither a poll of Slurm nor sacct has given.",
+        help: "Runs of this month, counted on each of their nodes, whose user and account neither a poll of Slurm nor sacct has given. Those that began in the last 5 minutes do not count.",
         labels: &[],
         visit: |cluster, points| one(cluster, points, |history| history.runs_without_owner),
     },

@@ -52,9 +52,14 @@ impl MockJournal {
 
     /// Adds a row in which a job used 1 J, in the second after the Unix time `start`.
     pub fn add_run(&self, job_id: u32, start: u64) {
-        let from = start * 1_000_000;
+        self.add_row_of_run(job_id, start, start);
+    }
+
+    /// The same for the second after `from`.
+    pub fn add_row_of_run(&self, job_id: u32, start: u64, from: u64) {
+        let (start, from) = (start * 1_000_000, from * 1_000_000);
         self.add(json!({"run": {
-            "run": {"job_id": job_id, "start": from}, "from": from, "to": from + 1_000_000,
+            "run": {"job_id": job_id, "start": start}, "from": from, "to": from + 1_000_000,
             "gpu": 1_000_000, "elapsed": 1_000_000, "cpus": 1}}));
     }
 

@@ -144,6 +144,14 @@ impl HistoryWriter {
             .in_file(&self.path)
     }
 
+    /// How many of the runs without an owner began at `time` or later.
+    pub fn runs_without_owner_since(&self, time: UnixMicros) -> Result<u64> {
+        let sql = "SELECT count(*) FROM node_runs INDEXED BY node_runs_without_owner
+            WHERE owner = 0 AND start >= ?";
+        let count = self.db.value::<i64>(sql, [time]).in_file(&self.path)?;
+        Ok(count.unwrap_or(0) as u64)
+    }
+
     fn read_status(&self, first: Slot) -> rusqlite::Result<HistoryStatus> {
         let number = |sql: &str| Ok(self.db.value::<f64>(sql, [])?.unwrap_or(0.0) as u64);
         let month = totals_by_payer(&self.db, &(first..Slot(first.0 + 32 * 96)))?;

@@ -18,6 +18,9 @@ use crate::log_once::LogOnce;
 use crate::model::{Moment, Problem, UnixMicros, readable};
 use crate::probe::clock;
 
+/// A node may report a short run before a poll lists it, so a busy cluster always has some without
+/// an owner. A run is counted as such only this long after its start.
+const OWNER_WAIT: UnixMicros = UnixMicros::from_secs(300);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// At a stop, a commit that fails is tried this often.
 const TRIES_AT_STOP: u32 = 5;
@@ -157,6 +160,13 @@ impl HistoryThread {
 
     fn read_status(&mut self) {
         let status = self.writer.status(month_start().unwrap_or_default());
+        let status = status.and_then(|mut status| {
+            let awaited = self
+                .writer
+                .runs_without_owner_since(clock::now().wall - OWNER_WAIT)?;
+            status.runs_without_owner = status.runs_without_owner.saturating_sub(awaited);
+            Ok(status)
+        });
         self.status_problem = status.as_ref().err().map(|error| error.0.clone());
         let (status, disk) = (status.as_ref().ok(), rustix::fs::statvfs(&self.file).ok());
         let mut health = lock(&self.shared.health);

@@ -82,6 +82,20 @@ fn only_a_retention_removes_what_is_old() {
 }
 
 #[test]
+fn a_run_counts_as_without_an_owner_only_once_the_polls_have_had_time() {
+    let mut nodes = MockNodes::new();
+    let journal = nodes.add_working("n1", "IDLE");
+    let now = clock::now().wall.0 / 1_000_000;
+    journal.add_run(1, now);
+    journal.add_row_of_run(2, now - 600, now);
+    let role = Exporter::start(&mut nodes.cluster_role());
+    let scrape = role.until("a run without an owner", |scrape| {
+        scrape.sum("history_runs_without_owner") > 0.0
+    });
+    assert_eq!(scrape.sum("history_runs_without_owner"), 1.0);
+}
+
+#[test]
 fn the_page_has_this_month_s_energy_and_follows_private_data() {
     let mut nodes = MockNodes::new();
     nodes.add_working("n1", "IDLE").add_rows(122);
