@@ -59,6 +59,7 @@ pub mod internals {
         NodeCredentials, NodeExpectation,
     };
     pub use crate::sampler::{SnapshotPublisher, mark_unusable_sources};
+    pub use crate::sim::past_cluster::{PastCluster, PastClusterConfig, PastTotals};
     pub use crate::sim::{cluster, devices::SimDevices, hardware::*, node::*, workload::*};
     pub use crate::slurm::{
         PollAnswer, RestUrl, conf_file, node_names::NodeNames, parse, poll_memory, token,

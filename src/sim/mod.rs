@@ -10,4 +10,5 @@ pub mod devices;
 pub mod hardware;
 pub mod node;
 mod past;
+pub mod past_cluster;
 pub mod workload;

@@ -11,6 +11,7 @@ mod drains;
 mod fault;
 mod job;
 mod live;
+mod names;
 mod node;
 mod queue;
 mod request;
@@ -21,6 +22,7 @@ mod truth;
 pub use config::SimClusterConfig;
 pub use fault::InjectedFault;
 pub use live::LiveCluster;
+pub use names::{JOB_NAMES, account_name, node_name, user_name};
 #[cfg(feature = "internals")]
 pub use {
     simulation::SimCluster,

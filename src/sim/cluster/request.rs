@@ -2,14 +2,9 @@
 
 use fastrand::Rng;
 
+use super::names::{ACCOUNTS, JOB_NAMES, USERS, account_name, user_name};
 use super::node::{BLOCK_CPUS, BLOCKS};
 use crate::model::{JobId, SlurmJob};
-
-const ACCOUNTS: [&str; 4] = ["physics", "chemistry", "climate", "genomics"];
-const USERS: usize = 12;
-const NAMES: [&str; 7] = [
-    "relax", "md-run", "forecast", "align", "train", "sweep", "post.sh",
-];
 
 /// What a job needs on one node.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +31,7 @@ impl JobRequest {
     pub fn random(shares: Vec<NodeShare>, random: &mut Rng) -> Self {
         Self {
             user: random.usize(..USERS),
-            name: NAMES[random.usize(..NAMES.len())],
+            name: JOB_NAMES[random.usize(..JOB_NAMES.len())],
             shares,
             steps: random.u32(1..4),
             most_gpus_used: match random.u8(..10) {
@@ -59,8 +54,8 @@ impl JobRequest {
         let blocks: usize = self.shares.iter().map(|share| share.blocks).sum();
         let gpus: usize = self.shares.iter().map(|share| share.gpus).sum();
         SlurmJob {
-            user: format!("user{:02}", self.user + 1),
-            account: ACCOUNTS[self.user % ACCOUNTS.len()].into(),
+            user: user_name(self.user),
+            account: account_name(self.user % ACCOUNTS.len()),
             partition: if self.is_shared() { "shared" } else { "batch" }.into(),
             name: self.name.into(),
             nodes: Some(self.shares.len() as u32),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::config::SimClusterConfig;
 use super::fault::InjectedFault;
+use super::names::node_name;
 use super::node::ClusterNode;
 use super::scheduler::SimScheduler;
 use crate::model::{ClusterSnapshot, Entries, Listing, Snapshot, UnixMicros};
@@ -29,10 +30,9 @@ pub struct SimCluster {
 
 impl SimCluster {
     pub fn new(config: SimClusterConfig, began: UnixMicros) -> Self {
-        let digits = config.nodes.to_string().len().max(2);
         let learned = state_after_service(&Hardware::default());
         let node = |index: usize| {
-            let name = format!("node{:0digits$}", index + 1);
+            let name = node_name(index, config.nodes);
             let fault = config.faults.get(index).copied();
             // Every eighth node has GPUs, and so do a few of the nodes that jobs share.
             let has_gpus = match fault {

@@ -1,7 +1,7 @@
 //! Fills a store with the history of a simulated cluster, to develop dashboards and rules on, and
 //! serves it until standard input is closed.
 //!
-//!     cargo bench --profile dev --bench history -- --nodes 32 --minutes 60 --fault all
+//!     cargo bench --profile dev --bench played -- --nodes 32 --minutes 60 --fault all
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/support/mod.rs"]
