@@ -1,9 +1,13 @@
 //! The history's file: what is refused, who can read it, its backup, and its views.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
 use jobwatt::internals::HistoryWriter;
 use rusqlite::Connection;
 
@@ -169,5 +173,69 @@ fn the_documented_queries_agree_with_the_bill() {
         {
             assert!(row.contains(&format!("`{column}`")), "{view}.{column}");
         }
+    }
+}
+
+/// Makes the history that `tests/fixtures/formats` has a sample of: a closed day with a price file,
+/// and a late job whose correction is closed with the next day.
+fn sample_history() -> MadeHistory {
+    let mut history = filled();
+    let prices = "start,end,EUR/kWh\n2026-11-02T00:00Z,2026-11-03T00:00Z,0.5\n";
+    fs::write(history.folder.path().join("prices.csv"), prices).unwrap();
+    history
+        .run(&format!("report {DAY} --close --price prices.csv"))
+        .assert(0, &[]);
+    history.add_job(2, "b", "n1", hours(3, 4), 200);
+    history
+        .run(&format!("report {NEXT_DAY} --close"))
+        .assert(0, &[]);
+    history.add_job(3, "b", "n1", hours(5, 6), 400);
+    history
+}
+
+#[test]
+fn the_history_of_every_release_opens_whole() {
+    let present = sample_history();
+    let version: u32 = Connection::open(present.path())
+        .unwrap()
+        .query_row("PRAGMA user_version", [], |row| row.get(0))
+        .unwrap();
+    let sample = |version| {
+        crate::support::project_file(&format!("tests/fixtures/formats/history-v{version}.db.gz"))
+    };
+    if std::env::var_os("UPDATE").is_some() && !sample(version).exists() {
+        let mut packed = GzEncoder::new(
+            fs::File::create(sample(version)).unwrap(),
+            Compression::best(),
+        );
+        packed.write_all(&backup_of(&present)).unwrap();
+    }
+    for version in 1..=version {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, mut bytes) = (folder.path().join("history.db"), Vec::new());
+        GzDecoder::new(fs::File::open(sample(version)).unwrap())
+            .read_to_end(&mut bytes)
+            .unwrap();
+        fs::write(&path, bytes).unwrap();
+        let writer = crate::support::wait_for("the lock", || HistoryWriter::open(&path, None).ok());
+        let mut history = MadeHistory {
+            folder,
+            cursors: writer.cursors().unwrap(),
+            writer,
+        };
+        history.add_job(4, "b", "n1", hours(7, 8), 100);
+        let jobs = history
+            .run(&format!("report --json {DAY} --by job"))
+            .json(0);
+        assert_rows(&jobs["rows"], &[("1", 100), ("unallocated", 240)]);
+        let third_day = history
+            .run("report --json --from 2026-11-04 --to 2026-11-05")
+            .json(0);
+        assert_rows(&third_day["corrections"][0]["rows"], &[("b", 500)]);
+        assert_eq!(third_day["corrections"][0]["rows"][0]["cost"], 0.25);
+        assert_eq!(
+            history.run("job 2 --json").json(0)["total"]["energy_joules"],
+            720_000.0
+        );
     }
 }
