@@ -8,7 +8,7 @@ use jobwatt::internals::cluster::SimClusterConfig;
 
 use crate::made_past::timestamp;
 use crate::measure::CommandCost;
-use crate::support::exporter::{PROGRAM, command};
+use crate::support::exporter::{PROGRAM, command, http};
 use crate::support::played_history::HistoryPlan;
 use crate::support::prometheus::Prometheus;
 use crate::support::store_kind::StoreKind;
@@ -37,7 +37,8 @@ pub fn measure(scratch: &Path) {
     report.args([format!("--from={from}"), format!("--to={to}")]);
 
     let of_store = || {
-        let metrics = store.get("/metrics", &[]).unwrap();
+        let request = http().get(format!("http://{}/metrics", store.address));
+        let metrics = request.call().unwrap().body_mut().read_to_string().unwrap();
         let value = |line: &str| {
             line.strip_prefix("process_cpu_seconds_total ")?
                 .parse()

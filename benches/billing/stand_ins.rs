@@ -172,8 +172,7 @@ impl ClusterStandIns {
             if listed.insert(id) && end.is_none_or(|end| end + MIN_JOB_AGE > now) {
                 _ = writeln!(
                     squeue,
-                    "{id}|{state}|{shown_id}|{index}|{size}|{start}|{listed_end}|{nodes}|{user}|{partition}|{account}|{qos}||{}|",
-                    run.name
+                    "{id}|{state}|{shown_id}|{index}|{size}|{start}|{listed_end}|{nodes}|{user}|{partition}|{account}|{qos}||"
                 );
             }
         }
