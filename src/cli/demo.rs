@@ -6,12 +6,14 @@
 //! cluster. `serve` sets up HTTP and calls a closure to start the role. The closure gets the
 //! `selection` of metrics to publish and the OTLP `pushes`.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use tracing::info;
 
+use super::demo_history::DemoHistoryFlags;
 use super::listeners::{CLUSTER_PORT, DefaultAddress, NODE_PORT};
 use super::node_flags::NodeFlags;
 use super::privileges::NeededPrivileges;
@@ -53,6 +55,9 @@ pub struct DemoFlags {
     faults: Vec<&'static [InjectedFault]>,
 
     #[command(flatten)]
+    history: DemoHistoryFlags,
+
+    #[command(flatten)]
     pub node: NodeFlags,
 }
 
@@ -72,10 +77,11 @@ fn cluster(flags: &DemoFlags, nodes: usize) -> Result<()> {
         "each fault takes a node of its own. Give --nodes {} or more",
         faults.len()
     );
+    let (folder, mut kept_history) = (own_folder(&flags.node), None);
     serve(
         &flags.node.common,
         loopback(CLUSTER_PORT),
-        NeededPrivileges::NOTHING,
+        flags.history.needed_privileges(folder.as_deref()),
         |selection, _, pushes| {
             info!("this is the demo: every figure is simulated");
             let config = SimClusterConfig {
@@ -88,8 +94,13 @@ fn cluster(flags: &DemoFlags, nodes: usize) -> Result<()> {
             // This is called only because it raises the limit on open files. Each simulated node
             // that pushes over OTLP has its own connection.
             process::descriptor_permits();
-            let live = LiveCluster::start(config, flags.node.interval, pushes);
+            kept_history = flags.history.create(folder.as_deref())?;
+            let history = kept_history.as_ref().map(|kept| kept.history.clone());
+            let live = LiveCluster::start(config, flags.node.interval, history, pushes);
             let live = live.context("cannot start the simulation")?;
+            if let Some(history) = &kept_history {
+                (history.start(&live, &selection)).context("cannot start the history")?;
+            }
             let routes = ClusterRoutes::hosting(live.cluster, live.nodes, selection);
             Ok(StartedRole {
                 routes: Box::new(routes),
@@ -99,13 +110,14 @@ fn cluster(flags: &DemoFlags, nodes: usize) -> Result<()> {
     )
 }
 
+/// The demo saves everything in a subfolder of `--state.dir`, so that simulated jobs never mix with
+/// real ones.
+fn own_folder(flags: &NodeFlags) -> Option<PathBuf> {
+    Some(flags.state_folder.as_ref()?.join("demo"))
+}
+
 fn node(flags: &NodeFlags) -> Result<()> {
-    // The demo saves its totals and ended jobs in a subfolder of `--state.dir`, so that simulated
-    // jobs never mix with real ones.
-    let folder = flags
-        .state_folder
-        .as_ref()
-        .map(|folder| folder.join("demo"));
+    let folder = own_folder(flags);
     let needs = folder.as_ref().map_or(NeededPrivileges::NOTHING, |folder| {
         NeededPrivileges::NOTHING.and_state_in(folder)
     });

@@ -13,6 +13,7 @@ mod cluster;
 mod collection_flags;
 mod cost_flags;
 mod demo;
+mod demo_history;
 mod doctor;
 mod environment_file;
 mod exporter_flags;

@@ -158,6 +158,52 @@ pub enum NodeExporters {
     Hosted(BTreeMap<String, NodeRoutes>),
 }
 
+/// One of the demo's simulated nodes. It has no snapshot while it is off.
+pub struct HostedNode {
+    pub name: String,
+    pub inputs: RouteInputs,
+    pub journal: Option<Arc<JournalRoute>>,
+}
+
+impl HostedNode {
+    fn routes(&self, selection: &MetricSelection) -> (String, NodeRoutes) {
+        let routes = NodeRoutes {
+            inputs: RouteInputs {
+                latest: self.inputs.latest.clone(),
+                push_status: self.inputs.push_status.clone(),
+            },
+            selection: selection.clone(),
+            privacy: PrivacyPolicy::default(),
+            journal: self.journal.clone(),
+        };
+        (self.name.clone(), routes)
+    }
+}
+
+/// Serves only the simulated nodes' journals, each at `/NAME`, to the demo's own collector. A node
+/// that is off is served too, since it cannot wait at its stop as a real one does.
+pub struct HostedJournals(BTreeMap<String, NodeRoutes>);
+
+impl HostedJournals {
+    pub fn new(nodes: &[HostedNode], selection: &MetricSelection) -> Self {
+        Self(nodes.iter().map(|node| node.routes(selection)).collect())
+    }
+}
+
+impl Routes for HostedJournals {
+    fn journal_at(&self, path: &str) -> Option<&NodeRoutes> {
+        self.0.get(path.strip_prefix('/')?)
+    }
+
+    fn hosted_nodes(&self) -> usize {
+        self.0.len()
+    }
+
+    fn respond(&self, _: &str, _: &HeaderMap, _: ClientAuth) -> Response {
+        not_found("the address that the demo has logged")
+    }
+}
+
 impl Routes for ClusterRoutes {
     fn journal_at(&self, path: &str) -> Option<&NodeRoutes> {
         let (node, path) = self.hosted_node(path)?;
@@ -196,20 +242,13 @@ impl Routes for ClusterRoutes {
 }
 
 impl ClusterRoutes {
-    /// The routes of the demo's cluster and of its `nodes`, by name. Nothing is withheld from
-    /// anybody.
+    /// The routes of the demo's cluster and of its `nodes`. Nothing is withheld from anybody.
     pub fn hosting(
         inputs: RouteInputs<ClusterSnapshot>,
-        nodes: Vec<(String, RouteInputs)>,
+        nodes: Vec<HostedNode>,
         selection: MetricSelection,
     ) -> Self {
-        let node_routes = |inputs| NodeRoutes {
-            inputs,
-            selection: selection.clone(),
-            privacy: PrivacyPolicy::default(),
-            journal: None,
-        };
-        let hosted = (nodes.into_iter()).map(|(name, inputs)| (name, node_routes(inputs)));
+        let hosted = nodes.iter().map(|node| node.routes(&selection));
         Self {
             inputs,
             privacy: PrivacyPolicy::default(),

@@ -6,6 +6,7 @@
 
 pub mod cluster;
 pub mod demo;
+pub mod demo_history;
 pub mod devices;
 pub mod hardware;
 pub mod node;

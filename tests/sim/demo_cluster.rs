@@ -105,7 +105,12 @@ fn for_an_hour_nodes_sleep_wake_and_drain_and_each_job_gets_its_true_energy() {
 
 #[test]
 fn the_demo_serves_each_node_that_its_targets_name() {
-    let demo = Exporter::start(command(PROGRAM).args(["demo", "--nodes=16", "--fault=all"]));
+    let demo = Exporter::start(command(PROGRAM).args([
+        "demo",
+        "--nodes=16",
+        "--fault=all",
+        "--history.days=0",
+    ]));
     let node = |name: &str| Scrape::parse(demo.get(&format!("/nodes/{name}/metrics")).1);
     let targets: Value = serde_json::from_str(&demo.get("/targets").1).unwrap();
     assert_eq!(targets[0]["targets"][0], demo.address);

@@ -2,3 +2,4 @@
 
 pub mod cluster_jobs;
 pub mod demo_cluster;
+mod demo_history;

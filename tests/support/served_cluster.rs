@@ -15,7 +15,7 @@ pub fn serve_cluster(
     selection: MetricSelection,
     pushers: &mut OtlpPushers,
 ) -> String {
-    let live = LiveCluster::start(config, Micros::from_secs(1), pushers).unwrap();
+    let live = LiveCluster::start(config, Micros::from_secs(1), None, pushers).unwrap();
     let routes = ClusterRoutes::hosting(live.cluster, live.nodes, selection);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();

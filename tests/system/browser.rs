@@ -128,7 +128,12 @@ fn a_failing_source_shows_its_remedy_and_names_stay_text() {
 #[test]
 #[ignore = "needs Chromium; tests/run runs it"]
 fn the_cluster_s_page_lists_troubled_nodes_first() {
-    let demo = Exporter::start(command(PROGRAM).args(["demo", "--nodes=24", "--fault=all"]));
+    let demo = Exporter::start(command(PROGRAM).args([
+        "demo",
+        "--nodes=24",
+        "--fault=all",
+        "--history.days=0",
+    ]));
     let page = render_status_page(&demo, "cluster-page.png");
     let position = |text| page.find(text).expect(text);
     // The node with this state is node05. It must come before node01, which Slurm sees as healthy.

@@ -172,6 +172,7 @@ fn dashboards_and_alerts_give_the_same_answers_either_way() {
     demo.args([
         "demo",
         "--nodes=16",
+        "--history.days=0",
         "--fault=all,idle-gpu",
         "--cluster.name=c1",
         "--sample.interval=5s",

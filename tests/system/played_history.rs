@@ -30,6 +30,8 @@ fn assert_same_shapes(cluster_name: Option<&str>) {
     demo.args(["demo", &format!("--nodes={NODES}"), "--sample.interval=5s"]);
     // The faulty node is always powered down, so every scrape job has a target at all times.
     demo.arg("--fault=drained-node-woken");
+    // A played cluster has no job history, and so none of its series.
+    demo.arg("--history.days=0");
     let cluster = SimClusterConfig {
         faults: vec![InjectedFault::DrainedNodeWoken],
         ..SimClusterConfig::new(NODES)

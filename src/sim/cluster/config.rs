@@ -32,6 +32,8 @@ pub struct SimClusterConfig {
     /// How much time `jobwatt demo` simulates before it follows the real clock, so that there is
     /// something to see at once.
     pub warm_up_seconds: u64,
+    /// Whether each node keeps a journal in memory.
+    pub keeps_journals: bool,
 }
 
 impl SimClusterConfig {
@@ -49,6 +51,7 @@ impl SimClusterConfig {
             shutdown: 20,
             boot: 45,
             warm_up_seconds: 180,
+            keeps_journals: false,
         }
     }
 }

@@ -78,6 +78,8 @@ impl ScheduledJob {
         for (&index, &share) in chosen.iter().zip(&self.request.shares) {
             nodes[index].allocate(self.id(), share);
         }
+        let names = Vec::from_iter(chosen.iter().map(|&index| nodes[index].name()));
+        self.truth.listed.node_list = names.join(",");
         self.node_indexes = chosen;
     }
 

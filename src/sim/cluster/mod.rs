@@ -22,7 +22,8 @@ mod truth;
 pub use config::SimClusterConfig;
 pub use fault::InjectedFault;
 pub use live::LiveCluster;
-pub use names::{JOB_NAMES, account_name, node_name, user_name};
+pub use names::{ACCOUNTS, JOB_NAMES, USERS, account_name, node_name, user_name};
+pub use node::is_shared;
 #[cfg(feature = "internals")]
 pub use {
     simulation::SimCluster,

@@ -16,6 +16,7 @@ use crate::sim::demo::DemoNode;
 use crate::sim::devices::bmc_power;
 use crate::sim::hardware::Hardware;
 use crate::sim::node::SimNode;
+use crate::store::journal::Journal;
 
 /// The node's CPUs are divided into this many equal *blocks*, and a job gets whole blocks.
 pub const BLOCKS: usize = 8;
@@ -25,6 +26,8 @@ pub const BLOCK_CPUS: u32 = 8;
 pub const IDLE_SECONDS_AFTER_BOOT: u64 = 10;
 /// A drained node stays on for this many idle seconds, so that administrators can examine it.
 const DRAINED_SECONDS_BEFORE_SLEEP: u64 = 900;
+/// This is enough until the collector starts, and bounds the memory of a large cluster.
+const MOST_JOURNAL_ENTRIES: usize = 1_000;
 
 /// Whether the node with this index is shared by several jobs, as every fourth node is.
 pub fn is_shared(index: usize) -> bool {
@@ -62,6 +65,7 @@ pub struct ClusterNode {
     /// [`IDLE_SECONDS_AFTER_BOOT`] of the next boot.
     machine: Option<SimNode>,
     ledger: Ledger,
+    pub journal: Option<Arc<Journal>>,
     booted: UnixMicros,
     /// The current and the average power of the processors and memory, as the ledger gives them.
     /// The GPUs' current power is added to both.
@@ -78,8 +82,10 @@ impl ClusterNode {
         now: UnixMicros,
     ) -> Self {
         let asleep = fault == Some(InjectedFault::DrainedNodeWoken);
+        let info = Arc::new(DemoNode::info(name));
         Self {
-            info: Arc::new(DemoNode::info(name)),
+            journal: (config.keeps_journals).then(|| Arc::new(Journal::in_memory(info.clone()))),
+            info,
             fault,
             gpus: vec![None; gpus],
             drain: asleep.then_some(SimDrain {
@@ -185,7 +191,11 @@ impl ClusterNode {
         if let Some(machine) = &mut self.machine {
             machine.advance(Micros::from_secs(1));
             if sampled || machine.now.boot <= Micros::from_secs(IDLE_SECONDS_AFTER_BOOT) {
-                self.ledger.add_sample(&machine.sample());
+                let outcome = self.ledger.add_sample(&machine.sample());
+                if let Some(journal) = &self.journal {
+                    journal.keep_last(MOST_JOURNAL_ENTRIES);
+                    journal.release(journal.add_sample(self.ledger.state(), &outcome.ended));
+                }
                 let snapshot = self.ledger.snapshot();
                 let gpus = snapshot.gpus.iter().filter_map(|gpu| gpu.power).sum();
                 self.watts =
@@ -207,6 +217,12 @@ impl ClusterNode {
             .map_or(config.idle_before_sleep, |_| DRAINED_SECONDS_BEFORE_SLEEP);
         match self.power {
             PowerState::On(since) if second - self.last_busy.max(since) >= idle_limit => {
+                // A real jobwatt takes a last sample as it stops, too.
+                if let Some((journal, machine)) = self.journal.as_ref().zip(self.machine.as_mut()) {
+                    let outcome = self.ledger.add_sample(&machine.sample());
+                    journal.add_sample(self.ledger.state(), &outcome.ended);
+                    journal.release(journal.close_rows());
+                }
                 (self.power, self.machine, self.watts) =
                     (PowerState::GoingDown(second), None, [None; 2]);
             }
@@ -218,6 +234,9 @@ impl ClusterNode {
                 if self.machine.is_none()
                     && second - since + IDLE_SECONDS_AFTER_BOOT >= config.boot =>
             {
+                if let Some(journal) = &self.journal {
+                    journal.reboot(self.ledger.state());
+                }
                 // As after a real reboot, counters start from 0 and only what was learned is kept.
                 let state = self.ledger.state().clone().start_over();
                 self.ledger = Ledger::new(config.ledger_config.clone(), state);

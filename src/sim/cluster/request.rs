@@ -57,6 +57,7 @@ impl JobRequest {
             user: user_name(self.user),
             account: account_name(self.user % ACCOUNTS.len()),
             partition: if self.is_shared() { "shared" } else { "batch" }.into(),
+            qos: "normal".into(),
             name: self.name.into(),
             nodes: Some(self.shares.len() as u32),
             cpus: Some(blocks as u32 * BLOCK_CPUS),

@@ -14,6 +14,7 @@ use crate::sim::hardware::Hardware;
 use crate::sim::past::state_after_service;
 use crate::slurm::PollAnswer;
 use crate::slurm::poll_memory::PollMemory;
+use crate::store::journal::Journal;
 
 pub struct SimCluster {
     config: SimClusterConfig,
@@ -71,6 +72,11 @@ impl SimCluster {
     /// is off.
     pub fn nodes(&self) -> impl Iterator<Item = (&str, Option<Snapshot>)> {
         (self.nodes.iter()).map(|node| (node.name(), node.snapshot()))
+    }
+
+    /// Each node's name, and its journal if it keeps one.
+    pub fn journals(&self) -> impl Iterator<Item = (&str, Option<Arc<Journal>>)> {
+        (self.nodes.iter()).map(|node| (node.name(), node.journal.clone()))
     }
 
     /// Polls the simulated Slurm, as `jobwatt cluster` would.

@@ -153,6 +153,12 @@ impl Journal {
         state.released_through = state.released_through.max(through);
     }
 
+    /// Drops all but so many of the entries in memory, for a simulated node.
+    pub fn keep_last(&self, entries: usize) {
+        let waiting = &mut lock(&self.state).saved.waiting;
+        waiting.drain(..waiting.len().saturating_sub(entries));
+    }
+
     /// Takes a new id, for a simulated node that has rebooted. `ledger` has its last totals.
     pub fn reboot(&self, ledger: &LedgerState) {
         let mut state = lock(&self.state);

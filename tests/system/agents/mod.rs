@@ -206,7 +206,8 @@ fn kill_an_agent_and_the_store(
 #[ignore = "needs VictoriaMetrics, Prometheus and Alertmanager; tests/run runs it"]
 fn figures_and_alerts_outlive_an_agent_and_the_store() {
     let nodes = format!("--nodes={NODES}");
-    let demo = Exporter::start(command(PROGRAM).args(["demo", &nodes, "--fault=all"]));
+    let demo =
+        Exporter::start(command(PROGRAM).args(["demo", &nodes, "--fault=all", "--history.days=0"]));
     let jobs = &figures::single_jobs(now());
     let reference = Prometheus::start(&shipped_configuration(&demo.address, None));
     let (demo, reference) = (&demo, &reference);

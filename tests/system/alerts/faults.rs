@@ -33,7 +33,12 @@ fn fired_above_info(store: &Prometheus) -> BTreeSet<String> {
 #[test]
 #[ignore = "needs the stores; tests/run runs it"]
 fn the_demo_s_faults_raise_their_alerts_and_its_death_one_more() {
-    let flags = ["--nodes=8", "--fault=all,idle-gpu", "--cluster.name=alpha"];
+    let flags = [
+        "--nodes=8",
+        "--fault=all,idle-gpu",
+        "--cluster.name=alpha",
+        "--history.days=0",
+    ];
     let mut demo = Exporter::start(command(PROGRAM).arg("demo").args(flags));
     let configuration = shipped_configuration(&demo.address, None);
     let start = |kind| Prometheus::live(kind, &configuration, &[]);

@@ -57,7 +57,7 @@ fn the_job_dashboard_agrees_with_the_command_on_every_store() {
     let nodes = format!("--nodes={NODES}");
     let mut demo = Exporter::start(
         command(PROGRAM)
-            .args(["demo", &nodes])
+            .args(["demo", &nodes, "--history.days=0"])
             .args(receiver.push_flags()),
     );
     let configuration = shipped_configuration(&demo.address, None);

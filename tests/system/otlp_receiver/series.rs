@@ -80,6 +80,7 @@ fn a_cluster_has_the_same_series_and_values_either_way() {
     demo.args([
         "demo",
         "--nodes=8",
+        "--history.days=0",
         "--cluster.name=c1",
         "--sample.interval=30s",
     ]);
@@ -100,7 +101,7 @@ fn a_cluster_has_the_same_series_and_values_either_way() {
 fn the_demo_s_faults_raise_their_alerts() {
     let prometheus = Prometheus::receiving_otlp(&[]);
     let mut demo = command(PROGRAM);
-    demo.args(["demo", "--nodes=8", "--fault=all"]);
+    demo.args(["demo", "--nodes=8", "--fault=all", "--history.days=0"]);
     let _demo = Exporter::start(demo.args(prometheus.push_flags()));
     prometheus.load_rules(4, "");
     prometheus.until_firing(&FAULT_ALERTS);
