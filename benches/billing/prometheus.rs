@@ -30,7 +30,6 @@ pub fn measure(scratch: &Path) {
         ..HistoryPlan::new(cluster, MINUTES)
     };
     let played = plan.play(&[(kind, &store)]);
-    store.flush();
     let [from, to] = [played.start, played.end].map(|it| timestamp(UnixMicros::from_secs(it)));
     let mut report = command(PROGRAM);
     report.args(["report", "--by=account", "--prometheus", &store.address]);
