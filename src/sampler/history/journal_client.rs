@@ -172,7 +172,9 @@ fn refusal(status: StatusCode, body: &[u8]) -> FetchFailure {
         403 => {
             "Give the nodes a --web.config.file with a password or client certificates, and the cluster role --history.user or --history.cert-file."
         }
-        404 => "Upgrade the node's jobwatt, whose release has no journal.",
+        404 => {
+            "Upgrade the node's jobwatt if its release has no journal, and do not give it --journal.max-size=0."
+        }
         429 => "Raise rate_limit in the node's --web.config.file.",
         500.. => return FetchFailure::silence(cause, "Look in the log of the node's jobwatt."),
         _ => NOT_A_JOURNAL,
