@@ -1,13 +1,14 @@
 //! `jobwatt import-records`: adds nodes' *records*, their lines of JSON for ended runs and steps, to
 //! the history. What the history has already is not added again.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 
 use super::terminal::{self, count, first_few};
 use crate::history::HistoryWriter;
 use crate::query::records::RecordFiles;
+use crate::query::{self, QueryError};
 use crate::store::record::Record;
 
 /// A running cluster role waits for each transaction.
@@ -20,6 +21,8 @@ pub struct ImportOutcome {
     damaged_lines: usize,
     /// Names each record that no node can have written, and says why.
     impossible: Vec<String>,
+    /// For each node's name in the records, whether Slurm has never listed it.
+    is_foreign: BTreeMap<String, bool>,
 }
 
 pub fn run(files: &RecordFiles, history: &mut HistoryWriter) -> Result<ImportOutcome> {
@@ -53,10 +56,14 @@ impl ImportOutcome {
         &mut self,
         history: &mut HistoryWriter,
         runs: Vec<(Record, Vec<Record>)>,
-    ) -> crate::query::Result<()> {
+    ) -> query::Result<()> {
         let written = history.write(|batch| {
             for (record, steps) in &runs {
                 self.runs += 1;
+                if !self.is_foreign.contains_key(&record.node) {
+                    self.is_foreign
+                        .insert(record.node.clone(), batch.is_foreign_node(&record.node)?);
+                }
                 match batch.import(record, steps)? {
                     Ok(is_new) => self.new_runs += usize::from(is_new),
                     Err(why) => {
@@ -68,12 +75,18 @@ impl ImportOutcome {
             }
             Ok(())
         });
-        written.map_err(|error| crate::query::QueryError(error.0))
+        written.map_err(|error| QueryError(error.0))
     }
 
     pub fn warnings(&self) -> Vec<String> {
         let damaged = count(self.damaged_lines, "damaged line");
+        let foreign = self
+            .is_foreign
+            .iter()
+            .filter(|(_, is_foreign)| **is_foreign);
+        let foreign = first_few(foreign.map(|(name, _)| name));
         let warnings = [
+            (!foreign.is_empty()).then(|| format!("Slurm has no node called {foreign}, so reports may mark those jobs as unreported although they count.")),
             (self.runs == 0).then(|| "The files have no record of an ended job.".into()),
             (self.damaged_lines > 0)
                 .then(|| format!("The files have {damaged}, so some jobs may be missing.")),

@@ -27,6 +27,9 @@ use super::sql::CachedSql;
 use crate::model::readable::date;
 use crate::model::{Assumptions, Slot, UnixMicros};
 
+/// Fourteen hours, which is the furthest that any time zone is from UTC.
+const SLOTS_BETWEEN_TIME_ZONES: i64 = 56;
+
 /// A period's figures, with all that they depend on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Statement {
@@ -139,8 +142,7 @@ impl HistoryReader {
                 .db
                 .value::<i64>(sql, (day_of(period.slots.start), period.slots.end));
             // Whatever had changed when the last period was closed has been billed.
-            let has_changed =
-                changed.in_file(&self.path)? > Some(last.revision.max(period.revision));
+            let has_changed = changed.in_file(&self.path)? > Some(last.revision);
             if has_changed && period.slots.start.start() >= self.facts.kept_from {
                 corrections.extend(self.correction_of(&period.slots, &closed[index + 1..])?);
             }
@@ -180,6 +182,23 @@ impl HistoryReader {
         }))
     }
 
+    /// A closed period, in words, that this one just misses being or following, as it does when the
+    /// same month is asked for in another time zone.
+    pub fn nearly_closed(&self, slots: &Range<Slot>) -> Result<Option<String>> {
+        let closed = closed_periods(&self.db).in_file(&self.path)?;
+        let is_near = |a: Slot, b: Slot| (a.0 - b.0).abs() <= SLOTS_BETWEEN_TIME_ZONES;
+        let is_nearly_it = |it: &&ClosedPeriod| {
+            is_near(it.slots.start, slots.start) && is_near(it.slots.end, slots.end)
+        };
+        let nearly_precedes =
+            |it: &&ClosedPeriod| it.slots.end != slots.start && is_near(it.slots.end, slots.start);
+        let missed = closed
+            .iter()
+            .find(is_nearly_it)
+            .or(closed.last().filter(nearly_precedes));
+        Ok(missed.map(|it| in_words(&it.slots)))
+    }
+
     /// Refuses a period that cannot be closed, because it would bill some time twice or never.
     pub fn check_can_close(&self, slots: &Range<Slot>) -> Result<()> {
         let closed = closed_periods(&self.db).in_file(&self.path)?;
@@ -191,6 +210,14 @@ impl HistoryReader {
                 in_words(&other.slots)
             );
             let remedy = "Begin where the last closed period ends, and check that the time zone is the same.";
+            return Err(HistoryError::new(&self.path, what, remedy));
+        }
+        if let Some(first) = closed
+            .first()
+            .filter(|first| slots.start < first.slots.start)
+        {
+            let what = format!("has the later closed period {}", in_words(&first.slots));
+            let remedy = "Periods are closed in order. Keep this one's CSV instead.";
             return Err(HistoryError::new(&self.path, what, remedy));
         }
         if let Some(last) = closed.last().filter(|last| last.slots.end < slots.start) {
@@ -222,6 +249,10 @@ impl HistoryReader {
     pub fn reopen(self, slots: &Range<Slot>) -> Result<()> {
         let last = closed_periods(&self.db).in_file(&self.path)?.pop();
         match last {
+            Some(last) if last.slots == *slots && slots.start.start() < self.facts.kept_from => {
+                let what = "no longer has all rows of that period, so it could not be closed again";
+                return Err(HistoryError::new(&self.path, what, "It stays closed."));
+            }
             Some(last) if last.slots == *slots => {}
             Some(last) => {
                 let what = format!("has {} as its last closed period", in_words(&last.slots));

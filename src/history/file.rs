@@ -39,7 +39,7 @@ pub fn open_to_read(path: &Path) -> Result<Connection> {
     };
     // SQLite would take an empty file for a new database, and delete the log beside it.
     if bytes < SMALLEST_DATABASE {
-        let what = format!("is truncated, or is no history: it has only {bytes} bytes");
+        let what = format!("is truncated, or is not an SQLite file: it has only {bytes} bytes");
         return Err(HistoryError::new(path, what, RESTORE));
     }
     let db = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY).in_file(path)?;

@@ -20,11 +20,11 @@ mod writing;
 
 pub use amounts::Payer;
 pub use closing::Statement;
-pub use error::{HistoryError, Result};
+pub use error::HistoryError;
 pub use node_run::{NodeRun, StoredStep};
 pub use reading::{
     BillingTerms, HistoryReader, JobFiguresInPeriod, NodeRunWithUsage, PayerFigures, PeriodFigures,
     StoredJob,
 };
-pub use run::{StoredRun, StoredRunState};
+pub use run::{Owner, StoredRun, StoredRunState};
 pub use writing::{HistoryBatch, HistoryStatus, HistoryWriter, OwnerQuestion};

@@ -113,10 +113,13 @@ fn the_lines_of_jobs_trace_each_total() {
         report(&history, 0)["rows"][0]["energy_microjoules"]
     );
     assert_rows(
-        &with(&history, "--user a-user --partition x,batch")["rows"],
+        &with(&history, "--user a-user --partition batch")["rows"],
         &[("a", 300), ("b", 200)],
     );
-    assert_rows(&with(&history, "--partition x")["rows"], &[]);
+    assert_rows(&with(&history, "--account a --user b-user")["rows"], &[]);
+    history
+        .run(&format!("report {DAY} --account a,bb"))
+        .assert(1, &["No job in the history is of bb."]);
     let csv = history.run(&format!("report --csv {DAY} --by job --account b"));
     csv.assert(
         0,
@@ -173,6 +176,10 @@ fn a_silent_node_marks_only_the_owners_that_ran_on_it() {
         [&bill["node_hours"], &bill["unmeasured_node_hours"]],
         [30.0, 6.0]
     );
+    let of_b = history
+        .run(&format!("report --json {DAY} --account b"))
+        .json(1);
+    assert_eq!(of_b["meter"]["energy_joules"], Value::Null);
 }
 
 #[test]
@@ -183,7 +190,7 @@ fn a_period_that_the_history_lacks_is_named() {
         .assert(
             1,
             &[
-                "The history has no data for 1-00:00:00",
+                "The history does not cover 1-00:00:00",
                 "begin about 2026-11-02 00:00",
             ],
         );
@@ -235,6 +242,7 @@ fn whole_nodes_are_billed_where_they_have_a_meter() {
 fn several_clusters_add_up_but_one_is_never_read_twice() {
     let [east, west] = [("east", 100), ("west", 200)].map(|(name, watts)| {
         let mut history = MadeHistory::new(Some(name));
+        history.poll(hours(0, 0).start, &[], &[]);
         history.add("n1", node_entries(hours(0, 24), 0));
         history.add_job(1, "a", "n1", hours(1, 2), watts);
         history
@@ -263,6 +271,7 @@ fn several_clusters_add_up_but_one_is_never_read_twice() {
 #[test]
 fn a_sum_beyond_64_bits_is_exact() {
     let mut history = MadeHistory::new(None);
+    history.poll(hours(0, 0).start, &[], &[]);
     // Eight nodes of a megawatt draw 2.88 GWh in 15 days. SQLite's sum() ends at 2.56.
     for node in 0..8 {
         history.add(&format!("n{node}"), node_entries(hours(0, 360), 1_000_000));
@@ -287,4 +296,27 @@ fn what_only_the_history_can_do_is_refused_for_prometheus() {
         );
         output.assert(2, &["needs --history.file"]);
     }
+}
+
+#[test]
+fn a_filter_keeps_jobs_that_lack_the_name_that_is_grouped_by() {
+    let mut history = three_days();
+    history.add_job(1, "", "n1", hours(1, 2), 100);
+    let bill = history
+        .run(&format!("report --json {DAY} --user=-user"))
+        .json(1);
+    assert_rows(&bill["rows"], &[("unknown", 100)]);
+}
+
+#[test]
+fn rows_from_before_the_first_poll_do_not_make_that_time_look_complete() {
+    let mut history = MadeHistory::new(None);
+    history.add_job(1, "a", "n1", hours(0, 1), 100);
+    history.poll(hours(0, 99).end, &[], &[]);
+    let bill = report(&history, 1);
+    assert_eq!(bill["hours_without_data"], 1.0);
+    assert_eq!(
+        column(&bill, "energy_joules"),
+        json!([360_000.0, 0.0, null, null, null])
+    );
 }

@@ -1,5 +1,7 @@
 //! A closed period keeps its figures, and what arrives later is billed once, as a correction.
 
+use jobwatt::internals::{Micros, UnixMicros};
+
 use super::*;
 use crate::support::assert_near;
 use crate::support::command_output::number;
@@ -87,7 +89,13 @@ fn no_time_can_be_closed_twice_or_left_out() {
         .assert(2, &["over for two minutes"]);
     history
         .run("report --from 2026-10 --to 2026-11 --close")
-        .assert(2, &["no node's energy"]);
+        .assert(2, &["closed in order"]);
+    for days in [["02", "03"], ["03", "04"]] {
+        let [from, to] = days.map(|day| format!("2026-11-{day}T00:00-01:00"));
+        history
+            .run(&format!("report --from {from} --to {to}"))
+            .assert(1, &["Use the time zone in which it was closed"]);
+    }
 }
 
 #[test]
@@ -117,12 +125,19 @@ fn retention_keeps_closed_periods_and_whole_jobs() {
     let closed = history
         .run(&format!("report --json {DAY} --close --by job"))
         .json(0);
-    let cut = jobwatt::internals::UnixMicros::from_secs(hours(0, 30).end);
+    // The cluster role's clock is ten years ahead, but the nodes' rows end after 72 hours.
+    let (age, now) = (
+        Micros::from_secs(42 * HOUR),
+        UnixMicros::from_secs(hours(0, 87_600).end),
+    );
     while history
         .writer
-        .write(|batch| batch.remove_before(cut))
+        .write(|batch| batch.remove_older_than(age, now))
         .unwrap()
     {}
+    history
+        .run(&format!("report {DAY} --reopen"))
+        .assert(2, &["It stays closed"]);
     history.add_job(3, "a", "n1", hours(5, 6), 100);
 
     assert_eq!(
@@ -136,7 +151,7 @@ fn retention_keeps_closed_periods_and_whole_jobs() {
     assert_eq!(next["corrections"], serde_json::json!([]));
     history
         .run("report --from 2026-11-02 --to 2026-11-04")
-        .assert(1, &["no data for 1-00:00:00"]);
+        .assert(1, &["does not cover 1-00:00:00"]);
     for gone in ["job 1", "job 3"] {
         history.run(gone).assert(2, &["has no job"]);
     }

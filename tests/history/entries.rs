@@ -267,3 +267,19 @@ fn the_records_of_every_release_are_imported_as_job_reads_them() {
         .run("import-records other.txt")
         .assert(2, &["is a record"]);
 }
+
+#[test]
+fn a_run_is_not_imported_again_under_its_nodes_host_name() {
+    let mut history = three_days();
+    history.add_job(1, "a", "n1", hours(1, 2), 100);
+    history.poll(hours(0, 3).end, &["n1"], &[]);
+    let record = record_of(1, "host1", hours(1, 2), 100).to_string();
+    std::fs::write(history.folder.path().join("old.jsonl"), record).unwrap();
+    history
+        .run("import-records old.jsonl")
+        .assert(1, &["0 added", "no node called host1"]);
+    assert_rows(
+        &report(&history, 0)["rows"],
+        &[("a", 100), ("unallocated", 240)],
+    );
+}

@@ -38,7 +38,12 @@ fn watt_hours(rows: &Value) -> Vec<(String, i64)> {
         assert_eq!(microjoules % 3_600_000_000, 0, "{row}");
         (name.to_owned(), microjoules / 3_600_000_000)
     };
-    let rows = rows.as_array().unwrap().iter().map(row);
+    let known = rows
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|row| !row["energy_joules"].is_null());
+    let rows = known.map(row);
     rows.filter(|(_, energy)| *energy != 0).collect()
 }
 

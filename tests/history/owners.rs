@@ -108,7 +108,36 @@ fn a_node_whose_clock_is_off_gets_an_owner_only_where_there_is_no_doubt() {
         &report(&history, 1)["rows"],
         &[("a", 100), ("unknown", 300), ("unallocated", 240)],
     );
-    assert_eq!(asked, 7);
+    assert_eq!(asked, 11);
+    // The questions never end, so an owner that sacct shows only weeks later is still found.
+    answer(
+        &mut history,
+        hours(0, 999).end,
+        &[slurm_run(2, "c", "n1", hours(6, 7))],
+    );
+    assert_eq!(
+        serde_json::from_str::<Value>(&history.run(&format!("report --json {DAY}")).stdout)
+            .unwrap()["rows"][0]["name"],
+        "c"
+    );
+}
+
+#[test]
+fn a_resized_job_stays_one_run() {
+    let mut history = three_days();
+    history.add("n1", run_entries(1, hours(1, 4), 100));
+    let running = SlurmJob {
+        end: None,
+        ..slurm_run(1, "a", "n1", hours(1, 4))
+    };
+    history.poll(hours(0, 3).end, &[], &[running]);
+    history.poll(hours(0, 5).end, &[], &[]);
+    answer(
+        &mut history,
+        hours(0, 6).end,
+        &[slurm_run(1, "a", "n1", hours(2, 4))],
+    );
+    assert_eq!(history.run("job 1 --json").json(0)["runs"], 1);
 }
 
 #[test]

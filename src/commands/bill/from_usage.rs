@@ -168,10 +168,15 @@ impl RowWriter<'_> {
             }
         }
         self.sort(&mut rows);
-        if !is_filtered {
+        // Under a filter, these are the jobs that pass it but lack the name that is grouped by.
+        if !is_filtered || unknown.energy.is_some() {
             unknown.energy.get_or_insert_default();
             sum += with_overhead(&unknown).unwrap_or_default();
             rows.push(self.of_owner(None, &unknown));
+        }
+        if !is_filtered {
+            // Records of jobs say nothing of the rest of their nodes.
+            let has_only_jobs = self.is_exact && totals.consumers.keys().eq(["jobs"]);
             let consumers = if self.is_spread {
                 &totals.not_spread
             } else {
@@ -182,17 +187,21 @@ impl RowWriter<'_> {
                 .filter(|_| !self.is_spread || !consumers.is_empty())
             {
                 let energy = consumers.get(consumer).copied().unwrap_or_default();
-                rows.push(self.plain(consumer, Some(energy)));
+                rows.push(self.plain(consumer, (!has_only_jobs).then_some(energy)));
                 sum += energy;
             }
         }
+        let is_known = rows.is_empty() || rows.iter().any(|row| row.energy_joules.is_some());
         let total = BillRow {
             overhead_kwh: rows
                 .iter()
                 .map(|row| row.overhead_kwh)
                 .sum::<Option<_>>()
                 .filter(|_| self.is_spread),
-            ..self.plain(if is_filtered { TOTAL } else { METER }, Some(sum))
+            ..self.plain(
+                if is_filtered { TOTAL } else { METER },
+                is_known.then_some(sum),
+            )
         };
         (rows, total)
     }

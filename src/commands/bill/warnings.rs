@@ -53,7 +53,7 @@ pub fn of_bill(bill: &Bill, usage: &PeriodUsage) -> Vec<String> {
             format!("Nodes' stored counters went back by {kwh} kWh without a reset, so the total may be too low by as much.")
         }),
         kwh_if_large(totals.joules_beyond_nodes).map(|kwh| {
-            format!("Jobs used {kwh} kWh before their nodes were first scraped. It is added to the meter.")
+            format!("Jobs used {kwh} kWh that their nodes' own counters lack, as before a first scrape. It is added to the meter.")
         }),
     ];
     let of_owners = Caveat::ALL.map(|caveat| {
@@ -109,29 +109,24 @@ fn gaps(usage: &PeriodUsage) -> Option<String> {
     if seconds <= TOLERATED_SECONDS_WITHOUT_DATA {
         return None;
     }
-    let (source, otherwise, effect) = match usage.totals.is_exact {
+    let (has_nothing, at_first, effect) = match usage.totals.is_exact {
         true => (
-            "The history",
-            "before it was begun",
+            "The history does not cover",
+            "the rest is beyond its retention, or has only what nodes' journals and imports reach back to",
             "Check that `jobwatt cluster` is running.",
         ),
         false => (
-            "Prometheus",
-            "it was not scraping jobwatt",
+            "Prometheus has no data for",
+            "the rest is beyond its retention, or it was not scraping jobwatt",
             "Jobs that ran only then are under unknown, and nodes that rebooted then have lost energy.",
         ),
     };
-    let mut warning = format!(
-        "{source} has no data for {} of the period.",
-        duration(seconds)
-    );
+    let mut warning = format!("{has_nothing} {} of the period.", duration(seconds));
     let mut gaps = coverage.gaps.iter().peekable();
     // Gaps are in whole minutes, and the period need not be.
     if let Some(first) = gaps.next_if(|gap| gap.from - period.from < 60) {
         let begin = date(first.to as f64);
-        warning += &format!(
-            " Its data begin about {begin}: the rest is beyond its retention, or {otherwise}."
-        );
+        warning += &format!(" Its data begin about {begin}: {at_first}.");
     }
     let later = first_few(gaps.map(|gap| {
         format!(

@@ -103,17 +103,18 @@ impl HistoryReader {
         Ok(by_node)
     }
 
-    /// The parts of the period before the first poll or row, and after the last. A node that is
-    /// silent between those is found by Slurm's states instead.
+    /// The parts of the period before the first poll, and after the last poll or row. There may be
+    /// rows before the first poll, but only Slurm's states can show that a node's rows are missing.
     fn gaps(&self, period: &Span) -> Result<Vec<Range<i64>>> {
-        let slot = |sql| self.db.value::<Slot>(sql, []);
-        let first_row = slot("SELECT min(slot) FROM node_usage")?.map(Slot::start);
-        let last_row = slot("SELECT max(slot) FROM node_usage")?.map(|slot| slot.next().start());
-        let first = [first_row, self.facts.first_poll]
-            .into_iter()
-            .flatten()
-            .min();
-        let first = first.unwrap_or(period.end).max(self.facts.kept_from);
+        let last_row = self
+            .db
+            .value::<Slot>("SELECT max(slot) FROM node_usage", [])?;
+        let last_row = last_row.map(|slot| slot.next().start());
+        let first = self
+            .facts
+            .first_poll
+            .unwrap_or(period.end)
+            .max(self.facts.kept_from);
         let last = last_row
             .max(self.facts.last_poll)
             .unwrap_or_default()

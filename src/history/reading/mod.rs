@@ -81,6 +81,10 @@ impl HistoryReader {
         self.facts.last_poll
     }
 
+    pub fn owners(&self) -> impl Iterator<Item = &Owner> {
+        self.owners.values()
+    }
+
     /// `None` for an unknown owner, and for the consumers other than jobs.
     pub fn owner(&self, payer: Payer) -> Option<&Owner> {
         self.owners.get(&payer)

@@ -91,6 +91,7 @@ impl HistoryWriter {
             })?,
             _ => {}
         }
+        writer.ask_everything_again()?;
         Ok(writer)
     }
 

@@ -127,8 +127,17 @@ impl HistoryBatch<'_> {
             return Ok(());
         }
         let known = StoredRun::with_id(self.db, job.id.0, self.facts.last_poll)?;
-        let stored = known.iter().find(|run| run.start == start);
         let mut run = self.stored_form(job, start, state)?;
+        // sacct begins a new line when a job is resized, although its run goes on.
+        let was_resized = |other: &&StoredRun| {
+            is_from_sacct
+                && other.owner == run.owner
+                && other.start < start
+                && start < other.last_seen
+        };
+        let stored =
+            (known.iter().find(|other| other.start == start)).or(known.iter().find(was_resized));
+        let start = stored.map_or(start, |stored| stored.start);
         if let Some(stored) = stored {
             let keeps_its_end = match (stored.state, state) {
                 (_, StoredRunState::EndUnknown) => true,

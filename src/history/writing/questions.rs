@@ -14,8 +14,8 @@ use crate::model::{JobId, SlurmJob, UnixMicros};
 /// Most jobs that a node reports first are listed by the next poll, and need no question.
 const FIRST_WAIT: UnixMicros = UnixMicros::from_secs(60);
 /// The wait grows fourfold with each answer that does not settle the job, since slurmdbd can lag.
-/// The last question comes after about four days.
-const MOST_ANSWERS: u32 = 7;
+/// It stops growing at about three days, and the questions never end, since sacct may be mended.
+const GROWING_WAITS: u32 = 6;
 const MOST_JOBS_IN_A_QUESTION: i64 = 200;
 /// This bounds slurmdbd's work for a question about all jobs.
 const LONGEST_TIME_IN_A_QUESTION: UnixMicros = UnixMicros::from_secs(3 * 3_600);
@@ -32,6 +32,15 @@ impl HistoryWriter {
     /// What to ask sacct next, if anything is due.
     pub fn owner_question(&self, now: UnixMicros) -> error::Result<Option<OwnerQuestion>> {
         self.next_question(now).in_file(&self.path)
+    }
+
+    /// An administrator who has mended sacct's rights restarts the cluster role, and expects an effect.
+    pub(super) fn ask_everything_again(&self) -> error::Result<()> {
+        let sql = "UPDATE jobs_to_ask SET due = 0 WHERE answers > 1";
+        match self.db.run(sql, []).in_file(&self.path) {
+            Err(error) if !error.is_disk_full() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     fn next_question(&self, now: UnixMicros) -> Result<Option<OwnerQuestion>> {
@@ -95,10 +104,7 @@ impl HistoryBatch<'_> {
             let Some(answers) = self.db.value::<u32>(sql, [job_id])? else {
                 continue;
             };
-            let due = match answers < MOST_ANSWERS {
-                true => now + UnixMicros(FIRST_WAIT.0 << (2 * answers)),
-                false => UnixMicros(i64::MAX as u64),
-            };
+            let due = now + UnixMicros(FIRST_WAIT.0 << (2 * answers.min(GROWING_WAITS)));
             let sql = "UPDATE jobs_to_ask SET answers = ?, due = ? WHERE job_id = ?";
             self.db.run(sql, (answers, due, job_id))?;
             // One answer may lack a run that slurmdbd has yet to hear of.

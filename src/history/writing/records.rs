@@ -13,10 +13,10 @@ use super::HistoryBatch;
 use super::plausibility::{check_identity, check_record};
 use crate::history::amounts::{Amounts, Total};
 use crate::history::error::{self, InFile};
-use crate::history::node_run::{NodeRun, StoredStep, micros};
+use crate::history::node_run::{NodeRun, StoredStep, micros, usage_of};
 use crate::history::spans::{SpanKind, add_span, overlap};
 use crate::history::sql::CachedSql;
-use crate::model::{RunIdentity, Slot, UnixMicros};
+use crate::model::{EnergyParts, RunIdentity, Slot, UnixMicros};
 use crate::store::record::Record;
 
 impl HistoryBatch<'_> {
@@ -42,7 +42,10 @@ impl HistoryBatch<'_> {
         }
         let mut is_new = false;
         let imported = self.all_or_nothing(|batch| {
-            let node = batch.node_id(&record.node)?;
+            let node = match batch.node_of_same_run(&identity, record)? {
+                Some(node) => node,
+                None => batch.node_id(&record.node)?,
+            };
             let run;
             (run, is_new) = batch.add_record(node, &identity, record)?;
             // A journal has the short steps of a run added up, which must not count twice.
@@ -61,6 +64,28 @@ impl HistoryBatch<'_> {
             )
         });
         Ok(imported.in_file(self.path)?.map(|()| is_new))
+    }
+
+    /// Whether Slurm has listed other nodes, but never one of this name.
+    pub fn is_foreign_node(&self, name: &str) -> error::Result<bool> {
+        let sql = "SELECT max(name = ?) FROM nodes WHERE slurm_state_since IS NOT NULL";
+        Ok(self.db.value(sql, [name]).in_file(self.path)? == Some(false))
+    }
+
+    /// A record has the node's host name, and a journal Slurm's name for the node. Where those differ,
+    /// a run that the journal has delivered is known by its times and energy.
+    fn node_of_same_run(&self, identity: &RunIdentity, record: &Record) -> Result<Option<i64>> {
+        let sql = "SELECT node FROM node_runs
+            WHERE job_id = ?1 AND start = ?2 AND end = ?3 AND package IS ?4 AND last_journal IS NOT NULL
+                AND NOT EXISTS (SELECT 1 FROM nodes WHERE name = ?5 AND (journal OR slurm_state_since) IS TRUE)";
+        let (end, package) = (
+            micros(record.end_time),
+            usage_of(record).package.map(EnergyParts::total),
+        );
+        self.db.value(
+            sql,
+            (identity.job_id, identity.start, end, package, &record.node),
+        )
     }
 
     /// Takes the record of the run or of one of its steps. Returns the run, and whether the record

@@ -6,16 +6,23 @@ use super::HistoryBatch;
 use crate::history::amounts::{SLOTS_IN_A_DAY, day_of};
 use crate::history::error::{self, InFile};
 use crate::history::sql::CachedSql;
-use crate::model::{Slot, UnixMicros};
+use crate::model::{Micros, Slot, UnixMicros};
 
 /// These bound one transaction, so that journals need not wait for long.
 const RUNS_AT_ONCE: usize = 2_000;
 const SLOTS_AT_ONCE: i64 = 16;
 
 impl HistoryBatch<'_> {
-    /// Removes a part of the days, in UTC, that ended by `time`. Returns whether more is left.
-    pub fn remove_before(&mut self, time: UnixMicros) -> error::Result<bool> {
-        let first_kept = day_of(Slot::containing(time));
+    /// Removes a part of the days, in UTC, that ended over `age` ago. Returns whether more is left.
+    pub fn remove_older_than(&mut self, age: Micros, now: UnixMicros) -> error::Result<bool> {
+        // The nodes' clocks must agree that so much time has passed, or one wrong clock would empty
+        // the history.
+        let newest = self
+            .db
+            .value::<Slot>("SELECT max(slot) FROM node_usage", [])
+            .in_file(self.path)?;
+        let now = now.min(newest.map_or(UnixMicros::ZERO, |slot| slot.next().start()));
+        let first_kept = day_of(Slot::containing(now - UnixMicros(age.0)));
         self.facts.kept_from = self.facts.kept_from.max(first_kept.start());
         self.remove_some().in_file(self.path)
     }

@@ -9,12 +9,12 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::grouping::RowMaker;
 use super::{HistoryFiles, SOURCE, location};
-use crate::history::{BillingTerms, HistoryReader, Statement};
+use crate::history::{BillingTerms, HistoryReader, Owner, Statement};
 use crate::model::readable::{count, date, first_few};
 use crate::model::{Assumptions, MeterKind, Slot, UnixMicros};
 use crate::query::period_usage::{
-    ClosedReport, DataCoverage, Grouping, PeriodCorrection, PeriodRequest, PeriodTotals,
-    PeriodUsage,
+    ClosedReport, DataCoverage, Grouping, OwnerFilter, PeriodCorrection, PeriodRequest,
+    PeriodTotals, PeriodUsage,
 };
 use crate::query::source::PeriodSource;
 use crate::query::time_range::TimeRange;
@@ -52,6 +52,9 @@ impl PeriodSource for HistoryFiles {
             let statement = match closed {
                 Some(statement) => statement,
                 None => {
+                    usage.warnings.extend(history.nearly_closed(&slots)?.map(|closed| {
+                        format!("The closed period {closed} begins or ends at another hour than this one, so this report has neither stored figures nor corrections. Use the time zone in which it was closed, by setting TZ.")
+                    }));
                     history.present_statement(&slots, terms_of(request, &slots), now(request))?
                 }
             };
@@ -68,6 +71,9 @@ impl PeriodSource for HistoryFiles {
             });
             add_statement(&mut usage, history, statement, is_closed, request)?;
         }
+        usage
+            .warnings
+            .extend(unknown_names(&histories, &request.filter));
         let has_own_terms = request.whole_node || request.assumptions != Assumptions::default();
         if has_own_terms && !has_same_terms(&usage, request) {
             usage.warnings.push("The period is closed, so these are the figures that were stored, by the assumptions of that time and not by those that you gave.".into());
@@ -161,6 +167,26 @@ fn terms_of(request: &PeriodRequest, slots: &Range<Slot>) -> BillingTerms {
 
 fn has_same_terms(usage: &PeriodUsage, request: &PeriodRequest) -> bool {
     (usage.whole_node, &usage.assumptions) == (request.whole_node, &request.assumptions)
+}
+
+/// The warning for names in the filter that no job has ever had, which are probably mistyped.
+fn unknown_names(histories: &[HistoryReader], filter: &OwnerFilter) -> Option<String> {
+    let unknown = |names: &[String], field: fn(&Owner) -> &str| {
+        let is_known = |name: &str| {
+            histories
+                .iter()
+                .flat_map(HistoryReader::owners)
+                .any(|owner| field(owner) == name)
+        };
+        Vec::from_iter(names.iter().filter(|name| !is_known(name)).cloned())
+    };
+    let names = [
+        unknown(&filter.accounts, |owner| &owner.account),
+        unknown(&filter.users, |owner| &owner.user),
+        unknown(&filter.partitions, |owner| &owner.partition),
+    ];
+    let names = first_few(names.concat());
+    (!names.is_empty()).then(|| format!("No job in the history is of {names}. Check the spelling."))
 }
 
 fn cluster_names(histories: &[HistoryReader]) -> Option<String> {

@@ -148,8 +148,10 @@ impl HistoryThread {
         // A clock that jumps years ahead must not empty the history.
         let now = clock::now();
         let by_elapsed_time = self.started.wall + UnixMicros((now.boot - self.started.boot).0);
-        let before = now.wall.min(by_elapsed_time) - UnixMicros::from_secs(retention.as_secs());
-        let removed = self.writer.write(|batch| batch.remove_before(before));
+        let now = now.wall.min(by_elapsed_time);
+        let removed = self
+            .writer
+            .write(|batch| batch.remove_older_than(retention.into(), now));
         self.removal_problem = removed.as_ref().err().map(|error| error.0.clone());
         match removed {
             Ok(true) => Duration::from_millis(100),
