@@ -29,10 +29,15 @@ impl RateValue {
     fn number_or_file(text: &str, number: Result<Self, String>) -> Result<Self, String> {
         let (path, lower) = (Path::new(text), text.to_lowercase());
         let extension = lower.rsplit_once('.').map(|(_, extension)| extension);
+        // No currency stands on both sides of its amount, so any other extension counts there too.
+        let is_name = |extension: &str| {
+            let is_word = |part: &str| part.starts_with(char::is_alphabetic);
+            EXTENSIONS.contains(&extension) || (is_word(text) && is_word(extension))
+        };
         let has_folder = text.contains('/') && !lower.trim().ends_with("wh");
         let has_digit = text.contains(char::is_numeric);
         match number {
-            _ if extension.is_some_and(|it| EXTENSIONS.contains(&it)) => Ok(Self::File(path.into())),
+            _ if extension.is_some_and(is_name) => Ok(Self::File(path.into())),
             Ok(Self::Number(_, Some(_))) if path.is_file() => Err(
                 "this is both a price and a file's name. Put ./ before it for the file, or a space after it for the price".into(),
             ),
@@ -84,7 +89,14 @@ mod tests {
             let number = RateValue::Number(amount, currency.map(String::from));
             assert_eq!(RateValue::price(text), Ok(number));
         }
-        for path in ["prices-2026.csv", "2026.CSV", "./7", "a/2026", "prices"] {
+        for path in [
+            "prices-2026.csv",
+            "2026.CSV",
+            "jan26.cvs",
+            "./7",
+            "a/2026",
+            "prices",
+        ] {
             assert_eq!(RateValue::price(path), Ok(RateValue::File(path.into())));
             assert_eq!(RateValue::grams(path), Ok(RateValue::File(path.into())));
         }
