@@ -27,6 +27,7 @@ pub fn shown_to_anybody(role: &Exporter) -> String {
     let paths = [
         "/",
         "/metrics",
+        "/journal",
         "/targets",
         "/targets/off",
         "/-/ready",
@@ -106,6 +107,11 @@ fn a_node_shows_no_job_on_any_route_and_still_records_and_pushes_it() {
     tree.remove(&format!("{SCOPE}/job_{JOB}"));
     let record = wait_for("a record", || records(&tree.path("state")).pop());
     assert_eq!(record["job_id"].to_string(), JOB);
+    let (status, why) = exporter.get("/journal");
+    assert!(
+        status == 403 && REMEDIES.iter().all(|it| why.contains(it)),
+        "{why}"
+    );
     assert_hides(&exporter, &secrets);
 }
 
@@ -157,6 +163,8 @@ fn a_password_or_a_certificate_gets_everything_and_tls_alone_does_not() {
             assert_eq!(answer.contains(JOB), gets_jobs, "{config}");
             assert_eq!(answer.contains("withheld"), !gets_jobs, "{config}");
         }
+        let status = if gets_jobs { "200" } else { "403" };
+        assert_eq!(&client.get("/journal").unwrap()[9..12], status, "{config}");
         assert_eq!(exporter.warnings().len(), usize::from(warns), "{config}");
     }
 }

@@ -10,6 +10,7 @@ pub mod idle;
 pub mod lifecycle;
 pub mod properties;
 pub mod replays;
+pub mod rows;
 pub mod runs;
 pub mod saved_shape;
 pub mod sharing;

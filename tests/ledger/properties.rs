@@ -16,7 +16,7 @@ use crate::support::simulation::Simulation;
 const CPUS: u32 = 8;
 
 #[derive(Clone, Debug)]
-enum Event {
+pub enum Event {
     StartJob(u32, u8),
     StartStep(u32, StepId, u8, f64),
     EndStep(u32, StepId),
@@ -30,7 +30,7 @@ enum Event {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Fault {
+pub enum Fault {
     ZoneUnread,
     ZoneMissing,
     ZoneGarbled,
@@ -71,7 +71,7 @@ fn fault() -> impl Strategy<Value = (Fault, usize, u64)> {
     (proptest::sample::select(kinds), 0..1_000_usize, value)
 }
 
-fn event(most_faults: usize) -> impl Strategy<Value = Event> {
+pub fn event(most_faults: usize) -> impl Strategy<Value = Event> {
     let job = || 0..4_u32;
     let step = || {
         let named = proptest::sample::select(vec![StepId::Batch, StepId::Extern, StepId::Other]);
@@ -98,7 +98,7 @@ fn event(most_faults: usize) -> impl Strategy<Value = Event> {
     ]
 }
 
-fn spoil(sample: &mut Sample, (fault, pick, value): (Fault, usize, u64)) {
+pub fn spoil(sample: &mut Sample, (fault, pick, value): (Fault, usize, u64)) {
     let zones = sample.zones.len().max(1);
     let zone = sample.zones.get_mut(pick % zones);
     let cpus = sample.cpus.len();

@@ -1,5 +1,5 @@
-//! The ledger's structs are saved by position, so a change to their shape must raise the version in
-//! `store/state.rs`. These tests fail if it does not.
+//! The structs of the ledger and the journal are saved by position, so a change to their shape must
+//! raise the version in `store/state.rs`. These tests fail if it does not.
 //!
 //! After raising the version, run `UPDATE=1 cargo test saved_shape`. That writes a sample of the
 //! new version to `tests/fixtures/formats`, and beside it the same state with its field names. A
@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use jobwatt::internals::StepId::Batch;
+use jobwatt::internals::journal::SavedJournal;
 use jobwatt::internals::state::SavedState;
 use jobwatt::internals::{
     CgroupKey, CgroupState, CgroupUpdate, GpuLayout, GpuPart, Hardware, HostMemory, JobId, Ledger,
@@ -17,12 +18,13 @@ use jobwatt::internals::{
 };
 use serde_json::Value;
 
+use crate::support::journal::StoredNode;
 use crate::support::simulation::{Simulation, first_job, plain_hardware};
 use crate::support::{assert_golden, project_file};
 
-fn encode(ledger: &LedgerState) -> String {
+fn encode(ledger: &LedgerState, journal: Option<&SavedJournal>) -> String {
     let state = SavedState {
-        journal: None,
+        journal: journal.map(Cow::Borrowed),
         boot_id: Some("boot".into()),
         cpu_model: "A".into(),
         unwritten: Cow::default(),
@@ -106,22 +108,45 @@ fn state_with_every_field() -> LedgerState {
     node.saved_state()
 }
 
+/// A journal in which every field has a value somewhere.
+fn journal_with_every_field() -> SavedJournal {
+    let mut node = StoredNode::new(1 << 20);
+    node.reboot();
+    node.simulation.start_job(1, "0");
+    node.simulation.node.devices.start(0, JobId(1), Batch, 50);
+    node.run_minutes(13);
+    node.simulation.start_step(1, Batch, "0", 1.0);
+    node.simulation.node.advance(Micros::from_secs(1));
+    node.simulation.end_step(1, Batch);
+    node.pass(60);
+    let saved = fs::read(node.tree.path("state/state.json")).unwrap();
+    SavedState::decode(&saved)
+        .unwrap()
+        .journal
+        .unwrap()
+        .into_owned()
+}
+
 /// The name of the present version's sample, without its extension.
 fn sample_name() -> String {
-    let file: Value = serde_json::from_str(&encode(&LedgerState::default())).unwrap();
+    let file: Value = serde_json::from_str(&encode(&LedgerState::default(), None)).unwrap();
     format!("tests/fixtures/formats/state-v{}", file["version"])
 }
 
 /// The sample's text, and the state that is read from it.
-fn sample() -> (String, LedgerState) {
+fn sample() -> (String, SavedState<'static>) {
     let path = project_file(&format!("{}.json", sample_name()));
     if !path.exists() && std::env::var_os("UPDATE").is_some() {
-        fs::write(&path, encode(&state_with_every_field())).unwrap();
+        fs::write(
+            &path,
+            encode(&state_with_every_field(), Some(&journal_with_every_field())),
+        )
+        .unwrap();
     }
     let text = fs::read_to_string(&path).expect("a sample of the present version");
     let state =
         SavedState::decode(text.as_bytes()).expect("the shape changes only with the version");
-    (text, state.ledger.into_owned())
+    (text, state)
 }
 
 /// Notes for each field name whether any field of that name has a value.
@@ -140,11 +165,11 @@ fn note_fields(value: &Value, has_value: &mut BTreeMap<String, bool>) {
 fn the_saved_shape_is_that_of_the_present_versions_sample() {
     let (text, state) = sample();
     assert!(
-        encode(&state) == text,
+        encode(&state.ledger, state.journal.as_deref()) == text,
         "the shape changes only with the version"
     );
     // Two fields of one type that swap places give the same bytes, but other values by name.
-    let by_name = serde_json::to_string_pretty(&state).unwrap() + "\n";
+    let by_name = serde_json::to_string_pretty(&(&state.ledger, &state.journal)).unwrap() + "\n";
     assert_golden(&format!("{}.by-name.json", sample_name()), &by_name);
 
     // A struct that is absent from the sample could change unnoticed.
@@ -156,6 +181,15 @@ fn the_saved_shape_is_that_of_the_present_versions_sample() {
         "the sample lacks {:?}",
         has_value.keys()
     );
+}
+
+#[test]
+fn version_4_opens_whole_and_without_a_journal() {
+    let saved = fs::read(project_file("tests/fixtures/formats/state-v4.json")).unwrap();
+    let state = SavedState::decode(&saved).unwrap();
+    let by_name = serde_json::to_string_pretty(&state.ledger).unwrap() + "\n";
+    assert_golden("tests/fixtures/formats/state-v4.by-name.json", &by_name);
+    assert!(state.journal.is_none());
 }
 
 /// The demo of the release that wrote version 2 saved this state, with jobs open on CPUs and GPUs

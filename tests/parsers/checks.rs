@@ -10,6 +10,7 @@ use jobwatt::internals::clock::UserHz;
 use jobwatt::internals::conf_file::syntax::{self, Statement};
 use jobwatt::internals::devices::drivers::redfish::credentials::BmcCredentials;
 use jobwatt::internals::devices::drivers::redfish::readings;
+use jobwatt::internals::journal::{self, Journal, SavedJobs};
 use jobwatt::internals::machine::Processor;
 use jobwatt::internals::otlp::settings::{self, Endpoint, Protocol};
 use jobwatt::internals::pin::CertificateFingerprint;
@@ -18,9 +19,9 @@ use jobwatt::internals::state::SavedState;
 use jobwatt::internals::values::{self, IdleRule, ListenAddress};
 use jobwatt::internals::web_config::WebConfig;
 use jobwatt::internals::{
-    CpuSet, DeviceValue, Hardware, JobId, Ledger, LedgerConfig, MAX_CPUS, Micros, NodeNames,
-    RestUrl, SimNode, TimeSeries, UnixMicros, audit, cpu, decode, energy, exporter, frequency, job,
-    parse as listing, perf, prometheus, record, response, token,
+    CpuSet, DeviceValue, Hardware, JobId, JournalQuery, Ledger, LedgerConfig, MAX_CPUS, Micros,
+    NodeNames, RestUrl, SimNode, TimeSeries, UnixMicros, audit, cpu, decode, energy, exporter,
+    frequency, job, parse as listing, perf, prometheus, record, response, token,
 };
 
 pub fn sacct_table(bytes: &[u8]) {
@@ -235,6 +236,20 @@ pub fn ipmi_reply(bytes: &[u8]) {
     }
 }
 
+/// Each line is tried as one of a journal's file, and as the query of a request for the journal.
+pub fn journal_text(bytes: &[u8]) {
+    for line in bytes.split(|&byte| byte == b'\n') {
+        if let Ok((cursor, entry)) = journal::line::read(line) {
+            let again = journal::line::write(entry).unwrap();
+            assert_eq!(journal::line::read(again.as_bytes()), Ok((cursor, entry)));
+        }
+        let query = String::from_utf8_lossy(line);
+        if let Ok(parsed) = JournalQuery::parse(&query) {
+            assert!(parsed.after.is_none() || query.contains("after="));
+        }
+    }
+}
+
 pub fn record_line(bytes: &[u8]) {
     if let Some(identity) = record::identity(bytes) {
         assert!(record::identity(identity.as_bytes()).is_some());
@@ -261,7 +276,16 @@ pub fn saved_state(bytes: &[u8]) {
         let mut node = SimNode::boot(Hardware::default(), UnixMicros::ZERO);
         node.advance(Micros::from_secs(21));
         let mut ledger = Ledger::new(LedgerConfig::default(), state.ledger.clone().into_owned());
-        ledger.add_sample(&node.sample());
+        let ended = ledger.add_sample(&node.sample()).ended;
+        if let Some(saved) = state.journal.as_deref() {
+            let [resumed, recovered] = [(); 2].map(|()| Journal::in_memory(Default::default()));
+            resumed.resume(Some(saved.clone()), &state.ledger);
+            recovered.recover(Some(saved.clone()), &state.ledger, SavedJobs::Unchecked);
+            for journal in [resumed, recovered] {
+                journal.release(journal.add_sample(ledger.state(), &ended));
+                _ = journal.page(None).unwrap().to_json();
+            }
+        }
         assert_eq!(ledger.snapshot().cpus, Some(64));
         state.ledger.clone().into_owned().close_all();
         let mut again = String::new();

@@ -105,6 +105,11 @@ fn job_listing() {
 }
 
 #[test]
+fn journal_text() {
+    check_mutations("journal_text", 1_000, checks::journal_text);
+}
+
+#[test]
 fn node_listing() {
     check_mutations("node_listing", 2_000, checks::node_listing);
 }

@@ -1,7 +1,8 @@
-//! Saved state and records.
+//! Saved state, records and the journal.
 
 pub mod common;
 pub mod failing_folder;
 pub mod files;
+pub mod journal;
 pub mod restarts;
 pub mod retention;

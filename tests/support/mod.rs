@@ -20,6 +20,7 @@ pub mod fake_resctrl;
 pub mod grafana;
 pub mod hostile_clients;
 pub mod in_process;
+pub mod journal;
 pub mod mock_collector;
 pub mod mock_server;
 pub mod played_history;
