@@ -7,6 +7,7 @@ use jobwatt::internals::journal::{EntryContent, JournalCursor, JournalId, Journa
 use rustix::process::Signal;
 
 use crate::support::exporter::{Exporter, PROGRAM, command};
+use crate::support::mock_collector::MockCollector;
 use crate::support::tree::{INTEL_RANGE, SCOPE, Tree};
 use crate::support::wait_for;
 
@@ -80,6 +81,26 @@ fn a_second_signal_ends_the_wait_and_without_a_collector_there_is_none() {
         first.entries.last().unwrap().cursor.next()
     );
     assert!(exporter.stop().success() && !exporter.log().contains("to collect"));
+}
+
+#[test]
+fn the_last_push_does_not_wait_for_the_journal() {
+    let (tree, collector) = (Tree::new(1, 2), MockCollector::start("http/protobuf"));
+    let [endpoint, protocol, _] = collector.flags();
+    let mut exporter = Exporter::on(&tree, &[&endpoint, &protocol, "--otlp.interval=5m"]);
+    let first = page(&exporter, "collector=1&interval=25");
+    let before = exporter.scrape().sum("last_sample_time_seconds");
+    exporter.signal(Signal::TERM);
+    wait_for("the last push", || {
+        collector
+            .values("last_sample_time")
+            .pop()
+            .filter(|&at| at > before)
+    });
+    exporter.until_logged("to collect the journal", 1);
+    page(&exporter, &format!("{}&collector=1", after(&first)));
+    until_exit(&mut exporter);
+    assert!(!exporter.log().contains("were not collected"));
 }
 
 #[test]

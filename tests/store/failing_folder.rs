@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::cli::command_line::unprivileged;
 use crate::store::common::{ENERGY, ids};
 use crate::support::exporter::{Exporter, records};
+use crate::support::journal::CollectedJournal;
 use crate::support::tree::{INTEL_RANGE, SCOPE, Tree};
 
 /// Where an exporter that runs as the state folder's owner may put its fallback.
@@ -128,6 +129,48 @@ fn records_and_counters_outlast_a_stop_or_a_crash_with_a_read_only_folder() {
         }
         assert_one_record_each(&tree);
         assert!(!fallback(&tree).exists());
+    }
+}
+
+#[test]
+fn the_journal_is_collected_while_the_folder_is_read_only_or_hangs_and_outlasts_a_kill() {
+    for hangs in [false, true] {
+        let (tree, mut early) = (node(), CollectedJournal::default());
+        let exporter = match hangs {
+            false => run_jobs_with_a_read_only_folder(&tree),
+            true => {
+                let exporter = Exporter::start(&mut unprivileged(&tree));
+                tree.make_hang("state/state.spare");
+                set_mode(&tree.path("state/state.spare"), 0o666);
+                exporter.until_value("source_up source=journal", 0.0);
+                run_jobs(&tree, &exporter);
+                exporter
+            }
+        };
+        early.poll_exporter(&exporter);
+        assert_eq!(
+            early
+                .records()
+                .iter()
+                .filter(|it| it.ends_with("job"))
+                .count(),
+            12
+        );
+        drop(exporter);
+        set_mode(&tree.path("state"), 0o700);
+        _ = fs::remove_file(tree.path("state/state.spare"));
+        assert!(Exporter::start(&mut unprivileged(&tree)).stop().success());
+
+        let (exporter, mut late) = (
+            Exporter::start(&mut unprivileged(&tree)),
+            CollectedJournal::default(),
+        );
+        for collected in [&mut early, &mut late] {
+            collected.poll_exporter(&exporter);
+            assert!(collected.is_complete());
+            assert_eq!(collected.energy().joules(), 20.0);
+        }
+        assert_eq!(late.records(), early.records());
     }
 }
 

@@ -308,6 +308,26 @@ fn entries_that_cannot_be_written_are_served_from_memory_and_written_later() {
 }
 
 #[test]
+fn a_write_to_a_full_disk_is_reported_and_made_again() {
+    let mut node = with_a_job(DEFAULT_SIZE);
+    let mut early = CollectedJournal::of(node.journal());
+    // Without its first file, the journal begins a second.
+    fs::remove_file(&node.files()[0]).unwrap();
+    let name = format!(
+        "state/journal/00000002-{}-2.jsonl",
+        early.cursor.unwrap().journal.0
+    );
+    std::os::unix::fs::symlink("/dev/full", node.tree.path(&name)).unwrap();
+    let status = node.pass(900).condition;
+    assert!(matches!(status, SourceCondition::Failing(it) if it.cause.contains("No space")));
+    assert_eq!(early.poll(node.journal()), 2);
+    assert_eq!(node.pass(1).condition, SourceCondition::Up);
+    node.pass(1);
+    node.restart();
+    assert_eq!(CollectedJournal::of(node.journal()).numbers(), [2, 3]);
+}
+
+#[test]
 fn a_folder_that_is_mounted_late_after_a_reboot_still_gives_its_open_rows() {
     let mut node = with_a_job(DEFAULT_SIZE);
     let (before, path, away) = (
@@ -379,13 +399,13 @@ fn without_files_the_newest_entries_are_kept_and_a_reboot_takes_a_new_id() {
     assert!(numbers.len() == 10_000 && numbers[0] > 1);
 }
 
-/// Each job lasts an hour, has three steps and uses a GPU, under a meter for the whole node.
+/// Each job lasts an hour, has three steps and uses a GPU.
 #[test]
 fn the_default_size_holds_30_days_of_four_jobs_at_a_time() {
     let mut node = StoredNode::new(DEFAULT_SIZE);
     node.simulation.node.hardware.idle_watts[1] = Some(10.0);
     node.ledger_config.interval = Micros::from_secs(300);
-    node.reboot();
+    node.restart();
     for quarter in 0..30 * 96 {
         // Few ids and few saves keep the test short, and change no entry's size.
         let (job, cpus) = (10_000_000 + quarter % 4, (quarter % 4).to_string());
@@ -419,9 +439,12 @@ fn the_default_size_holds_30_days_of_four_jobs_at_a_time() {
 fn version_1_of_the_files_is_served_whole() {
     let sample = project_file("tests/fixtures/formats/journal-v1.jsonl");
     if !sample.exists() && std::env::var_os("UPDATE").is_some() {
-        let mut node = with_a_job(DEFAULT_SIZE);
+        let mut node = StoredNode::new(DEFAULT_SIZE);
+        node.simulation.node.hardware.idle_watts[1] = Some(10.0);
+        node.simulation.start_job(1, "0-1");
+        node.simulation.start_step(1, Batch, "0-1", 0.5);
         (node.simulation.node.devices).start(0, JobId(1), Batch, 50);
-        node.run_minutes(1);
+        (0..20).for_each(|_| _ = node.pass(1));
         node.reboot();
         node.simulation.node.now.wall.0 += 5_000_000;
         node.pass(1_000);

@@ -14,6 +14,7 @@ use jobwatt::internals::{
     NodeInfo, NodeRow, RunRow, SimNode, SourceStatus, Store, StoreConfig, UnixMicros,
 };
 
+use super::exporter::Exporter;
 use super::simulation::{BOOT_TIME, Simulation, known_idle, plain_hardware};
 use super::tree::Tree;
 use super::wait_for;
@@ -174,9 +175,23 @@ impl CollectedJournal {
     /// Takes pages until there are no more, and returns how many entries came. An entry that comes
     /// again must be the same.
     pub fn poll(&mut self, journal: &Journal) -> usize {
+        self.poll_with(|cursor| journal.page(cursor).unwrap().to_json().unwrap())
+    }
+
+    /// The same over HTTP.
+    pub fn poll_exporter(&mut self, exporter: &Exporter) -> usize {
+        self.poll_with(|cursor| {
+            let query = cursor.map(|it| format!("journal={}&after={}", it.journal.0, it.sequence));
+            let (status, body) = exporter.get(&format!("/journal?{}", query.unwrap_or_default()));
+            assert_eq!(status, 200, "{body}");
+            body.into()
+        })
+    }
+
+    fn poll_with(&mut self, page_after: impl Fn(Option<JournalCursor>) -> Vec<u8>) -> usize {
         let mut count = 0;
         loop {
-            let json = journal.page(self.cursor).unwrap().to_json().unwrap();
+            let json = page_after(self.cursor);
             assert!(json.len() <= JournalPage::MAX_BYTES);
             let page: JournalPage = serde_json::from_slice(&json).unwrap();
             count += page.entries.len();
