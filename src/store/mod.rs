@@ -6,7 +6,8 @@
 //! records are appended to their own file. Only then can the sample's values be scraped. So a
 //! restart loses no record and makes no counter fall, as long as the state can be saved and no size
 //! limit is reached. While the state folder (`--state.dir`) fails or hangs, the state is saved in a
-//! fallback folder in memory instead. The entries of the `journal` take the same way as the records.
+//! fallback folder in memory instead. The entries of the `journal` take the same way as the
+//! records.
 //!
 //! The thread that takes the samples does the writing. If it hangs, a watchdog *abandons* it and
 //! starts another. A `ThreadProgress` tells a thread whether it has been abandoned.
@@ -91,7 +92,8 @@ struct FolderAccess {
     append_status: AppendStatus,
 }
 
-/// Why the state, the records and the journal could not be written. Each is `None` if nothing is wrong.
+/// Why the state, the records and the journal could not be written. Each is `None` if nothing is
+/// wrong.
 struct WriteProblems {
     state: Option<Problem>,
     records: Option<Problem>,

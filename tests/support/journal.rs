@@ -1,4 +1,5 @@
-//! A simulated node with a real store, and a stand-in for the cluster role that collects its journal.
+//! A simulated node with a real store, and a stand-in for the cluster role that collects its
+//! journal.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -81,7 +82,8 @@ impl StoredNode {
         self.store = None;
     }
 
-    /// Kills jobwatt if it runs, and starts it. Records are off, since the journal does not need them.
+    /// Kills jobwatt if it runs, and starts it. Records are off, since the journal does not need
+    /// them.
     pub fn restart(&mut self) {
         self.kill();
         let config = || StoreConfig {

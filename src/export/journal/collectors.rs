@@ -1,5 +1,6 @@
-//! Remembers which cluster roles collect the journal, so that a node that is stopping can wait until
-//! they have its last entries. On a node without a disk, those entries would otherwise be lost.
+//! Remembers which cluster roles collect the journal, so that a node that is stopping can wait
+//! until they have its last entries. On a node without a disk, those entries would otherwise be
+//! lost.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};

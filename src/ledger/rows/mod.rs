@@ -146,7 +146,8 @@ impl OpenRows {
 
     /// Returns the rows for a ledger that starts from 0 without a reboot. That ledger finds the
     /// whole elapsed and CPU time of the runs that go on, so their new rows leave out what these
-    /// rows have had. `later` are the rows that are known to have been closed since the last sample.
+    /// rows have had. `later` are the rows that are known to have been closed since the last
+    /// sample.
     pub fn start_over(&self, later: &[&RunRow]) -> Self {
         let runs = self.runs.iter();
         Self {

@@ -1,9 +1,9 @@
 //! The files in the folder `journal`. Each is a *segment*: entries of one id, in order.
 //!
 //! A segment is small enough to be read whole for one page, and its name has its first entry's
-//! cursor. So a listing of the folder is all the index that is needed. Lines are only ever appended,
-//! and nothing is repaired: after a torn line or any other surprise, the next entry begins a new
-//! segment.
+//! cursor. So a listing of the folder is all the index that is needed. Lines are only ever
+//! appended, and nothing is repaired: after a torn line or any other surprise, the next entry
+//! begins a new segment.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read, Write};
@@ -151,8 +151,8 @@ impl JournalFiles {
     }
 
     /// Writes the first of `entries`, and as many more as belong in the same segment. That is
-    /// `newest` if they can follow on there. Returns the segment as it is afterwards. After an error
-    /// nothing has been added.
+    /// `newest` if they can follow on there. Returns the segment as it is afterwards. After an
+    /// error nothing has been added.
     pub fn append(
         &self,
         newest: Option<JournalSegment>,

@@ -52,7 +52,8 @@ impl EncodedPage {
     }
 }
 
-/// The sequence number up to which the entries with the id of `entry` are behind the cursor `after`.
+/// The sequence number up to which the entries with the id of `entry` are behind the cursor
+/// `after`.
 fn taken_through(after: Option<JournalCursor>, entry: JournalCursor) -> u64 {
     (after.filter(|after| after.journal == entry.journal)).map_or(0, |after| after.sequence)
 }
@@ -111,8 +112,8 @@ impl Journal {
         })
     }
 
-    /// The entries after the cursor. It reads at most a page's worth from the disk, and hangs if the
-    /// disk does.
+    /// The entries after the cursor. It reads at most a page's worth from the disk, and hangs if
+    /// the disk does.
     pub fn page(&self, after: Option<JournalCursor>) -> Result<EncodedPage, Problem> {
         let mut page = EncodedPage::default();
         let problem = self.fill(after, &mut page).err().map(|error| {
