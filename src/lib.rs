@@ -3,8 +3,9 @@
 //!
 //! On each node, the `sampler` has `probe` read the kernel's counters, `ledger` divide the energy
 //! among jobs, and `store` save the totals. `export` publishes them as the `metrics`. `slurm` asks
-//! the controller for nodes' states and jobs' owners, and `query` reads usage back for the
-//! `commands`. `sim` simulates nodes for the demo and the tests.
+//! the controller for nodes' states and jobs' owners, and `history` keeps what all nodes
+//! report. `query` reads usage back for the `commands`.
+//! `sim` simulates nodes for the demo and the tests.
 //!
 //! The table "Code map" in `CONTRIBUTING.md` lists every module. Each uses only those below it
 //! there.
@@ -12,6 +13,7 @@
 mod cli;
 mod commands;
 mod export;
+mod history;
 mod ledger;
 mod log_once;
 mod metrics;
@@ -31,9 +33,13 @@ pub use cli::run;
 #[doc(hidden)]
 pub mod internals {
     pub use crate::cli::values;
-    pub use crate::commands::{audit, job};
+    pub use crate::commands::{audit, job, rate_file};
     pub use crate::export::journal::{JournalQuery, JournalRoute, RecentCollectors};
     pub use crate::export::{otlp, page, response, routes, scrape, server, targets, web_config};
+    pub use crate::history::{
+        BillingTerms, HistoryBatch, HistoryError, HistoryReader, HistoryStatus, HistoryWriter,
+        OwnerQuestion,
+    };
     pub use crate::ledger::{
         Ledger, LedgerConfig, LedgerState, OpenRows, RowOutput, SampleOutcome,
     };
@@ -48,6 +54,10 @@ pub mod internals {
         devices, energy, frequency, gpu_allocations, guard, machine, perf, resctrl,
     };
     pub use crate::query::{TimeSeries, exporter, prometheus};
+    pub use crate::sampler::history::{
+        HistoryFeed, HistoryKeeper, HistorySettings, JournalSource, NodeCredentialFiles,
+        NodeCredentials, NodeExpectation,
+    };
     pub use crate::sampler::{SnapshotPublisher, mark_unusable_sources};
     pub use crate::sim::{cluster, devices::SimDevices, hardware::*, node::*, workload::*};
     pub use crate::slurm::{

@@ -1,6 +1,6 @@
 //! `jobwatt job`: prints what the given jobs used, or without an id lists this node's jobs.
 //!
-//! The flags choose where usage is read from: Prometheus, an exporter, or records. By default it is
+//! The flags choose where usage is read from: the history, Prometheus, an exporter, or records. By default it is
 //! this node's exporter, and then its records. A *record* is the line of JSON that an exporter
 //! saves in its state folder (`--state.dir`) for each ended job or step.
 
@@ -13,7 +13,7 @@ use clap::{ArgMatches, Args};
 
 use super::cost_flags::CostFlags;
 use super::output::{CommandOutcome, JsonFlag, print_json_list, print_text};
-use super::query_flags::{self, ClientFlags, ClusterFilterFlag};
+use super::query_flags::{self, ClientFlags, ClusterFilterFlag, HistoryFilesFlag};
 use super::{state_folder, values};
 use crate::commands::job::{JobSummary, text};
 use crate::model::Micros;
@@ -32,6 +32,9 @@ pub struct JobFlags {
     /// $SLURM_JOB_ID; without that, this node's jobs are listed]
     #[arg(value_parser = JobSelection::parse)]
     id: Option<JobSelection>,
+
+    #[command(flatten)]
+    history: HistoryFilesFlag,
 
     /// Ask this Prometheus, which has the job's usage on all its nodes
     #[arg(
@@ -92,6 +95,7 @@ pub fn run(mut flags: JobFlags, matches: &ArgMatches) -> Result<CommandOutcome> 
             false => flags.list(flags.record_files().all_jobs()?),
         };
     };
+    let (assumptions, rates) = flags.cost.read()?;
     let mut found = flags.source()?.find_jobs(&selection)?;
     // Inside a job, Slurm's variable gives the number of nodes if the source does not.
     for job in found
@@ -102,7 +106,7 @@ pub fn run(mut flags: JobFlags, matches: &ArgMatches) -> Result<CommandOutcome> 
         let count = env::var("SLURM_JOB_NUM_NODES").ok();
         job.allocated_nodes = (job.allocated_nodes).or(count.and_then(|count| count.parse().ok()));
     }
-    let summary = JobSummary::of_selection(found, &selection, &flags.cost.read()?.0);
+    let summary = JobSummary::of_selection(found, &selection, &assumptions, &rates)?;
     flags.format.print(&summary, text::job)?;
     // Warnings show in the exit status.
     Ok(CommandOutcome::success_if(summary.warnings.is_empty()))
@@ -115,6 +119,18 @@ impl JobFlags {
     fn choose_sources(&mut self, matches: &ArgMatches, has_id: bool) -> Result<()> {
         let is_typed = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
         let [prometheus, exporter, records] = ["prometheus", "exporter", "records"].map(is_typed);
+        let history = is_typed("history_files");
+        ensure!(
+            !history || has_id,
+            "give a job's id with --history.file. `jobwatt report --by job` lists all jobs"
+        );
+        ensure!(
+            !history || !(prometheus || exporter || records),
+            "give --history.file without --prometheus, --exporter and --records"
+        );
+        if prometheus || exporter || records {
+            self.history.history_files.clear();
+        }
         ensure!(
             !prometheus || has_id,
             "give a job's id with --prometheus. Without both, this node's jobs are listed"
@@ -137,11 +153,15 @@ impl JobFlags {
     /// Prints the jobs as they are read, so that a year of records takes no more memory than a day.
     fn list(&self, jobs: impl Iterator<Item = query::Result<JobUsage>>) -> Result<CommandOutcome> {
         // The assumptions are the user's factors for cost: PUE, carbon intensity and price.
-        let (assumptions, mut failure) = (self.cost.read()?.0, None);
+        let ((assumptions, rates), mut failure) = (self.cost.read()?, None);
         let (mut all, mut with_warnings) = (0, 0);
-        let jobs = jobs.map_while(|job| job.map_err(|error| failure = Some(error)).ok());
         let mut jobs = jobs
-            .map(|job| JobSummary::of_job(job, &assumptions))
+            .map(|job| anyhow::Ok(JobSummary::of_job(job?, &assumptions, &rates)?))
+            .peekable();
+        // A source that cannot be used is refused before an empty list is printed.
+        jobs.next_if(Result::is_err).transpose()?;
+        let mut jobs = jobs
+            .map_while(|job| job.map_err(|error| failure = Some(error)).ok())
             .inspect(|job| {
                 all += 1;
                 with_warnings += usize::from(!job.warnings.is_empty());
@@ -156,10 +176,7 @@ impl JobFlags {
             }
             print_text(&text::end_of_list(all, with_warnings))?;
         }
-        failure.map_or(
-            Ok(CommandOutcome::success_if(with_warnings == 0)),
-            |error| Err(error.into()),
-        )
+        failure.map_or(Ok(CommandOutcome::success_if(with_warnings == 0)), Err)
     }
 
     fn asks_an_exporter(&self) -> bool {
@@ -168,6 +185,9 @@ impl JobFlags {
 
     /// Where to find the jobs that were asked for by id.
     fn source(&self) -> Result<Box<dyn JobSource>> {
+        if let Some(histories) = self.history.source(&self.cluster) {
+            return Ok(Box::new(histories));
+        }
         if let Some(url) = &self.prometheus {
             let now = clock::now().wall.seconds().ceil() as i64;
             return Ok(Box::new(PrometheusJobs {

@@ -10,12 +10,14 @@ mod audit;
 mod check_split;
 mod clean_resctrl;
 mod cluster;
+mod collection_flags;
 mod cost_flags;
 mod demo;
 mod doctor;
 mod environment_file;
 mod exporter_flags;
 mod generate;
+mod history;
 mod job;
 mod listeners;
 mod node;
@@ -25,6 +27,7 @@ mod output;
 mod privileges;
 mod probe_flags;
 mod query_flags;
+mod rate_value;
 mod redfish_flags;
 mod report;
 mod serve;
@@ -74,7 +77,12 @@ pub fn run() -> ExitCode {
         Some(Command::Job(flags)) => {
             job::run(flags, matches.subcommand_matches("job").unwrap_or(&matches))
         }
-        Some(Command::Report(flags)) => report::run(&flags),
+        Some(Command::Report(flags)) => report::run(
+            flags,
+            matches.subcommand_matches("report").unwrap_or(&matches),
+        ),
+        Some(Command::BackupHistory(flags)) => done(history::back_up(&flags)),
+        Some(Command::ImportRecords(flags)) => history::import(flags),
         Some(Command::Audit(flags)) => audit::run(&flags),
         Some(Command::Cluster(flags)) => done(cluster::run(&flags)),
         Some(Command::Demo(flags)) => done(demo::run(&flags)),

@@ -60,6 +60,11 @@ fn as_text(check: fn(&str)) -> impl Fn(&[u8]) {
 }
 
 #[test]
+fn accounted_runs() {
+    check_mutations("accounted_runs", 2_000, checks::accounted_runs);
+}
+
+#[test]
 fn cgroup_files() {
     check_mutations("cgroup_files", 2_000, checks::cgroup_files);
 }
@@ -132,6 +137,11 @@ fn published_figures() {
 #[test]
 fn push_settings() {
     check_mutations("push_settings", 2_000, as_text(checks::push_settings));
+}
+
+#[test]
+fn rate_file() {
+    check_mutations("rate_file", 1_000, checks::rate_file);
 }
 
 #[test]

@@ -18,16 +18,18 @@ use super::slice::PeriodSlice;
 use crate::model::MeterKind;
 use crate::query::caveats::Caveat;
 use crate::query::counter_families::{UNCONFINED, meter_kind_named};
-use crate::query::period_usage::{OwnerUsage, PeriodRequest, PeriodTotals};
+use crate::query::period_usage::{OwnerUsage, PeriodRequest, PeriodTotals, RowKey};
 use crate::query::prometheus::counters::{Increases, IncreasesByKey};
 use crate::query::prometheus::nodes::NodeJobStep;
-use crate::query::prometheus::runs::{SlurmRun, divide_among_runs};
+use crate::query::prometheus::runs::{RunSegment, SlurmRun, divide_among_runs};
 use crate::query::prometheus::times::{MAX_SCRAPE_DELAY, may_await_scrape};
 
 pub struct TotalsBuilder<'a> {
     request: &'a PeriodRequest,
     totals: PeriodTotals,
     job_hasher: RandomState,
+    /// A hash of each job's owner, id and user. The user is part of it because Slurm uses ids again.
+    counted_jobs: HashSet<u64>,
 }
 
 impl<'a> TotalsBuilder<'a> {
@@ -36,6 +38,7 @@ impl<'a> TotalsBuilder<'a> {
             request,
             totals: PeriodTotals::default(),
             job_hasher: RandomState::new(),
+            counted_jobs: HashSet::new(),
         }
     }
 
@@ -65,11 +68,15 @@ impl<'a> TotalsBuilder<'a> {
 
     /// Counts the job among those of the run's owner, and returns that owner's usage.
     fn owner_of(&mut self, job_id: &str, run: Option<&SlurmRun>) -> &mut OwnerUsage {
-        let name = run.map(|run| run.owner.name(self.request.by));
-        let name = name.filter(|name| !name.is_empty()).map(str::to_owned);
-        let usage = self.totals.owners.entry(name).or_default();
+        let name = run.map(|run| run.owner.name(self.request.by[0]));
+        let name = name.filter(|name| !name.is_empty());
+        let key = name.map(|name| RowKey::named(self.request.by[0], name));
+        let usage = self.totals.owners.entry(key).or_default();
         let user = run.map(|run| &run.owner.user);
-        usage.jobs.insert(self.job_hasher.hash_one((job_id, user)));
+        let is_new = self
+            .counted_jobs
+            .insert(self.job_hasher.hash_one((name, job_id, user)));
+        usage.jobs += usize::from(is_new);
         usage
     }
 
@@ -105,12 +112,11 @@ impl<'a> TotalsBuilder<'a> {
         job: &NodeJobStep,
         increases: &Increases,
     ) {
-        let (by, now) = (self.request.by, self.request.now);
+        let (by, now) = (self.request.by[0], self.request.now);
         let (segments, runs) = (
             slice.runs.segments_of(job),
             slice.runs.in_slurm.of_job(&job.job),
         );
-        let has_just_begun = (segments.last()).is_some_and(|last| may_await_scrape(last.from, now));
         let run = |index: Option<usize>| index.map(|index| &runs[index]);
         let owner_name = |index| run(index).map(|run| run.owner.name(by));
         for increase in &increases.timeline {
@@ -118,7 +124,7 @@ impl<'a> TotalsBuilder<'a> {
             let has_several_owners = (shares.windows(2))
                 .any(|pair| owner_name(pair[0].slurm_index) != owner_name(pair[1].slurm_index));
             for share in &shares {
-                if share.slurm_index.is_none() && has_just_begun {
+                if share.slurm_index.is_none() && may_yet_be_listed(segments, runs, share.to, now) {
                     self.totals.joules_not_yet_listed += share.joules;
                 }
                 let joules_from_before =
@@ -148,7 +154,7 @@ impl<'a> TotalsBuilder<'a> {
         // jobs are absent for 600 s and only 60 s were unobserved, 60 s are lost.
         let mut unobserved_by_owner = BTreeMap::new();
         for allocation in allocations {
-            let name = allocation.run.owner.name(self.request.by);
+            let name = allocation.run.owner.name(self.request.by[0]);
             let unobserved = unobserved_by_owner
                 .entry(name)
                 .or_insert(unobserved_seconds);
@@ -214,6 +220,17 @@ impl<'a> TotalsBuilder<'a> {
             self.owner_of(&job.job, run).caveats.add(caveat, amount);
         }
     }
+}
+
+/// Whether the unlisted run that a job was in up to `time` may only be too new to have been listed.
+/// That is not so once a later run is listed, because Slurm lists only a job's latest run.
+fn may_yet_be_listed(segments: &[RunSegment], runs: &[SlurmRun], time: f64, now: i64) -> bool {
+    let is_unlisted = |segment: &&RunSegment| segment.slurm_index.is_none();
+    let unlisted = || segments.iter().filter(is_unlisted);
+    let begun = unlisted().rfind(|segment| segment.from <= time);
+    begun.or_else(|| unlisted().next()).is_some_and(|segment| {
+        may_await_scrape(segment.from, now) && runs.iter().all(|run| run.start <= segment.from)
+    })
 }
 
 /// For counters of time that have one label: each series' job, the label's value, and the increase.
