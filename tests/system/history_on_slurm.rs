@@ -161,6 +161,10 @@ fn job_and_report_from_the_history_agree_with_the_node_s_records() {
             .any(|record| record["job_id"] == last)
     );
     fs::remove_dir_all(&state).unwrap();
+    assert!(
+        node.log()
+            .contains("for the cluster role to collect the journal")
+    );
     assert_eq!(node.warnings(), [""; 0]);
     assert_eq!(role.warnings(), [""; 0]);
     role.until("the last job's end", |scrape| {
@@ -193,6 +197,7 @@ fn job_and_report_from_the_history_agree_with_the_node_s_records() {
         &history,
         &["report", "--by", "account", "--from", &from, "--to", &to],
     );
+    println!("{:#}", bill["warnings"]);
     let mut billed = Vec::new();
     for row in json_items(&bill["rows"]) {
         let name = json_str(&row["name"]);

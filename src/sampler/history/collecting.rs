@@ -21,6 +21,9 @@ use crate::log_once::LogOnce;
 use crate::probe::process;
 use crate::store::journal::JournalCursor;
 
+/// Each node is asked at one of this many places in the interval. That spreads the load, and costs
+/// less than waking up for each node.
+const PLACES: u32 = 80;
 /// A node that is powered down and silent is asked once in this many intervals.
 const INTERVALS_WHILE_OFF: u32 = 15;
 /// A node that keeps changing between failure and success gets at most one line in this time.
@@ -42,6 +45,7 @@ struct RequestLane {
 
 struct JournalCollector {
     shared: Arc<HistoryShared>,
+    started: Instant,
     interval: Duration,
     requests: JournalRequests,
     credentials: Mutex<Arc<NodeCredentials>>,
@@ -64,6 +68,7 @@ pub async fn run(
     };
     let collector = Arc::new(JournalCollector {
         shared,
+        started: Instant::now(),
         interval: settings.interval,
         requests: JournalRequests::new(settings.interval),
         credentials: Mutex::new(Arc::new(settings.credentials)),
@@ -131,8 +136,8 @@ impl JournalCollector {
         let mut source = updates.borrow().clone();
         let mut client = JournalClient::new(source.url.clone());
         let (mut log, mut failures_in_a_row) = (NodeLog::default(), 0_u32);
-        // This spreads the nodes over the interval, and each then keeps its place in it.
-        let mut due = Instant::now() + self.interval.mul_f64(fastrand::f64());
+        let place = self.interval * fastrand::u32(..PLACES) / PLACES;
+        let mut due = self.next_time_at(place);
         loop {
             tokio::select! {
                 biased;
@@ -144,7 +149,7 @@ impl JournalCollector {
                     if client.url != source.url {
                         client = JournalClient::new(source.url.clone());
                     }
-                    due = due.min(Instant::now() + self.interval.mul_f64(fastrand::f64()));
+                    due = due.min(self.next_time_at(place));
                     continue;
                 }
                 () = sleep_until(due) => {}
@@ -169,16 +174,21 @@ impl JournalCollector {
                     (self.shared.progress).note_problem(&source.node, failure.problem);
                 }
             }
-            let period = match source.expectation {
-                NodeExpectation::Off if failures_in_a_row > 0 => {
-                    self.interval * INTERVALS_WHILE_OFF
-                }
-                _ => self.interval,
-            };
-            while due <= Instant::now() {
-                due += period;
+            due = self.next_time_at(place);
+            if source.expectation == NodeExpectation::Off && failures_in_a_row > 0 {
+                due += self.interval * (INTERVALS_WHILE_OFF - 1);
             }
         }
+    }
+
+    /// The next time that is `place` into an interval.
+    fn next_time_at(&self, place: Duration) -> Instant {
+        let first = self.started + place;
+        let Some(since) = Instant::now().checked_duration_since(first) else {
+            return first;
+        };
+        let whole = since.as_nanos() / self.interval.as_nanos() * self.interval.as_nanos();
+        first + Duration::from_nanos(whole as u64) + self.interval
     }
 
     /// Fetches one page and waits for its commit. Returns whether the node has more.
