@@ -2,12 +2,14 @@
 //! the cluster role polls Slurm's controller, and the demo simulates either.
 //!
 //! In order, it checks the flags, binds the ports, drops privileges, starts the role, and serves
-//! HTTP and pushes over OTLP. No thread may be started before privileges are dropped. At the end it
-//! stops the sampler, the thread that measures the node, and only then the pushes, so that the last
-//! push has the last sample. Meanwhile a node goes on serving until its journal has been collected.
+//! HTTP and pushes over OTLP. No thread may be started before privileges are dropped. At the end a
+//! node waits for the cluster role to ask for its journal. It then stops the sampler, the thread
+//! that measures the node, and only then the pushes, so that the last push has the last sample.
+//! Meanwhile it serves the journal's last entries.
 
 use std::future::pending;
 use std::thread;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
@@ -151,18 +153,26 @@ pub fn serve(
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-        anyhow::Ok((journal, terminate, interrupt))
+        let (stop, mut journal) = (Instant::now(), journal);
+        if let Some(route) = journal.clone() {
+            tokio::select! {
+                () = route.wait_for_collector(stop) => {}
+                _ = terminate.recv() => journal = None,
+                _ = interrupt.recv() => journal = None,
+            }
+        }
+        anyhow::Ok((journal, stop, terminate, interrupt))
     });
     // Even after a failed start, the sampler may have resctrl groups or a session on the BMC.
     if let Some(sampler) = sampler {
         sampler.stop();
     }
-    let (journal, mut terminate, mut interrupt) = served?;
+    let (journal, stop, mut terminate, mut interrupt) = served?;
     let wait_until_collected = || {
         if let Some(journal) = journal {
             runtime.block_on(async {
                 tokio::select! {
-                    () = journal.wait_until_collected() => {}
+                    () = journal.wait_until_collected(stop) => {}
                     _ = terminate.recv() => {}
                     _ = interrupt.recv() => {}
                 }

@@ -45,9 +45,11 @@ fn a_stopping_node_serves_until_each_collector_has_its_last_entries() {
         EntryContent::Begin { previous: None, .. }
     ));
     page(&exporter, "collector=2&interval=25");
-    tree.remove(&format!("{SCOPE}/job_1"));
     exporter.signal(Signal::TERM);
     exporter.until_logged("to collect the journal", 1);
+    // The node goes on measuring while it waits, so it sees this job end.
+    tree.remove(&format!("{SCOPE}/job_1"));
+    exporter.after_samples(2);
     for collector in [1, 2] {
         let rest = page(
             &exporter,
@@ -84,20 +86,22 @@ fn a_second_signal_ends_the_wait_and_without_a_collector_there_is_none() {
 }
 
 #[test]
-fn the_last_push_does_not_wait_for_the_journal() {
+fn the_last_push_does_not_wait_for_a_second_collector() {
     let (tree, collector) = (Tree::new(1, 2), MockCollector::start("http/protobuf"));
     let [endpoint, protocol, _] = collector.flags();
     let mut exporter = Exporter::on(&tree, &[&endpoint, &protocol, "--otlp.interval=5m"]);
     let first = page(&exporter, "collector=1&interval=25");
+    page(&exporter, "collector=2&interval=25");
     let before = exporter.scrape().sum("last_sample_time_seconds");
     exporter.signal(Signal::TERM);
+    exporter.until_logged("to collect the journal", 1);
+    page(&exporter, &format!("{}&collector=2", after(&first)));
     wait_for("the last push", || {
         collector
             .values("last_sample_time")
             .pop()
             .filter(|&at| at > before)
     });
-    exporter.until_logged("to collect the journal", 1);
     page(&exporter, &format!("{}&collector=1", after(&first)));
     until_exit(&mut exporter);
     assert!(!exporter.log().contains("were not collected"));

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use hyper::StatusCode;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
@@ -32,6 +32,9 @@ pub struct JournalRoute {
     disk: Arc<Semaphore>,
     collectors: Mutex<RecentCollectors>,
     answered: Notify,
+    /// While this is true, a collector's request is held until the last sample has been taken.
+    awaits_last_sample: watch::Sender<bool>,
+    is_holding_request: Notify,
 }
 
 impl JournalRoute {
@@ -41,6 +44,8 @@ impl JournalRoute {
             disk: Arc::new(Semaphore::new(1)),
             collectors: Mutex::default(),
             answered: Notify::new(),
+            awaits_last_sample: watch::Sender::new(false),
+            is_holding_request: Notify::new(),
         })
     }
 
@@ -53,6 +58,14 @@ impl JournalRoute {
             Ok(query) => query,
             Err(why) => return text(StatusCode::BAD_REQUEST, &why),
         };
+        if query.collector.is_some() && *self.awaits_last_sample.borrow() {
+            self.is_holding_request.notify_one();
+            _ = self
+                .awaits_last_sample
+                .subscribe()
+                .wait_for(|awaits| !awaits)
+                .await;
+        }
         let page = match self.journal.page_from_memory(query.after) {
             Some(page) => Ok(page),
             None => self.read_page(query.after).await,
@@ -81,18 +94,29 @@ impl JournalRoute {
         page.unwrap_or_else(|| Err(hang_problem("reading the journal")))
     }
 
-    /// Call this when the last entry has been made, and go on serving meanwhile. It returns at once
-    /// if no cluster role has asked lately.
-    pub async fn wait_until_collected(&self) {
-        let (last, stop) = (self.journal.last_released(), Instant::now());
-        let deadline = || self.collectors().wait_until(last, stop);
-        let Some(latest) = deadline() else {
+    /// Call this at `stop`, when jobwatt is told to stop, and go on sampling until it returns. That is
+    /// when a cluster role asks, or at once if none has asked lately. So a restart leaves no gap in
+    /// which jobs go unseen.
+    pub async fn wait_for_collector(&self, stop: Instant) {
+        let entry_to_come = self.journal.last_released().next();
+        let Some(deadline) = self.collectors().wait_until(entry_to_come, stop) else {
             return;
         };
+        self.awaits_last_sample.send_replace(true);
         info!(
             "waiting up to {} s for the cluster role to collect the journal. Send the signal again to stop at once.",
-            (latest - stop).as_secs()
+            (deadline - stop).as_secs()
         );
+        _ = timeout_at(deadline.into(), self.is_holding_request.notified()).await;
+    }
+
+    /// Call this next, when the last entry has been made, and go on serving meanwhile.
+    pub async fn wait_until_collected(&self, stop: Instant) {
+        if !self.awaits_last_sample.send_replace(false) {
+            return;
+        }
+        let last = self.journal.last_released();
+        let deadline = || self.collectors().wait_until(last, stop);
         while let Some(deadline) = deadline() {
             // An answer that is ready wins over the timeout, so the time is checked as well.
             let answered = timeout_at(deadline.into(), self.answered.notified());
