@@ -288,6 +288,8 @@ fn the_service_installs_sees_jobs_and_keeps_its_counters() {
     );
     until_at_least(NODE_ADDRESS, "job_energy_joules_total slurm_job_id=2", 10.0);
     until_at_least(NODE_ADDRESS, "job_end_time_seconds slurm_job_id=1", 1.0);
+    // Each stop of the node's service waits for the next request for its journal.
+    sh("echo JOBWATT_HISTORY_INTERVAL=1s >>/etc/jobwatt/cluster.env");
     sh("systemctl enable --now jobwatt-cluster");
     until_at_least(CLUSTER_ADDRESS, "slurm_job_info slurm_job_id=2", 1.0);
     until_at_least(CLUSTER_ADDRESS, "history_up", 1.0);

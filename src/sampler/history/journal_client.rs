@@ -91,9 +91,8 @@ impl JournalClient {
     }
 
     fn with_own_sessions(&mut self, shared: &ClientConfig) -> Arc<ClientConfig> {
-        // rustls keeps eight tickets for a server, and needs room for two servers to keep one.
-        let sessions =
-            (self.tls_sessions).get_or_insert_with(|| Resumption::in_memory_sessions(16));
+        // rustls keeps up to eight tickets for a server.
+        let sessions = (self.tls_sessions).get_or_insert_with(|| Resumption::in_memory_sessions(8));
         let mut config = shared.clone();
         config.resumption = sessions.clone();
         Arc::new(config)

@@ -98,7 +98,7 @@ impl HistoryThread {
         }
     }
 
-    /// Returns false if the writes have gone back to the inbox.
+    /// Returns whether all of the writes were committed.
     fn commit(&mut self, writes: Vec<PendingWrite>) -> bool {
         let error = match self.write(&writes) {
             Ok(outcomes) => {
@@ -110,19 +110,17 @@ impl HistoryThread {
             }
             Err(error) => error,
         };
-        // If the file takes the others, the fault is one write's, which must not hold them up.
-        let left = match error.is_disk_full() || writes.len() == 1 {
-            true => writes,
+        self.write_problem = Some(error.0.clone());
+        match error.is_disk_full() || writes.len() == 1 {
+            true => self.shared.inbox.put_back(writes),
             false => self.commit_singly(writes),
-        };
-        self.write_problem = (!left.is_empty()).then_some(error.0);
-        self.shared.inbox.put_back(left);
+        }
         self.write_problem.is_none()
     }
 
-    /// Returns the writes that have failed or were not tried, because the file itself seems to be
-    /// at fault.
-    fn commit_singly(&mut self, writes: Vec<PendingWrite>) -> Vec<PendingWrite> {
+    /// If the fault is one write's, it must not hold up the others. After a few failures the file
+    /// itself seems to be at fault, and the rest is not tried.
+    fn commit_singly(&mut self, writes: Vec<PendingWrite>) {
         let (mut writes, mut failed) = (writes.into_iter(), Vec::new());
         while failed.len() < 3
             && let Some(write) = writes.next()
@@ -132,8 +130,11 @@ impl HistoryThread {
                 Err(_) => failed.push(write),
             }
         }
-        // Those that failed go last, so that the next try reaches others.
-        writes.chain(failed).collect()
+        self.write_problem.take_if(|_| failed.is_empty());
+        // Those that failed go last, so that the next try reaches others. A poll must not come
+        // after a later one, which makes up for it anyway.
+        failed.retain(|write| !matches!(write.content, PendingContent::Poll { .. }));
+        self.shared.inbox.put_back(writes.chain(failed).collect());
     }
 
     fn write(&mut self, writes: &[PendingWrite]) -> Result<Vec<Result<(), Problem>>, HistoryError> {
