@@ -1,5 +1,6 @@
 //! Stand-ins for the nodes from which a cluster role collects journals.
 
+use std::mem::ManuallyDrop;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
@@ -88,8 +89,8 @@ impl MockJournal {
 /// A fake Slurm whose nodes each have a loopback address of their own, and all the same port.
 pub struct MockNodes {
     pub slurm: FakeCommands,
-    /// It keeps other tests from being given the port.
-    reserved: TcpListener,
+    /// It keeps other tests from being given the port. It is never closed, since the nodes are not.
+    reserved: ManuallyDrop<TcpListener>,
     /// Each node's name and state.
     nodes: Vec<(String, String)>,
 }
@@ -98,7 +99,7 @@ impl MockNodes {
     pub fn new() -> Self {
         Self {
             slurm: FakeCommands::new(""),
-            reserved: TcpListener::bind("127.0.0.1:0").unwrap(),
+            reserved: ManuallyDrop::new(TcpListener::bind("127.0.0.1:0").unwrap()),
             nodes: Vec::new(),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpListener;
+use std::path::Path;
 use std::sync::Mutex;
 use std::sync::mpsc;
 use std::thread;
@@ -212,17 +213,58 @@ pub fn add_stopping_node(nodes: &mut MockNodes, journal: &MockJournal) -> mpsc::
     release
 }
 
+/// No page can be written without the table `journals`.
+fn rename_table(file: &Path, from: &str, to: &str) {
+    let sql = format!("BEGIN IMMEDIATE; ALTER TABLE {from} RENAME TO {to}; COMMIT");
+    Connection::open(file).unwrap().execute_batch(&sql).unwrap();
+}
+
+#[test]
+fn no_further_node_is_asked_while_16_mib_of_pages_wait() {
+    let (folder, idle) = (TempDir::new().unwrap(), MockJournal::with_rows(0));
+    let file = folder.path().join("history.db");
+    let keeper = HistoryKeeper::start(settings(&file)).unwrap();
+    rename_table(&file, "journals", "elsewhere");
+    let with_largest_page = |number| {
+        let journal = MockJournal::with_rows(1);
+        let url = mock_server::http(move |request| {
+            let (status, mut page) = journal.answer(&request);
+            page.resize(
+                if request.path.contains("after=") {
+                    page.len()
+                } else {
+                    256 << 10
+                },
+                b' ',
+            );
+            (status, page)
+        });
+        running(&format!("n{number}"), &url)
+    };
+    let mut sources = Vec::from_iter((0..64).map(with_largest_page));
+    sources.push(running("idle", &mock_server::http(idle.handler())));
+    keeper.feed().set_nodes(sources);
+    wait_for("the idle node to be held back", || {
+        let behind = keeper.feed().health().nodes_behind;
+        let idle = behind.into_iter().find(|node| node.name == "idle")?;
+        (idle.time.seconds() > 1.0 && idle.problem.is_none()).then_some(())
+    });
+    assert_eq!(keeper.feed().cursor("n0"), None);
+
+    rename_table(&file, "elsewhere", "journals");
+    wait_for("every page", || {
+        (collected(&file).len() == 64).then_some(())
+    });
+    until_asked_again(&idle, 1);
+    keeper.stop();
+}
+
 #[test]
 fn a_page_is_kept_while_the_history_cannot_be_written_even_through_sigterm() {
     let (mut nodes, journal) = (MockNodes::new(), MockJournal::with_rows(3));
     let release = add_stopping_node(&mut nodes, &journal);
     let mut role = Exporter::start(&mut nodes.cluster_role());
-    let other_program = Connection::open(nodes.history_file()).unwrap();
-    let rename = |from: &str, to: &str| {
-        let sql = format!("BEGIN IMMEDIATE; ALTER TABLE {from} RENAME TO {to}; COMMIT");
-        other_program.execute_batch(&sql).unwrap();
-    };
-    rename("journals", "elsewhere");
+    rename_table(&nodes.history_file(), "journals", "elsewhere");
     release.send(()).unwrap();
     wait_for("the page", || journal.asked_after().pop());
     role.until_value("history_up", 0.0);
@@ -230,7 +272,7 @@ fn a_page_is_kept_while_the_history_cannot_be_written_even_through_sigterm() {
 
     role.signal(Signal::TERM);
     role.until_logged("stopped", 1);
-    rename("elsewhere", "journals");
+    rename_table(&nodes.history_file(), "elsewhere", "journals");
     assert!(role.stop().success());
     assert_eq!(collected(&nodes.history_file()), ["diskless=3"]);
     assert_eq!(role.warnings().len(), 1, "{}", role.log());
