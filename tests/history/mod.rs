@@ -5,6 +5,7 @@ mod closing;
 mod entries;
 mod files;
 mod jobs;
+mod month;
 mod owners;
 
 use serde_json::Value;
