@@ -176,6 +176,32 @@ fn a_silent_node_marks_only_the_owners_that_ran_on_it() {
 }
 
 #[test]
+fn a_job_that_came_and_went_while_jobwatt_was_down_is_unreported() {
+    let mut history = MadeHistory::new(None);
+    let mut rows = node_entries(hours(0, 24), 10);
+    for row in &mut rows[4..12] {
+        let jobwatt::internals::journal::EntryContent::Node(row) = row else {
+            panic!()
+        };
+        row.unmeasured = row.to.since(row.from);
+    }
+    history.add("n1", rows);
+    history.add_job(1, "seen", "n1", hours(1, 5), 100);
+    let unseen = slurm_run(2, "unseen", "n1", hours(1, 2));
+    let without_steps = slurm_run(3, "idle", "n1", hours(4, 5));
+    history.poll(hours(0, 6).end, &[], &[unseen, without_steps]);
+    let bill = report(&history, 1);
+    assert_eq!(
+        column(&bill, "name")[..3],
+        [json!("seen"), json!("unseen"), Value::Null]
+    );
+    assert_eq!(
+        column(&bill, "doubts")[..2],
+        [json!([]), json!(["unreported"])]
+    );
+}
+
+#[test]
 fn a_period_that_the_history_lacks_is_named() {
     let history = three_days();
     history

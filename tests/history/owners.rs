@@ -112,6 +112,37 @@ fn a_node_whose_clock_is_off_gets_an_owner_only_where_there_is_no_doubt() {
 }
 
 #[test]
+fn a_node_whose_clock_is_ahead_does_not_give_its_run_to_the_next_one_on_another_node() {
+    let mut history = three_days();
+    let runs = [
+        slurm_run(1, "a", "n1", hours(1, 2)),
+        slurm_run(1, "b", "n2", hours(3, 4)),
+    ];
+    history.add("n1", run_entries(1, hours(3, 4), 100));
+    history.add("n2", run_entries(1, hours(3, 4), 300));
+    for hour in 5..8 {
+        answer(&mut history, hours(0, hour).end, &runs);
+    }
+    assert_rows(
+        &report(&history, 1)["rows"],
+        &[("b", 300), ("a", 100), ("unallocated", 240)],
+    );
+}
+
+#[test]
+fn a_job_that_is_requeued_to_another_slurmd_of_one_machine_has_both_owners() {
+    let mut history = three_days();
+    history.add_job(1, "a", "n1", hours(1, 2), 100);
+    history.add("n1", run_entries(1, hours(3, 4), 300));
+    let second = slurm_run(1, "b", "alias", hours(3, 4));
+    history.poll(hours(3, 4).end, &[], &[second]);
+    assert_rows(
+        &report(&history, 1)["rows"],
+        &[("b", 300), ("a", 100), ("unallocated", 240)],
+    );
+}
+
+#[test]
 fn a_run_that_is_known_only_by_its_sluid_finds_its_job() {
     let (mut history, sluid) = (three_days(), "s5C5MAPFAQ3F00");
     let mut entries = run_entries(1, hours(1, 2), 100);

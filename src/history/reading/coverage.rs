@@ -28,23 +28,46 @@ pub struct NodeCoverage {
 
 /// For each node, the times for which the history cannot know what its jobs used.
 pub struct UnreportedTimes {
-    by_node: HashMap<String, Spans>,
+    by_node: HashMap<String, UnreportedOnNode>,
     /// All of the period for which rows can have arrived.
     due: Spans,
 }
 
-impl UnreportedTimes {
-    /// How much of a run's time on its nodes is unreported.
-    pub fn of_run(&self, node_list: &str, run: &Span) -> Micros {
-        let mut sum = Micros::ZERO;
-        node_names::expand(node_list, |name| {
-            sum += self.by_node.get(name).unwrap_or(&self.due).time_in(run);
-        });
-        sum
-    }
+struct UnreportedOnNode {
+    id: i64,
+    without_rows: Spans,
+    /// The other times that lack energy. They include those in which jobwatt was down, and so did
+    /// not see a run that came and went.
+    unmeasured: Spans,
 }
 
 impl HistoryReader {
+    /// How much of a run's time on its nodes is unreported.
+    pub(super) fn unreported_of_run(
+        &self,
+        times: &UnreportedTimes,
+        job_id: u32,
+        node_list: &str,
+        run: &Span,
+    ) -> Result<Micros> {
+        let (mut sum, mut if_unseen) = (Micros::ZERO, Vec::new());
+        node_names::expand(node_list, |name| match times.by_node.get(name) {
+            Some(node) => {
+                sum += node.without_rows.time_in(run);
+                let unmeasured = node.unmeasured.time_in(run);
+                if_unseen.extend((!unmeasured.is_zero()).then_some((node.id, unmeasured)));
+            }
+            None => sum += times.due.time_in(run),
+        });
+        // A run that the node has seen has its unmeasured time in its own rows.
+        let sql = "SELECT id FROM node_runs WHERE job_id = ? AND node = ? AND run_start = ?";
+        for (node, unmeasured) in if_unseen {
+            let seen: Option<i64> = self.db.value(sql, (job_id, node, run.start))?;
+            sum += seen.map_or(unmeasured, |_| Micros::ZERO);
+        }
+        Ok(sum)
+    }
+
     pub(super) fn coverage(
         &self,
         period: &Span,
@@ -83,8 +106,13 @@ impl HistoryReader {
             if lost_entries > 0 {
                 coverage.lost_entries.insert(name.clone(), lost_entries);
             }
-            let missing = unreported.due.without(&reported.without(&lost));
-            unreported.by_node.insert(name, missing);
+            let without_rows = unreported.due.without(&reported.without(&lost));
+            let on_node = UnreportedOnNode {
+                id,
+                unmeasured: unreported.due.without(&without_rows).without(&measured),
+                without_rows,
+            };
+            unreported.by_node.insert(name, on_node);
         }
         coverage.gaps = self.gaps(&(period.start..due_until.max(period.start)))?;
         Ok((coverage, unreported))

@@ -220,13 +220,15 @@ impl HistoryReader {
                     }
                 }
                 let nodes = row.get::<_, Option<u32>>(5)?.unwrap_or(1);
+                let (job_id, node_list) = (row.get(1)?, row.get_ref(6)?.as_str()?);
+                let unreported = self.unreported_of_run(unreported, job_id, node_list, &span)?;
                 let times = PayerFigures {
                     node_time: overlap(&span, &period).times(nodes).into(),
-                    unreported: unreported.of_run(row.get_ref(6)?.as_str()?, &span).into(),
+                    unreported: unreported.into(),
                     ..PayerFigures::default()
                 };
                 visit(RunInPeriod {
-                    job_id: row.get(1)?,
+                    job_id,
                     payer: row.get(4)?,
                     span,
                     times,

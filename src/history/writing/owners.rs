@@ -12,7 +12,8 @@ use crate::history::node_run::NodeRun;
 use crate::history::run::StoredRun;
 use crate::history::spans::{Span, overlap};
 use crate::history::sql::CachedSql;
-use crate::model::{Micros, UnixMicros};
+use crate::model::{Micros, Slot, UnixMicros};
+use crate::slurm::node_names;
 
 /// A node's clock may be this far behind the controller's without any notice being taken.
 const CLOCK_SLACK: UnixMicros = UnixMicros::from_secs(2);
@@ -52,8 +53,39 @@ impl HistoryBatch<'_> {
         self.forget_question_if_settled(job_id)
     }
 
+    /// If a node's clock is off, its run of a requeued job can seem to lie in the time of a run on
+    /// other nodes. So if a run lists this node, those on nodes with journals of their own are left
+    /// out. A node without one may be another slurmd on this machine.
+    fn without_runs_elsewhere<'a>(
+        &self,
+        node_run: &NodeRun,
+        runs: &'a [StoredRun],
+    ) -> Result<Vec<&'a StoredRun>> {
+        let near = Vec::from_iter(runs.iter().filter(|run| is_near(run, node_run)));
+        if near.len() < 2 {
+            return Ok(runs.iter().collect());
+        }
+        let sql = "SELECT name FROM nodes WHERE id = ?";
+        let node: Option<String> = self.db.value(sql, [node_run.node])?;
+        let (mut here, mut elsewhere) = (false, Vec::new());
+        for run in near {
+            let (mut has_node, mut first) = (false, None);
+            node_names::expand(&run.node_list, |name| {
+                has_node |= Some(name) == node.as_deref();
+                first.get_or_insert_with(|| name.to_owned());
+            });
+            let sql = "SELECT last_slot FROM nodes WHERE name = ?";
+            if !has_node && self.db.value::<Slot>(sql, [first])?.is_some() {
+                elsewhere.push(run.start);
+            }
+            here |= has_node;
+        }
+        let is_kept = |run: &&StoredRun| !(here && elsewhere.contains(&run.start));
+        Ok(runs.iter().filter(is_kept).collect())
+    }
+
     fn assign(&mut self, node_run: &mut NodeRun, runs: &[StoredRun]) -> Result<()> {
-        let run = best_match(node_run, runs);
+        let run = best_match(node_run, &self.without_runs_elsewhere(node_run, runs)?);
         let owner = run.map_or(Payer::UNKNOWN_OWNER, |run| run.owner);
         let cpus_per_node = run.and_then(|run| run.cpus?.checked_div(run.nodes?));
         let has_whole_node = cpus_per_node.is_some_and(|cpus| cpus >= node_run.cpus);
@@ -78,19 +110,19 @@ impl HistoryBatch<'_> {
     }
 }
 
-/// `runs` are all that are known to have had the node run's job id.
-fn best_match<'a>(node_run: &NodeRun, runs: &'a [StoredRun]) -> Option<&'a StoredRun> {
+/// `runs` are those that are known to have had the node run's job id.
+fn best_match<'a>(node_run: &NodeRun, runs: &[&'a StoredRun]) -> Option<&'a StoredRun> {
     let both_have_sluids = |run: &&StoredRun| run.sluid.is_some() && node_run.sluid.is_some();
     if let Some(run) = runs
         .iter()
+        .copied()
         .filter(both_have_sluids)
         .find(|run| run.sluid == node_run.sluid)
     {
         return Some(run);
     }
     let on_node = node_run.span();
-    let in_slurm = |run: &StoredRun| run.start..run.last_seen + ROUNDING;
-    let candidates = || runs.iter().filter(|run| !both_have_sluids(run));
+    let candidates = || runs.iter().copied().filter(|run| !both_have_sluids(run));
     let fits = |run: &&StoredRun| {
         let began_within = (run.start - CLOCK_SLACK..in_slurm(run).end).contains(&on_node.start);
         began_within
@@ -104,12 +136,20 @@ fn best_match<'a>(node_run: &NodeRun, runs: &'a [StoredRun]) -> Option<&'a Store
         return Some(run);
     }
     // The node's clock is off. That leaves no doubt if all runs that it could be had one owner.
-    let is_near = |run: &&StoredRun| distance(&in_slurm(run), &on_node).0 <= LARGEST_CLOCK_ERROR.0;
+    let is_near = |run: &&StoredRun| is_near(run, node_run);
     let nearest = candidates().filter(is_near).max_by_key(closeness)?;
     let has_one_owner = candidates()
         .filter(is_near)
         .all(|run| run.owner == nearest.owner);
     (node_run.is_checked && has_one_owner).then_some(nearest)
+}
+
+fn in_slurm(run: &StoredRun) -> Span {
+    run.start..run.last_seen + ROUNDING
+}
+
+fn is_near(run: &StoredRun, node_run: &NodeRun) -> bool {
+    distance(&in_slurm(run), &node_run.span()).0 <= LARGEST_CLOCK_ERROR.0
 }
 
 fn distance(a: &Span, b: &Span) -> Micros {
