@@ -67,6 +67,9 @@ suite_lint_other() {
 suite year full shared "" "The ledger through a simulated year"
 suite_year() { ignored ledger::year::; }
 
+suite month full shared root "Two histories through a simulated month of crashes, outages and full disks"
+suite_month() { ignored history::month::; }
+
 suite bills full shared "$stores" "job and report on made-up histories, in every store"
 suite_bills() {
     build_stores

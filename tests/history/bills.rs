@@ -191,14 +191,12 @@ fn a_job_that_came_and_went_while_jobwatt_was_down_is_unreported() {
     let without_steps = slurm_run(3, "idle", "n1", hours(4, 5));
     history.poll(hours(0, 6).end, &[], &[unseen, without_steps]);
     let bill = report(&history, 1);
+    let [names, doubts] = ["name", "doubts"].map(|name| column(&bill, name));
     assert_eq!(
-        column(&bill, "name")[..3],
-        [json!("seen"), json!("unseen"), Value::Null]
+        json!([names[0], names[1], names[2]]),
+        json!(["seen", "unseen", null])
     );
-    assert_eq!(
-        column(&bill, "doubts")[..2],
-        [json!([]), json!(["unreported"])]
-    );
+    assert_eq!(json!([doubts[0], doubts[1]]), json!([[], ["unreported"]]));
 }
 
 #[test]

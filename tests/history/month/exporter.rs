@@ -17,14 +17,14 @@ use crate::support::wait_for;
 
 pub struct SteppedExporter {
     /// This comes first, so that nothing is served once the store has gone.
-    pub server: Option<JournalServer>,
+    server: Option<JournalServer>,
     pub ledger: Ledger,
     store: Store,
     encoded: EncodedState,
 }
 
 impl SteppedExporter {
-    pub fn start(config: impl Fn() -> StoreConfig, listener: &TcpListener) -> Self {
+    pub fn start(config: impl Fn() -> StoreConfig) -> Self {
         // A child that is being started holds the lock of the last store until it has called exec.
         let (store, state) = wait_for("the state folder", || Store::open(config()).ok());
         let config = LedgerConfig {
@@ -32,10 +32,18 @@ impl SteppedExporter {
             ..LedgerConfig::default()
         };
         Self {
-            server: Some(JournalServer::start(store.journal().unwrap(), listener)),
+            server: None,
             ledger: Ledger::new(config, state),
             store,
             encoded: EncodedState::default(),
+        }
+    }
+
+    /// With `None` it stops serving.
+    pub fn serve(&mut self, listener: Option<&TcpListener>) {
+        if listener.is_some() != self.server.is_some() {
+            self.server =
+                listener.map(|it| JournalServer::start(self.store.journal().unwrap(), it));
         }
     }
 
@@ -79,7 +87,7 @@ impl SteppedExporter {
 }
 
 /// Dropping it breaks off the answers that are under way. Later requests wait in the listener.
-pub struct JournalServer(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
+struct JournalServer(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
 
 impl JournalServer {
     fn start(journal: &Arc<Journal>, listener: &TcpListener) -> Self {

@@ -151,7 +151,7 @@ impl ExpectedHistory {
     pub fn new(nodes: usize, last_tick: Tick) -> Self {
         Self {
             energy: BTreeMap::new(),
-            ticks: vec![vec![NodeTick::default(); last_tick as usize + 1]; nodes],
+            ticks: vec![vec![NodeTick::default(); last_tick as usize + 2]; nodes],
             holes: Vec::new(),
         }
     }

@@ -97,6 +97,8 @@ impl Month {
         self.poll_slurm();
         while self.tick < self.last_tick {
             self.tick += 1;
+            // Answering all the time would take most of the test's CPU time.
+            self.serve_journals(self.tick % (6 * HOUR) < HOUR / 2);
             let before_end = UnixMicros(self.random.u64(100_000_000..200_000_000));
             let now = time_of(self.tick) - before_end;
             self.scheduler.step(now, &mut self.nodes, &mut self.counts);
@@ -123,12 +125,17 @@ impl Month {
         }
     }
 
+    fn serve_journals(&mut self, is_wanted: bool) {
+        self.nodes.iter_mut().for_each(|node| node.serve(is_wanted));
+    }
+
     /// Afterwards it is known exactly what each role has of each node.
     fn wait_until_collected(&mut self) {
+        self.serve_journals(true);
         for (index, role) in self.roles.iter_mut().enumerate() {
             role.free_disk(&mut self.counts);
             if role.is_running() {
-                for node in self.nodes.iter_mut().filter(|node| node.is_served()) {
+                for node in self.nodes.iter_mut().filter(|node| node.can_be_collected()) {
                     role.wait_for_journal(node);
                     node.totals.note_collected(index);
                 }

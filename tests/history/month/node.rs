@@ -48,6 +48,8 @@ pub struct MonthNode {
     pub exporter: Option<SteppedExporter>,
     pub disk: SmallDisk,
     pub listener: TcpListener,
+    /// Whether the roles get nothing more from it in this boot.
+    pub is_cut_off: bool,
     /// `None` while the node is off.
     pub machine: Option<SimNode>,
     pub state: NodeState,
@@ -65,6 +67,7 @@ impl MonthNode {
             exporter: None,
             disk: SmallDisk::new("32m"),
             listener: TcpListener::bind("127.0.0.1:0").unwrap(),
+            is_cut_off: false,
             machine: None,
             state: NodeState::default(),
             now: time_of(0),
@@ -77,8 +80,14 @@ impl MonthNode {
         self.disk.path("state")
     }
 
-    pub fn is_served(&self) -> bool {
-        self.exporter.as_ref().is_some_and(|it| it.server.is_some())
+    pub fn can_be_collected(&self) -> bool {
+        self.exporter.is_some() && !self.is_cut_off
+    }
+
+    pub fn serve(&mut self, is_wanted: bool) {
+        if let Some(exporter) = &mut self.exporter {
+            exporter.serve((is_wanted && !self.is_cut_off).then_some(&self.listener));
+        }
     }
 
     pub fn boot(&mut self, tick: Tick) {
@@ -92,7 +101,7 @@ impl MonthNode {
         let gpus = if self.kind == NodeKind::Gpus { 2 } else { 0 };
         self.machine = Some(SimNode::boot(hardware, self.now).with_gpus(gpus));
         (self.boots, self.totals) = (self.boots + 1, BootTotals::new(tick));
-        self.state = NodeState::default();
+        (self.state, self.is_cut_off) = (NodeState::default(), false);
         self.state.base = BaseState::Mixed;
         self.advance_to(time_of(tick));
         self.start_jobwatt(Some(tick));
@@ -114,11 +123,11 @@ impl MonthNode {
                 ..NodeInfo::default()
             }),
         };
-        self.exporter = Some(SteppedExporter::start(config, &self.listener));
+        self.exporter = Some(SteppedExporter::start(config));
         self.sample(tick);
     }
 
-    /// It goes on serving, as the program does for a while.
+    /// It can still be collected, as the program can for a while.
     pub fn stop_jobwatt(&mut self, tick: Tick) {
         self.sample(Some(tick));
         self.exporter.as_mut().unwrap().save_at_stop();

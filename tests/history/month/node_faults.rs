@@ -135,7 +135,8 @@ impl Month {
             });
             if cut.served_until == tick {
                 self.wait_until_collected();
-                self.nodes[index].exporter.as_mut().unwrap().server = None;
+                self.nodes[index].is_cut_off = true;
+                self.nodes[index].serve(false);
             }
         }
     }
@@ -223,6 +224,8 @@ impl Month {
     }
 
     fn cut_power(&mut self, index: usize, cut: ComingCut) -> (NodePhase, Tick) {
+        // Slurm takes minutes to give up on a node, so a poll still lists its jobs.
+        self.poll_slurm();
         let (files, on_disk) = match cut.files {
             Some(files) => (files, Vec::new()),
             None => self.choose_files(index, &cut),

@@ -40,7 +40,7 @@ pub fn collect() {
     let keeper = HistoryKeeper::start(HistorySettings {
         file,
         cluster: None,
-        interval: Duration::from_millis(80),
+        interval: Duration::from_millis(50),
         retention: None,
         credentials: NodeCredentials::default(),
         sacct: None,
@@ -174,12 +174,21 @@ impl MonthRole {
         scheduler: &MonthScheduler,
         counts: &mut FaultCounts,
     ) {
+        if self.is_running() {
+            self.write_poll(tick, nodes, scheduler, counts);
+        }
         for (ticks, &seems_on) in self.expected.ticks.iter_mut().zip(&self.seems_on) {
-            ticks[tick as usize].seemed_on = seems_on;
+            ticks[tick as usize + 1].seemed_on = seems_on;
         }
-        if !self.is_running() {
-            return;
-        }
+    }
+
+    fn write_poll(
+        &mut self,
+        tick: Tick,
+        nodes: &[MonthNode],
+        scheduler: &MonthScheduler,
+        counts: &mut FaultCounts,
+    ) {
         let (now, writer) = (time_of(tick), self.writer.as_mut().unwrap());
         let listed = Vec::from_iter(nodes.iter().map(|node| SlurmNode {
             name: node.name.clone(),

@@ -19,25 +19,33 @@ pub fn outages(role: usize, last_tick: Tick, random: &mut fastrand::Rng) -> Vec<
 impl Month {
     pub(super) fn break_role(&mut self, index: usize) {
         let (tick, role) = (self.tick, &mut self.roles[index]);
+        let is_day_of_full_disk = tick / DAY % 4 == 2 * index as u64 + 1;
         if role.outages.iter().any(|it| it.start == tick) {
             self.wait_until_collected();
             self.roles[index].kill();
         } else if role.outages.iter().any(|it| it.end == tick) {
             self.end_outage(index);
-        } else if role.is_disk_full {
-            // Nodes have made more entries by now than the log has room for.
-            if tick % (6 * HOUR) == 3 * HOUR {
-                wait_for("a full disk", || role.has_found_disk_full().then_some(()));
-            }
-        } else if role.is_running() && tick % (4 * DAY) == (2 * index as u64 + 1) * DAY {
-            role.reopen();
-        } else if role.is_running() && tick % (4 * DAY) == (2 * index as u64 + 1) * DAY + HOUR {
+        } else if role.is_running() && is_day_of_full_disk && tick % DAY < 6 * HOUR {
+            self.fill_roles_disk(index);
+        } else if role.is_running() && self.random.u32(..400) == 0 {
+            self.counts.note("roles killed");
+            self.serve_journals(true);
+            std::thread::sleep(Duration::from_millis(self.random.u64(..100)));
+            self.roles[index].kill();
+            self.roles[index].start();
+        }
+    }
+
+    /// The disk stays full until the next wait for the journals.
+    fn fill_roles_disk(&mut self, index: usize) {
+        if self.tick % DAY == HOUR {
+            self.roles[index].reopen();
             self.wait_until_collected();
             self.roles[index].fill_disk();
-        } else if role.is_running() && self.random.u32(..200) == 0 {
-            self.counts.note("roles killed");
-            role.kill();
-            role.start();
+        } else if self.tick % DAY == 4 * HOUR && self.roles[index].is_disk_full {
+            self.serve_journals(true);
+            let role = &self.roles[index];
+            wait_for("a full disk", || role.has_found_disk_full().then_some(()));
         }
     }
 
@@ -45,6 +53,7 @@ impl Month {
     /// the small journal drops nothing more.
     fn end_outage(&mut self, index: usize) {
         self.counts.note("outages of days");
+        self.serve_journals(true);
         let (role, mut random) = (&mut self.roles[index], self.random.fork());
         let is_small = |node: &&super::MonthNode| node.kind == NodeKind::SmallJournal;
         let small = self.nodes.iter().find(is_small).unwrap();
@@ -53,7 +62,7 @@ impl Month {
         role.expected.add_hole(index, &small.totals, &held);
 
         role.start();
-        let served = Vec::from_iter(self.nodes.iter().filter(|node| node.is_served()));
+        let served = Vec::from_iter(self.nodes.iter().filter(|node| node.can_be_collected()));
         let is_behind = |role: &super::MonthRole| !served.iter().all(|it| role.has_all_of(it));
         for limit in (1..8).map(|attempt| attempt * 100) {
             std::thread::sleep(Duration::from_millis(random.u64(..limit)));
