@@ -108,7 +108,67 @@ fn a_node_whose_clock_is_off_gets_an_owner_only_where_there_is_no_doubt() {
         &report(&history, 1)["rows"],
         &[("a", 100), ("unknown", 300), ("unallocated", 240)],
     );
-    assert_eq!(asked, 7);
+    assert_eq!(asked, 11);
+    // The questions never end, so an owner that sacct shows only weeks later is still found.
+    answer(
+        &mut history,
+        hours(0, 999).end,
+        &[slurm_run(2, "c", "n1", hours(6, 7))],
+    );
+    assert_eq!(
+        serde_json::from_str::<Value>(&history.run(&format!("report --json {DAY}")).stdout)
+            .unwrap()["rows"][0]["name"],
+        "c"
+    );
+}
+
+#[test]
+fn a_resized_job_stays_one_run() {
+    let mut history = three_days();
+    history.add("n1", run_entries(1, hours(1, 4), 100));
+    let running = SlurmJob {
+        end: None,
+        ..slurm_run(1, "a", "n1", hours(1, 4))
+    };
+    history.poll(hours(0, 3).end, &[], &[running]);
+    history.poll(hours(0, 5).end, &[], &[]);
+    answer(
+        &mut history,
+        hours(0, 6).end,
+        &[slurm_run(1, "a", "n1", hours(2, 4))],
+    );
+    assert_eq!(history.run("job 1 --json").json(0)["runs"], 1);
+}
+
+#[test]
+fn a_node_whose_clock_is_ahead_does_not_give_its_run_to_the_next_one_on_another_node() {
+    let mut history = three_days();
+    let runs = [
+        slurm_run(1, "a", "n1", hours(1, 2)),
+        slurm_run(1, "b", "n2", hours(3, 4)),
+    ];
+    history.add("n1", run_entries(1, hours(3, 4), 100));
+    history.add("n2", run_entries(1, hours(3, 4), 300));
+    for hour in 5..8 {
+        answer(&mut history, hours(0, hour).end, &runs);
+    }
+    assert_rows(
+        &report(&history, 1)["rows"],
+        &[("b", 300), ("a", 100), ("unallocated", 240)],
+    );
+}
+
+#[test]
+fn a_job_that_is_requeued_to_another_slurmd_of_one_machine_has_both_owners() {
+    let mut history = three_days();
+    history.add_job(1, "a", "n1", hours(1, 2), 100);
+    history.add("n1", run_entries(1, hours(3, 4), 300));
+    let second = slurm_run(1, "b", "alias", hours(3, 4));
+    history.poll(hours(3, 4).end, &[], &[second]);
+    assert_rows(
+        &report(&history, 1)["rows"],
+        &[("b", 300), ("a", 100), ("unallocated", 240)],
+    );
 }
 
 #[test]
