@@ -1,9 +1,12 @@
 //! The job history of `jobwatt demo --nodes`, and the made-up past that it begins with.
 
+use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use jobwatt::internals::cluster::{SimCluster, SimClusterConfig};
+use jobwatt::internals::journal::JournalPage;
 use jobwatt::internals::*;
 use tempfile::TempDir;
 
@@ -99,4 +102,36 @@ fn a_made_up_past_is_billed_exactly_and_without_a_doubt() {
     }
     assert_eq!(billed.by_account.len(), 6);
     assert_eq!(billed, cluster.totals);
+}
+
+#[test]
+fn simulated_nodes_that_sleep_and_wake_leave_no_hole_in_the_history() {
+    let mut history = MadeHistory::new(None);
+    let config = SimClusterConfig {
+        keeps_journals: true,
+        demand: |second| if second / 600 == 1 { 0.0 } else { 0.8 },
+        ..SimClusterConfig::new(3)
+    };
+    let mut cluster = SimCluster::new(config, UnixMicros::from_secs(at("2026-11-01T23:59")));
+    let mut journal_ids = HashSet::new();
+    for second in 1..=1_900 {
+        cluster.advance_one_second(true);
+        if second % 20 > 0 {
+            continue;
+        }
+        let (listing, cursors) = (cluster.poll().listing.unwrap(), history.writer.cursors());
+        let (nodes, jobs, cursors) = (&listing.nodes.read, &listing.jobs.read, cursors.unwrap());
+        let poll = |batch: &mut HistoryBatch| batch.add_poll(listing.at, nodes, jobs);
+        history.writer.write(poll).unwrap();
+        for (node, journal) in cluster.journals() {
+            let page = journal.unwrap().page(cursors.get(node).copied()).unwrap();
+            let page: JournalPage = serde_json::from_slice(&page.to_json().unwrap()).unwrap();
+            journal_ids.extend(page.entries.iter().map(|entry| entry.cursor.journal));
+            history.offer(node, &page.entries).unwrap();
+        }
+    }
+    assert!(journal_ids.len() > 3, "no node has rebooted");
+    let report = history.run("report --from 2026-11-02T00:00 --to 2026-11-02T00:30");
+    report.assert(0, &["(meter)"]);
+    assert_eq!(history.writer.status(UnixMicros::ZERO).unwrap().holes, 0);
 }
