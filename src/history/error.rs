@@ -10,7 +10,9 @@ use crate::model::Problem;
 pub(super) const RESTORE: &str =
     "It has been left as it is. Restore a backup, or move it away to begin a new history.";
 pub(super) const CHECK_ACCESS: &str = "Only root and the cluster role's user can open it. They need to be able to write to its folder too.";
-const FREE_SPACE: &str = "Free some space. The nodes keep their journals meanwhile.";
+const CHECK_DISK: &str =
+    "Check its disk for free space and errors. It must be on a local file system.";
+pub(super) const FREE_SPACE: &str = "Free some space. The nodes keep their journals meanwhile.";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -42,12 +44,14 @@ impl HistoryError {
             Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
                 ("cannot be opened or written", CHECK_ACCESS)
             }
-            Some(_) => (
-                "cannot be used",
-                "Check its disk for free space and errors. It must be on a local file system.",
-            ),
+            Some(_) => ("cannot be used", CHECK_DISK),
         };
         Self::new(path, format_args!("{what} ({error})"), remedy)
+    }
+
+    /// Whether the disk is at fault, and not the file or the flags, so that a later try may work.
+    pub fn is_due_to_disk(&self) -> bool {
+        [FREE_SPACE, CHECK_DISK].contains(&self.0.remedy)
     }
 
     pub fn is_disk_full(&self) -> bool {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use tempfile::NamedTempFile;
 
-use super::error::{CHECK_ACCESS, HistoryError, InFile, RESTORE, Result};
+use super::error::{CHECK_ACCESS, FREE_SPACE, HistoryError, InFile, RESTORE, Result};
 
 /// "JWAT", which marks the file as jobwatt's in SQLite's header.
 const APPLICATION_ID: i64 = 0x4a57_4154;
@@ -121,7 +121,10 @@ fn log_bytes(path: &Path) -> u64 {
 /// A temporary file is readable only by its owner, and SQLite gives its log the same mode.
 fn make_new_file(path: &Path, fill: impl FnOnce(&Path) -> rusqlite::Result<()>) -> Result<()> {
     let cannot_create = |error: io::Error| {
-        let remedy = "Check that its folder exists, has room, and can be written by this user.";
+        let remedy = match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => FREE_SPACE,
+            _ => "Check that its folder exists, and can be written by this user.",
+        };
         HistoryError::new(
             path,
             format_args!("cannot be created: {}", error.kind()),

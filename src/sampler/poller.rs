@@ -74,10 +74,16 @@ impl SlurmPoller {
             Some(_) => Some(JobLabels::for_history(self.labels)),
             None => self.labels,
         };
-        let answer = self.controller.ask(wanted, self.timeout).await;
-        let now = clock::now();
+        let (mut answer, mut problem_of_jobs) =
+            (self.controller.ask(wanted, self.timeout).await, None);
+        // If only the history wants the jobs, the nodes' metrics must not depend on them.
+        if self.labels.is_none() && wanted.is_some() && answer.is_err() {
+            problem_of_jobs = answer.err();
+            answer = self.controller.ask(None, self.timeout).await;
+        }
+        let (now, has_jobs) = (clock::now(), wanted.is_some() && problem_of_jobs.is_none());
         let sees_no_jobs = answer.as_ref().map_or(last.sees_no_jobs, |answer| {
-            wanted.is_some() && seems_to_hide_jobs(answer)
+            has_jobs && seems_to_hide_jobs(answer)
         });
         let earlier = last.listing.as_deref();
         let listing = answer.map(|answer| Arc::new(self.memory.listing(answer, earlier, now.wall)));
@@ -85,7 +91,13 @@ impl SlurmPoller {
             let nodes =
                 JournalSource::of_nodes(&listing.nodes.read, history.is_https, history.port);
             history.feed.set_nodes(nodes);
-            (history.feed).add_poll(began.wall, listing.clone(), sees_no_jobs);
+            if has_jobs {
+                (history.feed).add_poll(began.wall, listing.clone(), sees_no_jobs);
+            }
+        }
+        let mut history = self.history.as_ref().map(|history| history.feed.health());
+        if let Some(health) = history.as_mut().filter(|health| health.problem.is_none()) {
+            health.problem = problem_of_jobs.filter(|_| listing.is_ok());
         }
         ClusterSnapshot {
             problem: listing.as_ref().err().cloned(),
@@ -95,7 +107,7 @@ impl SlurmPoller {
             process: process::own_stats(last.process.map(|stats| stats.start)),
             simulated: false,
             sees_no_jobs,
-            history: self.history.as_ref().map(|history| history.feed.health()),
+            history,
             withheld: None,
         }
     }
@@ -103,6 +115,7 @@ impl SlurmPoller {
     /// Leaves out what Slurm was asked for only because of the history.
     fn as_published(&self, cluster: &ClusterSnapshot) -> ClusterSnapshot {
         let mut published = cluster.clone();
+        published.sees_no_jobs &= self.labels.is_some();
         let Some(history) = &mut published.history else {
             return published;
         };
@@ -146,7 +159,7 @@ impl SlurmPoller {
             }
         };
         if let Some(withheld) = &mut withheld {
-            withheld.data.jobs &= self.labels.is_some();
+            withheld.data.jobs &= self.labels.is_some() || self.history.is_some();
         }
         privacy.set(withheld.filter(|withheld| withheld.data.jobs || withheld.data.nodes));
     }

@@ -119,9 +119,12 @@ fn the_wait_is_bounded_and_only_for_collectors_that_have_asked_lately() {
         (20, 8, 46, None),
         (20, 9, 1, None),
         (u64::MAX, 8, 1, Some(30)),
+        (u64::MAX, 8, 606, None),
     ] {
         let (mut collectors, stop) = (RecentCollectors::default(), asked + seconds(silence));
         collectors.note(1, seconds(interval), Some(at(has)), asked);
+        // Other clients cannot push it out.
+        (2..99).for_each(|id| collectors.note(id, seconds(0), Some(at(9)), asked));
         let expected = wait.map(|wait| stop + seconds(wait));
         assert_eq!(collectors.wait_until(at(9), stop), expected);
     }

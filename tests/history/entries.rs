@@ -283,3 +283,20 @@ fn a_run_is_not_imported_again_under_its_nodes_host_name() {
         &[("a", 100), ("unallocated", 240)],
     );
 }
+
+#[test]
+fn only_a_small_step_of_a_nodes_clock_counts_as_measured_time() {
+    for (skipped, unmeasured_hours) in [(900, 0.0), (2 * HOUR, 2.0)] {
+        let (mut history, day) = (MadeHistory::new(None), hours(0, 24));
+        history.poll(day.start, &["n1"], &[]);
+        history.add("n1", node_entries(hours(0, 1), 10));
+        let mut rest = node_entries(hours(0, 1).end + skipped..day.end, 10);
+        let EntryContent::Node(row) = &mut rest[0] else {
+            panic!()
+        };
+        row.skipped = Micros::from_secs(skipped);
+        history.add("n1", rest);
+        let bill = report(&history, (unmeasured_hours > 0.0).into());
+        assert_eq!(bill["unmeasured_node_hours"], unmeasured_hours);
+    }
+}

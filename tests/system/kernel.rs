@@ -354,6 +354,30 @@ fn a_history_on_a_full_disk_shows_and_keeps_the_page_of_a_node_that_is_gone() {
     assert!(warning.contains("is on a full disk"), "{warning}");
 }
 
+#[test]
+#[ignore = "needs root; tests/run runs it"]
+fn a_cluster_role_starts_on_a_full_disk_and_opens_its_history_later() {
+    let tree = metered_tree();
+    fs::create_dir_all(tree.path("state")).unwrap();
+    let disk = StateTmpfs(&tree);
+    assert!(disk.mount("size=4m"));
+    let (history, filler) = (tree.path("state/history.db"), tree.path("state/filler"));
+    let mut nodes = MockNodes::new();
+    let journal = nodes.add_working("n1", "IDLE");
+    // The first start has to create the file, and the second finds it.
+    for entries in ["n1=4", "n1=7"] {
+        journal.add_rows(3);
+        fs::write(&filler, vec![0; 5 << 20]).unwrap_err();
+        let mut role = Exporter::start(nodes.cluster_role().arg("--history.file").arg(&history));
+        role.until_value("slurm_up", 1.0);
+        role.until_value("history_up", 0.0);
+        fs::remove_file(&filler).unwrap();
+        until_collected(&history, &[entries]);
+        role.until_value("history_up", 1.0);
+        assert!(role.stop().success());
+    }
+}
+
 /// While the state folder cannot be written, 99 jobs start and end, and jobwatt is then stopped or
 /// killed. Once the folder works again, a new jobwatt must have all their records and all the
 /// energy.

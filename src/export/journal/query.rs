@@ -12,7 +12,7 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(20);
 #[derive(Debug, PartialEq)]
 pub struct JournalQuery {
     pub after: Option<JournalCursor>,
-    /// The number that a cluster role has drawn to tell it from others.
+    /// The number that tells a cluster role from others.
     pub collector: Option<u64>,
     /// When that cluster role will ask again.
     pub interval: Duration,

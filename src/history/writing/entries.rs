@@ -9,7 +9,7 @@ use crate::history::error::{self, InFile};
 use crate::history::node_run::{NodeRun, micros};
 use crate::history::spans::{SpanKind, add_span};
 use crate::history::sql::CachedSql;
-use crate::model::{NodeRow, Problem, RunRow, Slot, UnixMicros};
+use crate::model::{Micros, NodeRow, Problem, RunRow, Slot, UnixMicros};
 use crate::store::journal::{EntryContent, JournalCursor, JournalEntry};
 
 /// The mark of a run or node whose recovered row has been taken. It is after every entry, so that
@@ -248,7 +248,10 @@ impl HistoryBatch<'_> {
         }
         // A row does not say when its unmeasured time was, and within a slot that does not matter.
         let measured_until = (row.to - UnixMicros(row.unmeasured.0)).max(row.from);
-        let from = row.from - UnixMicros(row.skipped.0);
+        // A clock that is set far forward, as after a boot with a stale date, skips times at which
+        // the node may have run, so those are not taken as measured.
+        let is_small_step = row.skipped <= Micros::from_secs(Slot::SECONDS as u64);
+        let from = row.from - UnixMicros(if is_small_step { row.skipped.0 } else { 0 });
         add_span(
             self.db,
             node,

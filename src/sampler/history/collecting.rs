@@ -70,7 +70,7 @@ pub async fn run(
         shared,
         started: Instant::now(),
         interval: settings.interval,
-        requests: JournalRequests::new(settings.interval),
+        requests: JournalRequests::new(settings.interval, &settings.file),
         credentials: Mutex::new(Arc::new(settings.credentials)),
         usual_lane: lane(),
         failing_lane: lane(),

@@ -5,6 +5,7 @@
 
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use crate::model::{Problem, text};
 use crate::net::HttpOrigin;
 use crate::net::http::{HttpClient, HttpError, ServerAddress};
 use crate::net::tls::{self, HandshakeFailure};
+use crate::probe::machine;
 use crate::store::journal::{JournalCursor, JournalPage};
 
 const NOT_A_JOURNAL: &str =
@@ -33,8 +35,13 @@ pub struct JournalRequests {
 }
 
 impl JournalRequests {
-    pub fn new(interval: Duration) -> Self {
-        let (collector, seconds) = (fastrand::u64(1..1 << 53), interval.as_secs_f64().ceil());
+    /// A restarted cluster role keeps its number, so that no node waits for the one that is gone.
+    pub fn new(interval: Duration, history: &Path) -> Self {
+        let whose = format!("{} {}", machine::short_host_name(), history.display());
+        let (collector, seconds) = (
+            crc32fast::hash(whose.as_bytes()),
+            interval.as_secs_f64().ceil(),
+        );
         Self {
             query: format!("collector={collector}&interval={seconds}"),
             timeout: (interval / 2).clamp(Duration::from_secs(3), Duration::from_secs(10)),

@@ -11,12 +11,12 @@ mod inbox;
 mod journal_client;
 mod nodes;
 mod owners;
+mod starting;
 mod writing;
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -25,11 +25,11 @@ use tracing::warn;
 pub use credentials::{NodeCredentialFiles, NodeCredentials};
 pub use nodes::{JournalSource, NodeExpectation};
 
-use crate::history::HistoryWriter;
 use crate::model::{HistoryHealth, Listing, Problem, UnixMicros};
 use inbox::HistoryInbox;
 use nodes::NodeProgressTable;
 use owners::PolledJobs;
+use starting::HistoryStarter;
 
 /// How long a stop waits for the answers that are under way and for the last commit.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
@@ -80,51 +80,27 @@ pub struct HistoryKeeper {
 
 impl HistoryKeeper {
     /// Opens the file and starts the threads. No node is asked until the feed has named it.
+    ///
+    /// If the disk is full or failing, opening is tried again at each interval, so that the cluster
+    /// role can serve its metrics meanwhile, and say what is wrong.
     pub fn start(settings: HistorySettings) -> Result<Self, Problem> {
-        let writer = HistoryWriter::open(&settings.file, settings.cluster.as_deref());
-        let writer = writer.map_err(|error| error.0)?;
-        let cursors = writer.cursors().map_err(|error| error.0)?;
         let shared = Arc::new(HistoryShared {
             inbox: HistoryInbox::new(settings.interval),
-            progress: NodeProgressTable::new(cursors, settings.interval),
+            progress: NodeProgressTable::new(settings.interval),
             sources: watch::Sender::default(),
             polled_jobs: Mutex::default(),
             health: Mutex::default(),
         });
-        let cannot_start = |error| {
-            Problem::new(
-                format_args!("cannot start the history's threads: {error}"),
-                "Raise the limits on tasks and open files.",
-            )
+        let (is_stopping, (closing, closed)) = (watch::Sender::new(false), mpsc::channel());
+        let starter = HistoryStarter {
+            settings,
+            shared: shared.clone(),
+            stop: is_stopping.subscribe(),
+            closing,
         };
-
-        let history = writing::HistoryThread::new(writer, shared.clone(), &settings);
-        let (closing, closed) = mpsc::channel();
-        let write = move || {
-            history.run();
-            drop(closing);
-        };
-        (thread::Builder::new().name("history".into()).spawn(write)).map_err(cannot_start)?;
-
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_all().build().map_err(cannot_start)?;
-        let is_stopping = watch::Sender::new(false);
-        let (feed, stop) = (HistoryFeed(shared.clone()), is_stopping.subscribe());
-        let collect = move || {
-            if let Some(sacct) = settings.sacct {
-                runtime.spawn(owners::fill_in(shared.clone(), sacct));
-            }
-            runtime.block_on(collecting::run(shared.clone(), settings, stop));
-            // A name look-up that hangs must not hold up the last commit.
-            runtime.shutdown_background();
-            shared.inbox.close();
-        };
-        (thread::Builder::new()
-            .name("journals".into())
-            .spawn(collect))
-        .map_err(cannot_start)?;
+        starter.start()?;
         Ok(Self {
-            feed,
+            feed: HistoryFeed(shared),
             is_stopping,
             closed,
         })

@@ -81,15 +81,17 @@ struct NodeProgress {
 }
 
 impl NodeProgressTable {
-    pub fn new(cursors: HashMap<String, JournalCursor>, interval: Duration) -> Self {
-        let at = |cursor| NodeProgress {
-            cursor: Some(cursor),
-            ..NodeProgress::default()
-        };
-        let nodes = cursors.into_iter().map(|(node, cursor)| (node, at(cursor)));
+    pub fn new(interval: Duration) -> Self {
         Self {
-            nodes: Mutex::new(nodes.collect()),
+            nodes: Mutex::default(),
             behind_after: interval * INTERVALS_UNTIL_BEHIND,
+        }
+    }
+
+    /// Takes the cursors that the history has stored, before any node is asked.
+    pub fn begin_at(&self, cursors: HashMap<String, JournalCursor>) {
+        for (node, cursor) in cursors {
+            self.update(&node, |progress| progress.cursor = Some(cursor));
         }
     }
 

@@ -133,3 +133,24 @@ fn the_page_has_this_month_s_energy_and_follows_private_data() {
     role.until_value("withheld_info data=nodes", 1.0);
     assert_hides(&role, &["kWh", "secret-"]);
 }
+
+#[test]
+fn where_no_jobs_are_published_the_history_changes_nothing_else() {
+    let mut nodes = MockNodes::new();
+    nodes.add_working("n1", "IDLE").add_rows(3);
+    nodes
+        .slurm
+        .write("squeue.sh", "echo secret-user >&2; exit 1");
+    nodes.slurm.set_private_data("jobs");
+    let role = Exporter::start(nodes.cluster_role().arg("--slurm.job-labels=none"));
+    until_collected(&nodes.history_file(), &["n1=4"]);
+    role.until_value("history_up", 0.0);
+    assert_eq!(
+        (role.scrape().sum("slurm_up"), role.get("/targets").0),
+        (1.0, 200)
+    );
+    assert_hides(
+        &role,
+        &["secret-user", "jobwatt_history_runs_without_owner"],
+    );
+}
