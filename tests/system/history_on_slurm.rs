@@ -197,7 +197,14 @@ fn job_and_report_from_the_history_agree_with_the_node_s_records() {
         &history,
         &["report", "--by", "account", "--from", &from, "--to", &to],
     );
-    println!("{:#}", bill["warnings"]);
+    // The period begins before the history, and has not ended. Nothing else may be amiss.
+    let is_about_period = |warning: &Value| {
+        let starts = ["The history does not cover", "The period has not ended"];
+        starts
+            .iter()
+            .any(|start| json_str(warning).starts_with(start))
+    };
+    assert!(json_items(&bill["warnings"]).all(is_about_period), "{bill}");
     let mut billed = Vec::new();
     for row in json_items(&bill["rows"]) {
         let name = json_str(&row["name"]);
