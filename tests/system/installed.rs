@@ -6,6 +6,8 @@
 //! The machine has no energy or clock counters. Its RAPL meter is a plain file at the kernel's
 //! path, and perf's software clock stands in for the APERF and MPERF registers.
 
+mod first_bill;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -381,5 +383,6 @@ fn the_service_installs_sees_jobs_and_keeps_its_counters() {
     );
     assert!(scrape(NODE_ADDRESS).sum("job_energy_joules_total") >= joules);
     assert_no_counter_falls("rpm -U --nodeps --replacepkgs \"$RPM\"");
+    first_bill::follow_the_guide(&lab);
     sh("systemctl is-enabled jobwatt && rpm -e jobwatt && ! systemctl is-active jobwatt");
 }
