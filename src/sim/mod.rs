@@ -6,8 +6,10 @@
 
 pub mod cluster;
 pub mod demo;
+pub mod demo_history;
 pub mod devices;
 pub mod hardware;
 pub mod node;
 mod past;
+pub mod past_cluster;
 pub mod workload;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::config::SimClusterConfig;
 use super::fault::InjectedFault;
+use super::names::node_name;
 use super::node::ClusterNode;
 use super::scheduler::SimScheduler;
 use crate::model::{ClusterSnapshot, Entries, Listing, Snapshot, UnixMicros};
@@ -13,6 +14,7 @@ use crate::sim::hardware::Hardware;
 use crate::sim::past::state_after_service;
 use crate::slurm::PollAnswer;
 use crate::slurm::poll_memory::PollMemory;
+use crate::store::journal::Journal;
 
 pub struct SimCluster {
     config: SimClusterConfig,
@@ -29,10 +31,9 @@ pub struct SimCluster {
 
 impl SimCluster {
     pub fn new(config: SimClusterConfig, began: UnixMicros) -> Self {
-        let digits = config.nodes.to_string().len().max(2);
         let learned = state_after_service(&Hardware::default());
         let node = |index: usize| {
-            let name = format!("node{:0digits$}", index + 1);
+            let name = node_name(index, config.nodes);
             let fault = config.faults.get(index).copied();
             // Every eighth node has GPUs, and so do a few of the nodes that jobs share.
             let has_gpus = match fault {
@@ -71,6 +72,11 @@ impl SimCluster {
     /// is off.
     pub fn nodes(&self) -> impl Iterator<Item = (&str, Option<Snapshot>)> {
         (self.nodes.iter()).map(|node| (node.name(), node.snapshot()))
+    }
+
+    /// Each node's name, and its journal if it keeps one.
+    pub fn journals(&self) -> impl Iterator<Item = (&str, Option<Arc<Journal>>)> {
+        (self.nodes.iter()).map(|node| (node.name(), node.journal.clone()))
     }
 
     /// Polls the simulated Slurm, as `jobwatt cluster` would.
