@@ -15,7 +15,7 @@ use tracing::{info, warn};
 use super::cluster::{ACCOUNTS, USERS, is_shared};
 use super::past_cluster::{PastCluster, PastClusterConfig};
 use crate::history::{HistoryReader, HistoryWriter};
-use crate::model::{HistoryHealth, Listing, UnixMicros};
+use crate::model::{HistoryHealth, Listing, UnixMicros, readable};
 use crate::sampler::history::{
     HistoryKeeper, HistorySettings, JournalSource, NodeCredentials, NodeExpectation,
 };
@@ -97,8 +97,8 @@ impl DemoHistory {
         let most_days = (MOST_NODE_DAYS / past.journals.len() as u64).max(1);
         let start = (past.days).map_or(last_month.max(days(most_days)), days);
         let file = &self.file;
-        let count = past.end.since(start).seconds() / DAY.seconds();
-        info!("making up {count:.0} days of job history in {file:?}");
+        let length = readable::count((past.end.since(start).0 / DAY.0) as usize, "day");
+        info!("making up {length} of job history in {file:?}");
         match self.write_and_collect(&past, start) {
             Ok(()) if start <= last_month => {
                 info!("the history is ready. Try: jobwatt report --history.file {file:?}")
