@@ -7,7 +7,7 @@ use jobwatt::internals::{BaseState, UnixMicros, flag};
 use super::disk::{FilesAfterCut, JournalSizes};
 use super::ledgers::LedgerMark;
 use super::node::{KillPoint, NodeKind};
-use super::{HOUR, Month, ROLES, Tick, time_of};
+use super::{DAY, HOUR, Month, ROLES, SLOT, Tick, time_of};
 
 #[derive(Clone, Copy)]
 enum NodeFault {
@@ -82,7 +82,7 @@ impl FaultPlan {
 
 /// Nodes lose nothing for good on every fifth day, so that some days must be clean.
 fn is_spared(tick: Tick) -> bool {
-    (tick + 4 * HOUR) % (5 * super::DAY) < 28 * HOUR
+    (tick + 4 * HOUR) % (5 * DAY) < 28 * HOUR
 }
 
 impl Month {
@@ -262,6 +262,9 @@ impl Month {
         let totals = &self.nodes[index].totals;
         let was_served = (0..ROLES).any(|it| totals.has_collected_beyond(it, &journal.in_journal));
         counts.note_if(was_served, "power cuts that took back served entries");
+        let last_closed = (journal.in_journal.tick).max(cut.served_until / SLOT * SLOT);
+        let is_only_in_state = state.in_state.tick > last_closed;
+        counts.note_if(is_only_in_state, "power cuts that left open rows");
         let files = FilesAfterCut {
             state: state.state.clone(),
             is_state_torn: random.bool(),
