@@ -250,6 +250,32 @@ impl Month {
             );
         }
         let has_loss = unmeasured > 0.0 || is_near_hole || warnings.contains("unreported");
-        assert!(has_loss || warnings == "[]", "day {day}: {warnings}");
+        if !has_loss {
+            self.check_is_clean(day, bill);
+        }
+    }
+
+    /// A kill loses no energy. But the share of a job that began or ended just before is an estimate.
+    fn check_is_clean(&self, day: u64, bill: &Value) {
+        let is_estimated = |run: &ScheduledRun| {
+            let tick_of =
+                |time: UnixMicros| time.since(time_of(0)).0 / 1_000_000 / TICK_SECONDS + 1;
+            let ticks = [run.listed.start, run.listed.end].map(|time| tick_of(time.unwrap()));
+            let nodes = run.places.iter().map(|place| &self.nodes[place.0]);
+            let mut kills = nodes.flat_map(|node| &node.ticks_with_lost_readings);
+            kills.any(|tick| ticks.contains(tick))
+        };
+        for row in list(&bill["rows"]) {
+            let mut runs = self.scheduler.runs.iter();
+            let is_right = list(&row["doubts"]).iter().all(|doubt| {
+                doubt == "estimated"
+                    && runs.any(|run| job_of_run(run) == job_of_row(row) && is_estimated(run))
+            });
+            assert!(is_right, "day {day}: {row}");
+        }
+        for warning in list(&bill["warnings"]) {
+            let text = warning.as_str().unwrap();
+            assert!(text.contains("is marked estimated"), "day {day}: {text}");
+        }
     }
 }

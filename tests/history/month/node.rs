@@ -57,6 +57,8 @@ pub struct MonthNode {
     now: UnixMicros,
     boots: u32,
     pub totals: BootTotals,
+    /// The ticks in which a kill lost the readings of cgroups since the last sample.
+    pub ticks_with_lost_readings: Vec<Tick>,
 }
 
 impl MonthNode {
@@ -73,6 +75,7 @@ impl MonthNode {
             now: time_of(0),
             boots: 0,
             totals: BootTotals::default(),
+            ticks_with_lost_readings: Vec::new(),
         }
     }
 

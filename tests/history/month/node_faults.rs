@@ -109,7 +109,11 @@ impl Month {
                 InAppend,
                 AfterAppend,
             ];
-            node.kill_in_sample(self.random.choice(points).unwrap(), tick, &mut self.counts);
+            let point = self.random.choice(points).unwrap();
+            node.kill_in_sample(point, tick, &mut self.counts);
+            if matches!(point, BeforeSample | BeforeSave) {
+                node.ticks_with_lost_readings.push(self.tick);
+            }
             let is_full = matches!(plan.phase, NodePhase::FullDisk);
             self.counts.note_if(is_full, "node killed on a full disk");
         } else if node.exporter.is_some() {
