@@ -201,12 +201,19 @@ impl Month {
         }
     }
 
+    fn skipped_within(&self, times: Range<UnixMicros>) -> u64 {
+        let [start, end] = [times.start, times.end].map(|it| it.since(time_of(0)).0 / 1_000_000);
+        let overlap = |it: &Range<u64>| it.end.min(end).saturating_sub(it.start.max(start));
+        self.skipped_seconds.iter().map(overlap).sum()
+    }
+
     fn check_losses(&self, expected: &ExpectedHistory, day: u64, bill: &Value) {
         let (ticks, warnings) = (ticks_of(day), bill["warnings"].to_string());
         let at = |node: usize, tick: Tick| expected.ticks[node][tick as usize];
         let is_unmeasured = |it: &NodeTick| it.is_unwatched || (it.seemed_on && !it.has_rows);
         let all = (0..self.nodes.len()).flat_map(|node| ticks.clone().map(move |it| at(node, it)));
-        let unmeasured = (all.filter(is_unmeasured).count() as u64 * TICK_SECONDS) as f64;
+        let skipped = self.skipped_within(time_of(day * DAY)..time_of((day + 1) * DAY));
+        let unmeasured = (all.filter(is_unmeasured).count() as u64 * TICK_SECONDS + skipped) as f64;
         let is_near_hole = is_near_hole(expected, &ticks);
         let slack = if is_near_hole { 1_801.0 } else { 1.0 };
         let excess = number(&bill["unmeasured_node_hours"]) * 3_600.0 - unmeasured;
@@ -221,8 +228,8 @@ impl Month {
             "day {day}: {warnings}"
         );
 
-        // For each job, the seconds in all, without rows, and without jobwatt.
-        let mut seconds = BTreeMap::<String, [u64; 3]>::new();
+        // For each job, the seconds in all, without rows, without jobwatt, and that a clock skipped.
+        let mut seconds = BTreeMap::<String, [u64; 4]>::new();
         for run in &self.scheduler.runs {
             let all = seconds_of(run, &ticks, |_, _| true);
             if all > 0 {
@@ -230,10 +237,14 @@ impl Month {
                 sums[0] += all;
                 sums[1] += seconds_of(run, &ticks, |node, tick| !at(node, tick).has_rows);
                 sums[2] += seconds_of(run, &ticks, |node, tick| at(node, tick).is_unwatched);
+                if (run.places.iter()).any(|it| self.nodes[it.0].kind == NodeKind::BadClock) {
+                    sums[3] +=
+                        self.skipped_within(run.listed.start.unwrap()..run.listed.end.unwrap());
+                }
             }
         }
         let rows = BTreeMap::from_iter(list(&bill["rows"]).iter().map(|it| (job_of_row(it), it)));
-        for (job, [all, without_rows, unwatched]) in seconds {
+        for (job, [all, without_rows, unwatched, skipped]) in seconds {
             let doubts = rows.get(&job).map_or(&[][..], |row| list(&row["doubts"]));
             let has = |doubt: &str| doubts.contains(&doubt.into());
             // A report leaves out doubts about less than 5 s or 0.1% of the time.
@@ -241,7 +252,9 @@ impl Month {
             let is_right = match (without_rows, unwatched) {
                 _ if matters(without_rows) => has("unreported"),
                 _ if matters(unwatched) => !doubts.is_empty(),
-                (0, 0) => is_near_hole || !(has("unreported") || has("from_records")),
+                (0, 0) if skipped == 0 => {
+                    is_near_hole || !(has("unreported") || has("from_records"))
+                }
                 _ => true,
             };
             assert!(

@@ -18,6 +18,7 @@ mod role_faults;
 mod scheduler;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use jobwatt::internals::UnixMicros;
 
@@ -66,6 +67,8 @@ struct Month {
     roles: [MonthRole; ROLES],
     nodes: Vec<MonthNode>,
     plans: Vec<FaultPlan>,
+    /// The seconds of the month that a clock skipped in a large step. They count as missing.
+    skipped_seconds: Vec<Range<u64>>,
 }
 
 impl Month {
@@ -82,6 +85,7 @@ impl Month {
                 MonthRole::new(&nodes, outages, last_tick)
             }),
             plans: Vec::from_iter(nodes.iter().map(|it| FaultPlan::new(it.kind, &mut random))),
+            skipped_seconds: Vec::new(),
             nodes,
             random,
         }

@@ -7,7 +7,7 @@ use jobwatt::internals::{BaseState, UnixMicros, flag};
 use super::disk::{FilesAfterCut, JournalSizes};
 use super::ledgers::LedgerMark;
 use super::node::{KillPoint, NodeKind};
-use super::{DAY, HOUR, Month, ROLES, SLOT, Tick, time_of};
+use super::{DAY, HOUR, Month, ROLES, SLOT, TICK_SECONDS, Tick, time_of};
 
 #[derive(Clone, Copy)]
 enum NodeFault {
@@ -191,7 +191,15 @@ impl Month {
             NodeFault::WrongClock(seconds) => {
                 self.counts.note("wrong clocks");
                 node.set_clock(seconds);
-                (NodePhase::WrongClock, self.random.u64(HOUR..8 * HOUR))
+                let ticks = self.random.u64(HOUR..8 * HOUR);
+                let [start, end] = [self.tick, self.tick + ticks].map(|it| it * TICK_SECONDS);
+                let length = seconds.unsigned_abs().min(end - start);
+                match seconds {
+                    901.. => self.skipped_seconds.push(start..start + length),
+                    ..-900 => self.skipped_seconds.push(end - length..end),
+                    _ => {}
+                }
+                (NodePhase::WrongClock, ticks)
             }
             NodeFault::Shutdown => self.shut_down(index, files),
             NodeFault::PowerCut => self.plan_cut(files, false),
