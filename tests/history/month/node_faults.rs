@@ -7,7 +7,7 @@ use jobwatt::internals::{BaseState, UnixMicros, flag};
 use super::disk::{FilesAfterCut, JournalSizes};
 use super::ledgers::LedgerMark;
 use super::node::{KillPoint, NodeKind};
-use super::{HOUR, Month, ROLES, Tick, time_of};
+use super::{DAY, HOUR, Month, ROLES, SLOT, TICK_SECONDS, Tick, time_of};
 
 #[derive(Clone, Copy)]
 enum NodeFault {
@@ -82,7 +82,7 @@ impl FaultPlan {
 
 /// Nodes lose nothing for good on every fifth day, so that some days must be clean.
 fn is_spared(tick: Tick) -> bool {
-    (tick + 4 * HOUR) % (5 * super::DAY) < 28 * HOUR
+    (tick + 4 * HOUR) % (5 * DAY) < 28 * HOUR
 }
 
 impl Month {
@@ -109,7 +109,11 @@ impl Month {
                 InAppend,
                 AfterAppend,
             ];
-            node.kill_in_sample(self.random.choice(points).unwrap(), tick, &mut self.counts);
+            let point = self.random.choice(points).unwrap();
+            node.kill_in_sample(point, tick, &mut self.counts);
+            if matches!(point, BeforeSample | BeforeSave) {
+                node.ticks_with_lost_readings.push(self.tick);
+            }
             let is_full = matches!(plan.phase, NodePhase::FullDisk);
             self.counts.note_if(is_full, "node killed on a full disk");
         } else if node.exporter.is_some() {
@@ -187,7 +191,15 @@ impl Month {
             NodeFault::WrongClock(seconds) => {
                 self.counts.note("wrong clocks");
                 node.set_clock(seconds);
-                (NodePhase::WrongClock, self.random.u64(HOUR..8 * HOUR))
+                let ticks = self.random.u64(HOUR..8 * HOUR);
+                let [start, end] = [self.tick, self.tick + ticks].map(|it| it * TICK_SECONDS);
+                let length = seconds.unsigned_abs().min(end - start);
+                match seconds {
+                    901.. => self.skipped_seconds.push(start..start + length),
+                    ..-900 => self.skipped_seconds.push(end - length..end),
+                    _ => {}
+                }
+                (NodePhase::WrongClock, ticks)
             }
             NodeFault::Shutdown => self.shut_down(index, files),
             NodeFault::PowerCut => self.plan_cut(files, false),
@@ -262,6 +274,9 @@ impl Month {
         let totals = &self.nodes[index].totals;
         let was_served = (0..ROLES).any(|it| totals.has_collected_beyond(it, &journal.in_journal));
         counts.note_if(was_served, "power cuts that took back served entries");
+        let last_closed = (journal.in_journal.tick).max(cut.served_until / SLOT * SLOT);
+        let is_only_in_state = state.in_state.tick > last_closed;
+        counts.note_if(is_only_in_state, "power cuts that left open rows");
         let files = FilesAfterCut {
             state: state.state.clone(),
             is_state_torn: random.bool(),
