@@ -166,7 +166,8 @@ pub fn run(mut flags: ReportFlags, matches: &ArgMatches) -> Result<CommandOutcom
         whole_node: flags.whole_node,
     };
     let mut bill = bill::make(flags.usage(&request)?, &request);
-    if asked.to > now {
+    // The history has a warning of its own.
+    if asked.to > now && flags.history.history_files.is_empty() {
         bill.warnings
             .push("The period has not ended, so the report stops at the present.".into());
     }

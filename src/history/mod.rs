@@ -24,7 +24,9 @@ pub use error::HistoryError;
 pub use node_run::{NodeRun, StoredStep};
 pub use reading::{
     BillingTerms, HistoryReader, JobFiguresInPeriod, NodeRunWithUsage, PayerFigures, PeriodFigures,
-    StoredJob,
+    StoredJob, rows_due_until,
 };
 pub use run::{Owner, StoredRun, StoredRunState};
-pub use writing::{HistoryBatch, HistoryStatus, HistoryWriter, OwnerQuestion};
+#[cfg(feature = "internals")]
+pub use writing::HistoryStatus;
+pub use writing::{HistoryBatch, HistoryWriter, OwnerQuestion};

@@ -142,6 +142,11 @@ impl NodeRun {
         }
     }
 
+    /// It has none while only some of its steps have been reported.
+    pub fn has_usage(&self) -> bool {
+        self.last_journal.is_some() || self.has_ended
+    }
+
     pub(super) fn span(&self) -> Span {
         self.start..self.end.max(self.start)
     }
@@ -157,8 +162,7 @@ impl NodeRun {
         let mut usage = usage_of(record);
         let recorded = Amounts::of_run(&usage);
         let surplus = recorded.microjoules(false) - self.amounts().microjoules(false);
-        let has_no_rows = self.last_journal.is_none() && !self.has_ended;
-        let has_more = has_no_rows || surplus > ROUNDING.0.into();
+        let has_more = !self.has_usage() || surplus > ROUNDING.0.into();
         if !has_more {
             // A run that began before the node's counters did has its earlier time only in the record.
             usage = RunRowUsage {

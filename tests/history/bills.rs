@@ -344,3 +344,25 @@ fn rows_from_before_the_first_poll_do_not_make_that_time_look_complete() {
         json!([360_000.0, 0.0, null, null, null])
     );
 }
+
+#[test]
+fn rows_that_are_not_due_yet_are_named_as_such_and_not_as_missing() {
+    let now = clock::now().wall.0 / 1_000_000;
+    // The node has every quarter hour that ended a minute ago or earlier.
+    let (mut history, from, until) = (
+        MadeHistory::new(None),
+        (now - HOUR) / 900 * 900,
+        (now - 60) / 900 * 900,
+    );
+    history.poll(from, &["n1"], &[]);
+    history.add("n1", node_entries(from..until, 10));
+    let from = jiff::Timestamp::from_second(from as i64).unwrap();
+    let bill = history.run(&format!("report --json --from {from}")).json(1);
+    let [warning] = &bill["warnings"].as_array().unwrap()[..] else {
+        panic!("{bill}")
+    };
+    assert!(
+        warning.as_str().unwrap().contains("complete only until"),
+        "{warning}"
+    );
+}

@@ -99,3 +99,27 @@ fn a_job_says_how_far_the_history_has_it() {
         .run("job 1")
         .assert(1, &["its last usage on n1 has not been collected"]);
 }
+
+#[test]
+fn a_new_job_of_which_only_a_step_has_ended_is_not_taken_for_unmeasured() {
+    let (mut history, start) = (three_days(), hours(1, 1).start);
+    let mut step = run_entries(1, start..start + 60, 100).split_off(1);
+    let journal::EntryContent::Record { record, .. } = &mut step[0] else {
+        panic!()
+    };
+    record.identity.step_id = Some("0".into());
+    history.add("n1", step);
+    history.poll(
+        start + 90,
+        &[],
+        &[SlurmJob {
+            end: None,
+            ..slurm_run(1, "a", "n1", start..start)
+        }],
+    );
+    let job = history.run("job 1 --json").json(0);
+    assert_eq!(
+        [&job["running"], &job["total"]["energy_joules"]],
+        [&json!(true), &Value::Null]
+    );
+}

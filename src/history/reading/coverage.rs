@@ -12,6 +12,14 @@ use crate::history::sql::CachedSql;
 use crate::model::{Micros, Slot, UnixMicros};
 use crate::slurm::node_names;
 
+/// Nodes close a quarter hour at its end, and are asked for it soon after.
+const TIME_TO_COLLECT: UnixMicros = UnixMicros::from_secs(120);
+
+/// The end of the last quarter hour whose rows should have arrived. Later ones are not missing yet.
+pub fn rows_due_until(now: UnixMicros) -> UnixMicros {
+    Slot::containing(now - TIME_TO_COLLECT).start()
+}
+
 /// Times are in seconds, added up over nodes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NodeCoverage {
@@ -74,8 +82,7 @@ impl HistoryReader {
         now: UnixMicros,
     ) -> Result<(NodeCoverage, UnreportedTimes)> {
         let kept = period.start.max(self.facts.kept_from)..period.end;
-        // No node has closed the present quarter hour, so its rows are not missing yet.
-        let due_until = kept.end.min(Slot::containing(now).start());
+        let due_until = kept.end.min(rows_due_until(now));
         let mut unreported = UnreportedTimes {
             by_node: HashMap::new(),
             due: Spans::from_iter([kept.start..due_until]),

@@ -20,6 +20,7 @@ use super::file;
 use super::run::Owner;
 use super::sql::{CachedSql, Facts};
 use crate::model::UnixMicros;
+pub use coverage::rows_due_until;
 pub use job::{NodeRunWithUsage, StoredJob};
 pub(super) use period::totals_by_payer;
 pub use period::{BillingTerms, PayerFigures, PeriodFigures};

@@ -114,7 +114,7 @@ fn usage_of(history: &HistoryReader, job: &StoredJob) -> Result<JobUsage> {
     let is_reported = |run: &&StoredRun| {
         job.node_runs
             .iter()
-            .any(|it| it.run_start == Some(run.start))
+            .any(|it| it.has_usage() && it.run_start == Some(run.start))
     };
     let mut usage = JobUsage {
         id: job.id,
@@ -143,7 +143,7 @@ fn usage_of(history: &HistoryReader, job: &StoredJob) -> Result<JobUsage> {
         BTreeMap::<Slot, SlotEnergy>::new(),
         BTreeMap::<_, Vec<_>>::new(),
     );
-    for node_run in &job.node_runs {
+    for node_run in job.node_runs.iter().filter(|it| it.has_usage()) {
         let stored = history.usage_of(node_run)?;
         for (slot, amounts) in &stored.by_slot {
             let energy = by_slot.entry(*slot).or_default();
@@ -187,7 +187,12 @@ fn usage_of(history: &HistoryReader, job: &StoredJob) -> Result<JobUsage> {
         awaited.extend(unfinished().any(is_over).then(|| name.clone()));
         usage.nodes.insert(name, node);
     }
-    let latest_row = job.node_runs.iter().map(|it| it.end).max();
+    let latest_row = job
+        .node_runs
+        .iter()
+        .filter(|it| it.has_usage())
+        .map(|it| it.end)
+        .max();
     usage.warnings = Vec::from_iter([
         (!awaited.is_empty()).then(|| format!("The job has ended, but its last usage on {} has not been collected, so its figures are too low. A node that is on delivers it within a minute.", first_few(&awaited))),
         (is_running && !job.node_runs.is_empty()).then_some(latest_row).flatten().map(|end| format!("The job is still running, and the history has its usage only until {}.", date(end.seconds()))),

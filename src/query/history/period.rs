@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::grouping::RowMaker;
 use super::{HistoryFiles, SOURCE, location};
-use crate::history::{BillingTerms, HistoryReader, Owner, Statement};
+use crate::history::{BillingTerms, HistoryReader, Owner, Statement, rows_due_until};
 use crate::model::readable::{count, date, first_few};
 use crate::model::{Assumptions, MeterKind, Slot, UnixMicros};
 use crate::query::period_usage::{
@@ -18,9 +18,6 @@ use crate::query::period_usage::{
 };
 use crate::query::source::PeriodSource;
 use crate::query::time_range::TimeRange;
-
-/// Nodes close a quarter hour at its end, and are polled soon after.
-const SECONDS_TO_COLLECT: i64 = 120;
 
 impl PeriodSource for HistoryFiles {
     fn period_usage(
@@ -74,6 +71,10 @@ impl PeriodSource for HistoryFiles {
         usage
             .warnings
             .extend(unknown_names(&histories, &request.filter));
+        let due_until = rows_due_until(now(request));
+        if due_until < slots.end.start() {
+            usage.warnings.push(format!("The period has not ended, or has only just ended. Running jobs and the nodes' own energy are complete only until {}.", date(due_until.seconds())));
+        }
         let has_own_terms = request.whole_node || request.assumptions != Assumptions::default();
         if has_own_terms && !has_same_terms(&usage, request) {
             usage.warnings.push("The period is closed, so these are the figures that were stored, by the assumptions of that time and not by those that you gave.".into());
@@ -92,7 +93,7 @@ impl HistoryFiles {
         }
         let seconds = slots.start.seconds().start..slots.end.seconds().start;
         ensure!(
-            seconds.end + SECONDS_TO_COLLECT <= request.now,
+            slots.end.start() <= rows_due_until(now(request)),
             "a period can be closed once it has been over for two minutes, so that its last rows have arrived. Give an earlier --to"
         );
         history.check_can_close(&slots)?;
