@@ -92,8 +92,9 @@ fn the_files_that_tell_which_gpus_a_job_holds_are_not_hidden() {
 
 /// A stop takes up to 4 s for the last sample and 30 s for the journal.
 #[test]
-fn at_a_shutdown_the_node_outlasts_slurmd_and_has_the_network_and_time_to_be_collected() {
-    assert!(words("Before").contains(&"slurmd.service".into()));
+fn at_a_shutdown_the_node_has_the_network_and_time_to_be_collected() {
+    // A start that hangs must not keep slurmd, and so jobs, from starting.
+    assert!(!words("Before").contains(&"slurmd.service".into()));
     assert!(words("After").contains(&"network.target".into()));
     assert!(words("TimeoutStopSec")[0].parse::<u32>().unwrap() > 34);
 }
