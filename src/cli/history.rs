@@ -42,10 +42,8 @@ pub struct ImportFlags {
 }
 
 pub fn back_up(flags: &BackupFlags) -> Result<()> {
-    Ok(HistoryReader::back_up(
-        &flags.history.history_file,
-        &flags.copy,
-    )?)
+    HistoryReader::back_up(&flags.history.history_file, &flags.copy)?;
+    print_text(&format!("Copied the history to {:?}.\n", flags.copy))
 }
 
 pub fn import(flags: ImportFlags) -> Result<CommandOutcome> {

@@ -115,7 +115,7 @@ struct HistoryReportFlags {
     #[arg(long, env = "JOBWATT_CLOSE", value_parser = BoolishValueParser::new())]
     close: bool,
 
-    /// Forget the stored figures of the last closed period, as after a wrong price
+    /// Forget the period's stored figures, as after a wrong price. It must be the last closed one
     #[arg(long, env = "JOBWATT_REOPEN", value_parser = BoolishValueParser::new(), conflicts_with = "close")]
     reopen: bool,
 }
@@ -213,8 +213,15 @@ impl ReportFlags {
         if let Some(histories) = self.history.source(&self.cluster) {
             if close {
                 histories.close(request)?;
+                let terms = request.assumptions.in_words().unwrap_or("no price".into());
+                let terms = terminal::escaped(&terms);
+                _ = writeln!(stderr(), "The period is closed for all jobs, with {terms}.");
             } else if reopen {
                 histories.reopen(request)?;
+                _ = writeln!(
+                    stderr(),
+                    "The period is open again, and its stored figures are gone."
+                );
             }
             return histories.period_usage(request, &mut |_, _| {});
         }

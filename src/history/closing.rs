@@ -13,6 +13,7 @@ use std::ops::Range;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use jiff::Timestamp;
 use rusqlite::types::Type;
 use rusqlite::{Connection, TransactionBehavior};
 use serde::{Deserialize, Serialize};
@@ -24,7 +25,7 @@ use super::reading::{
     BillingTerms, HistoryReader, JobFiguresInPeriod, PayerFigures, PeriodFigures,
 };
 use super::sql::CachedSql;
-use crate::model::readable::date;
+use crate::model::readable::{date, or_unknown};
 use crate::model::{Assumptions, Slot, UnixMicros};
 
 /// Fourteen hours, which is the furthest that any time zone is from UTC.
@@ -78,7 +79,13 @@ fn seconds(slots: &Range<Slot>) -> Range<i64> {
 
 fn in_words(slots: &Range<Slot>) -> String {
     let Range { start, end } = seconds(slots);
-    format!("{} to {}", date(start as f64), date(end as f64))
+    let in_utc = |time| or_unknown(Timestamp::from_second(time).ok(), |time| time.to_string());
+    let (from, to) = (date(start as f64), date(end as f64));
+    format!(
+        "{from} to {to} (--from {} --to {})",
+        in_utc(start),
+        in_utc(end)
+    )
 }
 
 fn damaged(error: impl std::error::Error + Send + Sync + 'static) -> rusqlite::Error {
@@ -184,11 +191,13 @@ impl HistoryReader {
 
     /// A closed period, in words, that this one just misses being or following, as it does when the
     /// same month is asked for in another time zone.
-    pub fn nearly_closed(&self, slots: &Range<Slot>) -> Result<Option<String>> {
+    pub fn nearly_closed(&self, slots: &Range<Slot>, now: UnixMicros) -> Result<Option<String>> {
         let closed = closed_periods(&self.db).in_file(&self.path)?;
         let is_near = |a: Slot, b: Slot| (a.0 - b.0).abs() <= SLOTS_BETWEEN_TIME_ZONES;
         let is_nearly_it = |it: &&ClosedPeriod| {
-            is_near(it.slots.start, slots.start) && is_near(it.slots.end, slots.end)
+            is_near(it.slots.start, slots.start)
+                && is_near(it.slots.end, slots.end)
+                && slots.end.start() <= now
         };
         let nearly_precedes =
             |it: &&ClosedPeriod| it.slots.end != slots.start && is_near(it.slots.end, slots.start);
@@ -209,7 +218,7 @@ impl HistoryReader {
                 "has the closed period {}, which overlaps this one",
                 in_words(&other.slots)
             );
-            let remedy = "Begin where the last closed period ends, and check that the time zone is the same.";
+            let remedy = "Begin where the last closed period ends, and check that the time zone is the same. If that period is wrong, give it with --reopen.";
             return Err(HistoryError::new(&self.path, what, remedy));
         }
         if let Some(first) = closed

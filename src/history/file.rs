@@ -125,11 +125,7 @@ fn make_new_file(path: &Path, fill: impl FnOnce(&Path) -> rusqlite::Result<()>) 
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => FREE_SPACE,
             _ => "Check that its folder exists, and can be written by this user.",
         };
-        HistoryError::new(
-            path,
-            format_args!("cannot be created: {}", error.kind()),
-            remedy,
-        )
+        HistoryError::new(path, format_args!("cannot be created: {error}"), remedy)
     };
     let absolute = std::path::absolute(path).map_err(cannot_create)?;
     let folder = absolute.parent().unwrap_or(&absolute);

@@ -130,10 +130,11 @@ pub struct PeriodUsage {
     pub location: String,
     /// `None` if the cluster has no name.
     pub cluster: Option<String>,
-    /// This and the next two are the request's, unless the source had to round the period, or has
+    /// This and the next three are the request's, unless the source had to round the period, or has
     /// stored figures for it.
     pub period: TimeRange,
     pub whole_node: bool,
+    pub spread_overhead: bool,
     pub assumptions: Assumptions,
     pub closed: Option<ClosedReport>,
     pub totals: PeriodTotals,

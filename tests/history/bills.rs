@@ -119,7 +119,7 @@ fn the_lines_of_jobs_trace_each_total() {
     assert_rows(&with(&history, "--account a --user b-user")["rows"], &[]);
     history
         .run(&format!("report {DAY} --account a,bb"))
-        .assert(1, &["No job in the history is of bb."]);
+        .assert(1, &["partition called bb."]);
     let csv = history.run(&format!("report --csv {DAY} --by job --account b"));
     csv.assert(
         0,
@@ -214,7 +214,7 @@ fn a_period_that_the_history_lacks_is_named() {
         .assert(
             1,
             &[
-                "The history does not cover 1-00:00:00",
+                "The history does not cover 24.0 hours",
                 "begin about 2026-11-02 00:00",
             ],
         );

@@ -151,12 +151,33 @@ fn retention_keeps_closed_periods_and_whole_jobs() {
     assert_eq!(next["corrections"], serde_json::json!([]));
     history
         .run("report --from 2026-11-02 --to 2026-11-04")
-        .assert(1, &["does not cover 1-00:00:00"]);
+        .assert(1, &["does not cover 24.0 hours"]);
     for gone in ["job 1", "job 3"] {
         history.run(gone).assert(2, &["has no job"]);
     }
     assert_eq!(
         history.run("job 2 --json").json(0)["total"]["energy_joules"],
         720_000.0
+    );
+}
+
+#[test]
+fn a_period_stays_spread_and_cannot_be_closed_again_at_another_price() {
+    let mut history = three_days();
+    history.add_job(1, "a", "n1", hours(1, 2), 100);
+    let closed = history.run(&format!(
+        "report --json {DAY} --close --spread-overhead --price 25"
+    ));
+    assert!(closed.stderr.contains("closed for all jobs"), "{closed:?}");
+    assert_rows(&closed.json(0)["rows"], &[("a", 340)]);
+    assert_eq!(report(&history, 0), closed.json(0));
+    history
+        .run(&format!(
+            "report {DAY} --close --spread-overhead --price 0.25"
+        ))
+        .assert(2, &["closed already", "--reopen"]);
+    history.run("report --reopen").assert(
+        2,
+        &["--from 2026-11-02T00:00:00Z --to 2026-11-03T00:00:00Z"],
     );
 }

@@ -262,7 +262,7 @@ impl Bill {
             is_exact: totals.is_exact,
             // A whole-node estimate does not say which part of it is GPUs'.
             has_gpus: totals.meter_kinds.contains(&MeterKind::Gpu) && !usage.whole_node,
-            is_spread: request.spread_overhead,
+            is_spread: usage.spread_overhead,
         };
         let (rows, meter) = writer.of_period(totals, !request.filter.is_empty());
         let corrections = usage

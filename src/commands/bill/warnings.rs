@@ -6,7 +6,7 @@
 //! known jobs whose owner is not known, and `unidentified` is energy whose job is not known.
 
 use super::rows::{Bill, UNIDENTIFIED};
-use crate::commands::terminal::{date, duration, first_few, kilowatt_hours, percent};
+use crate::commands::terminal::{date, decimal, duration, first_few, kilowatt_hours, percent};
 use crate::query::{Caveat, DataCoverage, PeriodUsage, TOLERATED_SHARE};
 
 /// The share of the nodes' time that may be unmeasured, and of the jobs' energy that may be
@@ -112,7 +112,7 @@ fn gaps(usage: &PeriodUsage) -> Option<String> {
     let (has_nothing, at_first, effect) = match usage.totals.is_exact {
         true => (
             "The history does not cover",
-            "the rest is beyond its retention, or has only what nodes' journals and imports reach back to",
+            "earlier usage is missing or incomplete",
             "Check that `jobwatt cluster` is running.",
         ),
         false => (
@@ -121,7 +121,11 @@ fn gaps(usage: &PeriodUsage) -> Option<String> {
             "Jobs that ran only then are under unknown, and nodes that rebooted then have lost energy.",
         ),
     };
-    let mut warning = format!("{has_nothing} {} of the period.", duration(seconds));
+    let length = match usage.totals.is_exact {
+        true => format!("{} hours", decimal(seconds / 3_600.0, 1)),
+        false => duration(seconds),
+    };
+    let mut warning = format!("{has_nothing} {length} of the period.");
     let mut gaps = coverage.gaps.iter().peekable();
     // Gaps are in whole minutes, and the period need not be.
     if let Some(first) = gaps.next_if(|gap| gap.from - period.from < 60) {

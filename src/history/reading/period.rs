@@ -26,6 +26,8 @@ const LONGEST_REQUEUE_WAIT: Micros = Micros::from_secs(7 * 86_400);
 pub struct BillingTerms {
     /// Whether shares of whole-node meters are billed, where nodes have such meters.
     pub whole_node: bool,
+    /// Whether the energy that no job used is shared among the owners.
+    pub spread_overhead: bool,
     pub assumptions: Assumptions,
     pub rates: VaryingRates,
 }

@@ -17,6 +17,7 @@ pub struct RowMaker<'a> {
     pub history: &'a HistoryReader,
     pub request: &'a PeriodRequest,
     pub whole_node: bool,
+    pub spread_overhead: bool,
 }
 
 impl RowMaker<'_> {
@@ -51,7 +52,7 @@ impl RowMaker<'_> {
             of_jobs().map(|(_, it)| self.microjoules(it)).sum(),
         );
         // Where no job used any energy, there is nothing to spread the overhead by.
-        let is_spread = self.request.spread_overhead && spreader.all_weight > 0;
+        let is_spread = self.spread_overhead && spreader.all_weight > 0;
         for (&payer, figures) in of_jobs() {
             let share = is_spread.then(|| spreader.next_share(self.microjoules(figures)));
             let joules = self.energy(figures).unwrap_or_default().joules;
@@ -68,7 +69,7 @@ impl RowMaker<'_> {
                 ),
             }
         }
-        if self.request.spread_overhead && !is_spread {
+        if self.spread_overhead && !is_spread {
             self.add_consumers_to(&mut totals.not_spread, &figures.payers);
         }
         let Some(jobs) = jobs else {

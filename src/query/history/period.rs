@@ -49,18 +49,26 @@ impl PeriodSource for HistoryFiles {
             let statement = match closed {
                 Some(statement) => statement,
                 None => {
-                    usage.warnings.extend(history.nearly_closed(&slots)?.map(|closed| {
+                    usage.warnings.extend(history.nearly_closed(&slots, now(request))?.map(|closed| {
                         format!("The closed period {closed} begins or ends at another hour than this one, so this report has neither stored figures nor corrections. Use the time zone in which it was closed, by setting TZ.")
                     }));
                     history.present_statement(&slots, terms_of(request, &slots), now(request))?
                 }
             };
-            let terms = (statement.terms.whole_node, &statement.terms.assumptions);
+            // Spreading changes no stored figure, so it can also be asked for afterwards.
+            let is_spread = statement.terms.spread_overhead || request.spread_overhead;
+            let terms = (
+                statement.terms.whole_node,
+                is_spread,
+                &statement.terms.assumptions,
+            );
             ensure!(
-                index == 0 || terms == (usage.whole_node, &usage.assumptions),
+                index == 0
+                    || terms == (usage.whole_node, usage.spread_overhead, &usage.assumptions),
                 "the period was closed with other assumptions in some of these histories, so their costs cannot be added up. Report on each by itself"
             );
-            (usage.whole_node, usage.assumptions) = (terms.0, terms.1.clone());
+            (usage.whole_node, usage.spread_overhead, usage.assumptions) =
+                (terms.0, terms.1, terms.2.clone());
             closed_in += usize::from(is_closed);
             usage.closed = (closed_in == histories.len()).then(|| ClosedReport {
                 at: statement.created,
@@ -77,7 +85,7 @@ impl PeriodSource for HistoryFiles {
         }
         let has_own_terms = request.whole_node || request.assumptions != Assumptions::default();
         if has_own_terms && !has_same_terms(&usage, request) {
-            usage.warnings.push("The period is closed, so these are the figures that were stored, by the assumptions of that time and not by those that you gave.".into());
+            usage.warnings.push("The period is closed, so these are the figures that were stored, by the assumptions of that time and not by those that you gave. If those were wrong, give --reopen.".into());
         }
         ensure_has_energy(&usage)?;
         Ok(usage)
@@ -88,7 +96,16 @@ impl HistoryFiles {
     /// Stores the period's figures, unless it is closed already.
     pub fn close(&self, request: &PeriodRequest) -> Result<()> {
         let (history, slots) = (self.open_only_one()?, slots_of(request)?);
-        if history.closed_statement(&slots)?.is_some() {
+        if let Some(Statement { terms, .. }) = history.closed_statement(&slots)? {
+            ensure!(
+                (terms.whole_node, terms.spread_overhead, &terms.assumptions)
+                    == (
+                        request.whole_node,
+                        request.spread_overhead,
+                        &request.assumptions
+                    ),
+                "the period is closed already, with other assumptions. To see its bill, leave out --close. To close it anew, first give --reopen instead"
+            );
             return Ok(());
         }
         let seconds = slots.start.seconds().start..slots.end.seconds().start;
@@ -161,6 +178,7 @@ fn slots_of(request: &PeriodRequest) -> Result<Range<Slot>> {
 fn terms_of(request: &PeriodRequest, slots: &Range<Slot>) -> BillingTerms {
     BillingTerms {
         whole_node: request.whole_node,
+        spread_overhead: request.spread_overhead,
         assumptions: request.assumptions.clone(),
         rates: (request.rates).within(slots.start.seconds().start..slots.end.seconds().start),
     }
@@ -187,7 +205,9 @@ fn unknown_names(histories: &[HistoryReader], filter: &OwnerFilter) -> Option<St
         unknown(&filter.partitions, |owner| &owner.partition),
     ];
     let names = first_few(names.concat());
-    (!names.is_empty()).then(|| format!("No job in the history is of {names}. Check the spelling."))
+    (!names.is_empty()).then(|| {
+        format!("The history has no account, user or partition called {names}. Check the spelling.")
+    })
 }
 
 fn cluster_names(histories: &[HistoryReader]) -> Option<String> {
@@ -221,6 +241,7 @@ fn add_statement(
         history,
         request,
         whole_node: terms.whole_node,
+        spread_overhead: usage.spread_overhead,
     };
     let (slots, is_wanted) = (slots_of(request)?, |payer| rows.is_wanted(payer));
     let jobs = match (request.by.contains(&Grouping::Job), is_closed) {

@@ -85,6 +85,7 @@ impl PeriodSource for PrometheusPeriods {
             period: request.period,
             whole_node: request.whole_node,
             assumptions: request.assumptions.clone(),
+            spread_overhead: false,
             closed: None,
             corrections: Vec::new(),
             totals,
