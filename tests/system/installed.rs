@@ -356,12 +356,13 @@ fn the_service_installs_sees_jobs_and_keeps_its_counters() {
 
     // The guest has no resctrl, like a node of a mixed cluster that shares its settings with
     // others. The drop-in must not keep the service from starting there, and its clean-up must run.
+    // The cluster role is stopped meanwhile, because its next request would start the service again.
     assert_no_counter_falls(
         "cp /usr/share/jobwatt/systemd/memory-traffic.conf /etc/systemd/system/jobwatt.service.d/
         echo JOBWATT_MEMORY_TRAFFIC=on >>/etc/jobwatt/node.env
-        systemctl daemon-reload && systemctl stop jobwatt
+        systemctl daemon-reload && systemctl stop jobwatt-cluster && systemctl stop jobwatt
         systemctl show jobwatt -p ExecStopPost | grep -q 'clean-resctrl.*code=exited ; status=0'
-        systemctl start jobwatt",
+        systemctl start jobwatt jobwatt-cluster",
     );
 
     // Purging the .deb must keep the records and the state, from which the .rpm then carries on.

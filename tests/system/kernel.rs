@@ -372,8 +372,8 @@ fn a_cluster_role_starts_on_a_full_disk_and_opens_its_history_later() {
         role.until_value("slurm_up", 1.0);
         role.until_value("history_up", 0.0);
         fs::remove_file(&filler).unwrap();
-        until_collected(&history, &[entries]);
         role.until_value("history_up", 1.0);
+        until_collected(&history, &[entries]);
         assert!(role.stop().success());
     }
 }
