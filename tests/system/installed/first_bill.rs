@@ -21,7 +21,7 @@ sleep() {
 "#;
 
 /// Sets the machine's clock forward, so this must be the last thing that the test does.
-const NEXT_MONTH: &str = r#"date -s "$(date +%Y-%m-01) 00:05 + 1 month""#;
+const NEXT_MONTH: &str = r#"date -s "$(date -d "$(date +%Y-%m-01) next month" +%F) 00:05""#;
 
 pub fn follow_the_guide(lab: &Lab) {
     let guide = fs::read_to_string("/usr/share/doc/jobwatt/docs/guide/history.md").unwrap();
