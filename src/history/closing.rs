@@ -13,7 +13,6 @@ use std::ops::Range;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use jiff::Timestamp;
 use rusqlite::types::Type;
 use rusqlite::{Connection, TransactionBehavior};
 use serde::{Deserialize, Serialize};
@@ -25,7 +24,7 @@ use super::reading::{
     BillingTerms, HistoryReader, JobFiguresInPeriod, PayerFigures, PeriodFigures,
 };
 use super::sql::CachedSql;
-use crate::model::readable::{date, or_unknown};
+use crate::model::readable::{date, in_utc};
 use crate::model::{Assumptions, Slot, UnixMicros};
 
 /// Fourteen hours, which is the furthest that any time zone is from UTC.
@@ -73,13 +72,8 @@ fn closed_periods(db: &Connection) -> rusqlite::Result<Vec<ClosedPeriod>> {
     )
 }
 
-fn seconds(slots: &Range<Slot>) -> Range<i64> {
-    slots.start.seconds().start..slots.end.seconds().start
-}
-
 fn in_words(slots: &Range<Slot>) -> String {
-    let Range { start, end } = seconds(slots);
-    let in_utc = |time| or_unknown(Timestamp::from_second(time).ok(), |time| time.to_string());
+    let Range { start, end } = Slot::seconds_of(slots);
     let (from, to) = (date(start as f64), date(end as f64));
     format!(
         "{from} to {to} (--from {} --to {})",
@@ -171,7 +165,7 @@ impl HistoryReader {
                 .closed_statement(&period.slots)?
                 .into_iter()
                 .flat_map(|it| it.corrections);
-            let of_this_period = corrections.filter(|it| it.period == seconds(slots));
+            let of_this_period = corrections.filter(|it| it.period == Slot::seconds_of(slots));
             billed.extend(of_this_period.flat_map(|it| it.payers));
         }
         let mut payers = self.energy_by_payer(slots, &terms).in_file(&self.path)?;
@@ -182,7 +176,7 @@ impl HistoryReader {
         }
         payers.retain(|_, difference| difference.amounts.microjoules(terms.whole_node) != 0);
         Ok((!payers.is_empty()).then(|| Correction {
-            period: seconds(slots),
+            period: Slot::seconds_of(slots),
             whole_node: terms.whole_node,
             assumptions: terms.assumptions,
             payers: payers.into_iter().collect(),

@@ -68,6 +68,13 @@ pub fn date(unix_seconds: f64) -> String {
     })
 }
 
+/// Formats a Unix time as RFC 3339, in UTC.
+pub fn in_utc(unix_seconds: i64) -> String {
+    or_unknown(Timestamp::from_second(unix_seconds).ok(), |time| {
+        time.to_string()
+    })
+}
+
 /// Lists the first five names, and says how many more there are.
 pub fn first_few<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 5;

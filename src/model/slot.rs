@@ -24,6 +24,11 @@ impl Slot {
         UnixMicros::from_secs(self.seconds().start.max(0) as u64)
     }
 
+    /// The start and end of several slots, in Unix seconds.
+    pub fn seconds_of(slots: &Range<Self>) -> Range<i64> {
+        slots.start.seconds().start..slots.end.seconds().start
+    }
+
     pub fn next(self) -> Self {
         Self(self.0 + 1)
     }

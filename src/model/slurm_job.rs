@@ -1,7 +1,10 @@
 //! A job as slurmctld lists it, with its owner. `jobwatt cluster`, which polls slurmctld, publishes
 //! this, so that the nodes' metrics, which have only job ids, can be joined to users and accounts.
 
-use super::{JobId, Sluid, UnixMicros};
+use super::{JobId, Micros, Sluid, UnixMicros};
+
+/// An id that stays away for longer than this is taken to have been given to another job.
+pub const LONGEST_REQUEUE_WAIT: Micros = Micros::from_secs(7 * 86_400);
 
 /// One run of a job, which is one start of it: a requeue leads to another. A text field is empty if
 /// it is unknown or is not to be published.

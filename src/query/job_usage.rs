@@ -12,11 +12,11 @@ use serde::Serialize;
 
 use super::counter_families::{JobQuantity, UNCONFINED, meter_kind_named};
 use super::usage_totals::{ElapsedBounds, UsageTotals, add_known};
-use crate::model::{Domain, JobResources, MeterKind, Slot};
+use crate::model::{Domain, JobResources, LONGEST_REQUEUE_WAIT, MeterKind, Slot};
 
 /// The most seconds between two runs of one job. An id that comes back later belongs to a new job,
 /// which is also how a node's exporter decides.
-pub const MAX_REQUEUE_WAIT: f64 = 7.0 * 86_400.0;
+pub const MAX_REQUEUE_WAIT: f64 = LONGEST_REQUEUE_WAIT.0 as f64 / 1e6;
 /// RAPL (the processors' energy meters) is read only at intervals. So the time for which it
 /// measured a run may differ from the run's length by this many seconds.
 pub const MEASURED_TIME_SLACK: f64 = 5.0;

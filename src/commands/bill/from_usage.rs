@@ -2,12 +2,10 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
-
 use super::rows::{
     Bill, BillCorrection, BillRow, METER, RowLabels, TOTAL, UNIDENTIFIED, UNKNOWN_OWNER,
 };
-use crate::commands::terminal::{self, JOULES_IN_A_KWH};
+use crate::commands::terminal::{JOULES_IN_A_KWH, in_utc};
 use crate::model::{Assumptions, MeterKind, UnixMicros};
 use crate::query::{
     BilledEnergy, Grouping, OwnerUsage, PeriodCorrection, PeriodRequest, PeriodTotals, PeriodUsage,
@@ -238,12 +236,6 @@ fn with_overhead(owner: &OwnerUsage) -> Option<BilledEnergy> {
         owner.energy?,
         owner.overhead.unwrap_or_default(),
     ]))
-}
-
-pub fn in_utc(unix_seconds: i64) -> String {
-    terminal::or_unknown(Timestamp::from_second(unix_seconds).ok(), |time| {
-        time.to_string()
-    })
 }
 
 impl Bill {

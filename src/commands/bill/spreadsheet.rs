@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::from_usage::in_utc;
 use super::rows::{Bill, BillCorrection, BillRow, RowFigure};
 use super::text::filter_in_words;
-use crate::commands::terminal;
+use crate::commands::terminal::{self, in_utc};
 use crate::model::RateFile;
 
 /// The decimal places of figures.

@@ -16,10 +16,9 @@ use crate::history::error::{self, InFile};
 use crate::history::run::StoredRunState;
 use crate::history::spans::{Span, overlap};
 use crate::history::sql::CachedSql;
-use crate::model::{Assumptions, Micros, RatedEnergy, Slot, UnixMicros, VaryingRates};
-
-/// An id that stays away for longer than this has been given to another job.
-const LONGEST_REQUEUE_WAIT: Micros = Micros::from_secs(7 * 86_400);
+use crate::model::{
+    Assumptions, LONGEST_REQUEUE_WAIT, RatedEnergy, Slot, UnixMicros, VaryingRates,
+};
 
 /// All that a bill's figures depend on, besides the history and the period.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

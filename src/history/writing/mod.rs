@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::amounts::Payer;
+use super::amounts::{Payer, SLOTS_IN_A_DAY};
 use super::error::{HistoryError, InFile, Result};
 use super::file;
 use super::reading::totals_by_payer;
@@ -154,8 +154,8 @@ impl HistoryWriter {
     }
 
     fn read_status(&self, first: Slot) -> rusqlite::Result<HistoryStatus> {
-        let number = |sql: &str| Ok(self.db.value::<f64>(sql, [])?.unwrap_or(0.0) as u64);
-        let month = totals_by_payer(&self.db, &(first..Slot(first.0 + 32 * 96)))?;
+        let number = |sql: &str| (self.db.value::<f64>(sql, [])).map(|it| it.unwrap_or(0.0) as u64);
+        let month = totals_by_payer(&self.db, &(first..Slot(first.0 + 32 * SLOTS_IN_A_DAY)))?;
         let joules = |counts: fn(&Payer) -> bool| {
             let counted = month.iter().filter(|(payer, _)| counts(payer));
             let sum: i128 = counted.map(|(_, amounts)| amounts.microjoules(false)).sum();
@@ -165,14 +165,10 @@ impl HistoryWriter {
         let without_owner = "SELECT count(*) FROM node_runs INDEXED BY node_runs_without_owner
             WHERE owner = 0 AND last_slot >= ?";
         let without_owner = self.db.value::<i64>(without_owner, [first])?;
-        let (holes, lost_entries): (rusqlite::Result<_>, rusqlite::Result<_>) = (
-            number("SELECT count(*) FROM holes"),
-            number("SELECT total(entries) FROM holes"),
-        );
         Ok(HistoryStatus {
             bytes: file::bytes(&self.path),
-            holes: holes?,
-            lost_entries: lost_entries?,
+            holes: number("SELECT count(*) FROM holes")?,
+            lost_entries: number("SELECT total(entries) FROM holes")?,
             runs_without_owner: without_owner.unwrap_or(0) as u64,
             month_joules: joules(|_| true),
             month_joules_of_jobs: joules(|payer| payer.consumer() == Consumer::Jobs),

@@ -8,10 +8,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::usage_so_far::UsageSoFar;
-use crate::model::{JobTimes, LatestRun, Micros, PerMeterKind, Sluid, Usage};
+use crate::model::{JobTimes, LONGEST_REQUEUE_WAIT, LatestRun, Micros, PerMeterKind, Sluid, Usage};
 
-/// An id that stays away for longer than this is taken to have been given to another job.
-const LONGEST_REQUEUE_WAIT: Micros = Micros::from_secs(7 * 86_400);
 /// Slurm fills in a job's cpuset just after making its cgroup. So a job without a cpuset is not
 /// counted as holding every CPU until it is this old.
 pub const CONFINED_BY: Micros = Micros::from_secs(1);

@@ -108,7 +108,7 @@ impl HistoryFiles {
             );
             return Ok(());
         }
-        let seconds = slots.start.seconds().start..slots.end.seconds().start;
+        let seconds = Slot::seconds_of(&slots);
         ensure!(
             slots.end.start() <= rows_due_until(now(request)),
             "a period can be closed once it has been over for two minutes, so that its last rows have arrived. Give an earlier --to"
@@ -180,7 +180,7 @@ fn terms_of(request: &PeriodRequest, slots: &Range<Slot>) -> BillingTerms {
         whole_node: request.whole_node,
         spread_overhead: request.spread_overhead,
         assumptions: request.assumptions.clone(),
-        rates: (request.rates).within(slots.start.seconds().start..slots.end.seconds().start),
+        rates: (request.rates).within(Slot::seconds_of(slots)),
     }
 }
 
