@@ -320,6 +320,8 @@ pub fn usage_of(record: &Record) -> RunRowUsage {
             system: micros(modes.system),
         }),
         gpu_busy: (record.gpu.as_ref()).and_then(|gpu| gpu.busy_seconds.map(micros)),
+        cpu_waste: record.cpu_waste_joules.map(energy),
+        gpu_waste: record.gpu_waste_joules.map(energy),
         elapsed,
         cpus: record.cpus,
         rapl_unmeasured: elapsed - micros(record.measured_seconds),

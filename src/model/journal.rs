@@ -56,6 +56,12 @@ pub struct RunRowUsage {
     /// Its share of the time for which its GPUs were busy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_busy: Option<Micros>,
+    /// The part of `package` and `dram` that is for CPUs which it held and left idle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_waste: Option<Microjoules>,
+    /// The part of `gpu` that its GPUs used while they were idle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_waste: Option<Microjoules>,
     /// How long it ran, by a clock that cannot jump.
     pub elapsed: Micros,
     /// The size of its cpuset, or of the node if it had none.

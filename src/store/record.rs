@@ -79,6 +79,12 @@ pub struct Record {
     pub memory_peak_bytes: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_limit_bytes: Option<u64>,
+    /// The part of `energy_joules` that is for CPUs which the job held and left idle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_waste_joules: Option<f64>,
+    /// The part of the GPUs' energy that they used while they were idle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_waste_joules: Option<f64>,
 }
 
 /// The energy that GPUs or a whole-node meter measured, and the time for which the energy is
@@ -217,6 +223,8 @@ impl Record {
             gpu_memory_peak_bytes: resources.gpu_memory_peak,
             memory_peak_bytes: resources.memory.peak,
             memory_limit_bytes: resources.memory.limit,
+            cpu_waste_joules: None,
+            gpu_waste_joules: None,
         }
     }
 
