@@ -4,12 +4,13 @@
 //! On each node, the `sampler` has `probe` read the kernel's counters, `ledger` divide the energy
 //! among jobs, and `store` save the totals. `export` publishes them as the `metrics`. `slurm` asks
 //! the controller for nodes' states and jobs' owners, and `history` keeps what all nodes
-//! report. `query` reads usage back for the `commands`.
+//! report. `query` reads usage back for the `commands`, whose answers `api` serves to users.
 //! `sim` simulates nodes for the demo and the tests.
 //!
 //! The table "Code map" in `CONTRIBUTING.md` lists every module. Each uses only those below it
 //! there.
 
+mod api;
 mod cli;
 mod commands;
 mod export;

@@ -9,7 +9,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::node_flags::NodeFlags;
-use super::{audit, check_split, cluster, demo, doctor, history, job, probe_flags, report};
+use super::{audit, check_split, cluster, demo, doctor, history, job, jobs, probe_flags, report};
 
 /// Tells a Slurm site what each job and step cost: joules, watts, CPU seconds and clock rate.
 ///
@@ -33,6 +33,8 @@ pub enum Command {
     Doctor(Box<doctor::DoctorFlags>),
     /// Show a job's energy, power, CPU efficiency and clock rate, by step and by node
     Job(job::JobFlags),
+    /// List your recent jobs, with their energy, cost and waste
+    Jobs(jobs::JobsFlags),
     /// Add up a period's energy by account, user, partition, QOS or job
     Report(report::ReportFlags),
     /// Copy the cluster role's history to a new file, even while it is being written
@@ -71,7 +73,20 @@ pub fn parse() -> (Cli, ArgMatches) {
     let parsed = command
         .try_get_matches()
         .and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
-    parsed.unwrap_or_else(|error| with_variable_name(without_secret(error)).exit())
+    parsed.unwrap_or_else(|error| {
+        let error = with_variable_name(without_secret(error));
+        if is_bare_job_command_in_a_job() {
+            _ = error.print();
+            std::process::exit(0);
+        }
+        error.exit()
+    })
+}
+
+/// A mistake in a variable that the site sets must not fail every script that ends in `jobwatt job`.
+fn is_bare_job_command_in_a_job() -> bool {
+    let words = Vec::from_iter(std::env::args_os().skip(1));
+    job::current_job().is_some() && (words == ["job"] || words == ["job", "--json"])
 }
 
 /// Adds the variable's name to an error about its value. clap names only the flag, which the user

@@ -1,6 +1,6 @@
 //! `jobwatt cluster`: the exporter that runs once for a whole cluster. It polls Slurm's controller,
 //! with `scontrol` and `squeue` or through slurmrestd, and serves node states, jobs and the list of
-//! nodes to scrape. It may also keep the job history. Other modules call this the cluster *role*.
+//! nodes to scrape. It may also keep the job history, and answer users from it. Other modules call this the cluster *role*.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use rustix::thread::CapabilitySet;
 
+use super::api_flags::ApiFlags;
 use super::collection_flags::CollectionFlags;
 use super::exporter_flags::ExporterFlags;
 use super::listeners::{CLUSTER_PORT, DefaultAddress, NODE_PORT};
@@ -16,7 +17,8 @@ use super::privileges::NeededPrivileges;
 use super::serve::{StartedRole, serve};
 use super::state_folder;
 use super::values;
-use crate::export::routes::{ClusterRoutes, NodeExporters, RouteInputs};
+use crate::api::AccessCache;
+use crate::export::routes::{ClusterRoutes, NodeExporters, RouteInputs, UserRoutes};
 use crate::model::Micros;
 use crate::probe::machine;
 use crate::sampler::SnapshotPublisher;
@@ -128,6 +130,9 @@ pub struct ClusterFlags {
 
     #[command(flatten)]
     history: CollectionFlags,
+
+    #[command(flatten)]
+    api: ApiFlags,
 }
 
 impl ClusterFlags {
@@ -184,6 +189,9 @@ pub fn run(flags: &ClusterFlags) -> Result<()> {
         may_be_foreign: flags.rest_url.is_some(),
     };
     let history = flags.history.settings(flags.common.cluster_name(), sacct)?;
+    let make_api = flags
+        .api
+        .prepare(history.as_ref().map(|it| it.file.as_path()))?;
     let mut keeper = None;
     let served = serve(
         &flags.common,
@@ -207,12 +215,16 @@ pub fn run(flags: &ClusterFlags) -> Result<()> {
                 latest: publisher.latest(),
                 push_status: pushes.add(&machine::short_host_name(), &mut publisher),
             };
+            let polled_by_rest = (poller.history.as_ref().filter(|_| flags.rest_url.is_some()))
+                .map(|it| it.feed.clone());
+            let access = AccessCache::new(poller.interval, poller.timeout, polled_by_rest);
             poller.spawn(publisher, privacy.clone());
             let routes = ClusterRoutes {
                 inputs,
                 selection,
                 privacy,
                 exporters: NodeExporters::AtPort(flags.port),
+                for_users: make_api.map(|make| Box::new(make(access)) as Box<dyn UserRoutes>),
             };
             Ok(StartedRole {
                 routes: Box::new(routes),

@@ -1,15 +1,17 @@
-//! The flags with which `jobwatt job` and `jobwatt report` turn energy into carbon and money.
+//! The flags with which the commands, and the cluster role for its users, turn energy into carbon and money.
 
 use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::rate_value::{self, RateValue};
+use crate::api::ApiQuery;
+use crate::commands::cost::PUE_LIMITS;
 use crate::commands::rate_file::{
     self, DateOrder, DecimalMark, NamedZone, RateFileOptions, RateKind, RowFilter,
 };
 use crate::model::{Assumptions, RateFile, RateTable, VaryingRates};
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Cost")]
 pub struct CostFlags {
     /// Multiply energy by the site's power usage effectiveness, from 1 to 5
@@ -102,7 +104,7 @@ pub struct CostFlags {
 }
 
 fn pue(text: &str) -> Result<f64, String> {
-    rate_value::number(text, (1.0, 5.0))
+    rate_value::number(text, PUE_LIMITS)
 }
 
 /// A price or a carbon intensity, once its file has been read.
@@ -162,6 +164,24 @@ impl CostFlags {
             carbon: carbon.table,
         };
         Ok((assumptions, rates))
+    }
+
+    /// The factors for the cluster role, which has its own for those that are not given.
+    pub fn as_query(&self) -> Result<ApiQuery> {
+        ensure!(
+            ![&self.price, &self.carbon_intensity]
+                .iter()
+                .any(|it| matches!(it, Some(RateValue::File(_)))),
+            "with --server, give --price and --carbon-intensity as numbers, or leave them out to get the site's. A file is given to `jobwatt cluster`"
+        );
+        let (assumptions, _) = self.read()?;
+        Ok(ApiQuery {
+            pue: assumptions.pue,
+            price: assumptions.price_per_kwh,
+            currency: assumptions.currency,
+            carbon_intensity: assumptions.carbon_grams_per_kwh,
+            ..ApiQuery::default()
+        })
     }
 
     fn price_options(&self) -> RateFileOptions {

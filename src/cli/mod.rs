@@ -5,6 +5,7 @@
 //! if all is well, 1 if a command ran but has something to warn of, such as an impossible figure in
 //! `audit`, and 2 if it could not run.
 
+mod api_flags;
 mod arguments;
 mod audit;
 mod check_split;
@@ -20,6 +21,7 @@ mod exporter_flags;
 mod generate;
 mod history;
 mod job;
+mod jobs;
 mod listeners;
 mod node;
 mod node_flags;
@@ -73,15 +75,14 @@ pub fn run() -> ExitCode {
         );
     }
     let done = |result: anyhow::Result<()>| result.map(|()| CommandOutcome::AllWell);
+    let of_command = matches
+        .subcommand()
+        .map_or(&matches, |(_, matches)| matches);
     let result = match cli.command {
         Some(Command::Doctor(flags)) => doctor::run(*flags, &unknown),
-        Some(Command::Job(flags)) => {
-            job::run(flags, matches.subcommand_matches("job").unwrap_or(&matches))
-        }
-        Some(Command::Report(flags)) => report::run(
-            flags,
-            matches.subcommand_matches("report").unwrap_or(&matches),
-        ),
+        Some(Command::Job(flags)) => job::run(flags, of_command),
+        Some(Command::Jobs(flags)) => jobs::run(&flags, of_command),
+        Some(Command::Report(flags)) => report::run(flags, of_command),
         Some(Command::BackupHistory(flags)) => done(history::back_up(&flags)),
         Some(Command::ImportRecords(flags)) => history::import(flags),
         Some(Command::Audit(flags)) => audit::run(&flags),

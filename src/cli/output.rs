@@ -7,6 +7,8 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use serde::{Serialize, Serializer};
 
+use crate::commands::terminal;
+
 /// How a command ended if it did not fail with an error. It decides the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CommandOutcome {
@@ -53,6 +55,17 @@ pub fn print_json_list(items: impl Iterator<Item = impl Serialize>) -> Result<()
     let listed = serde_json::Serializer::pretty(&mut out).collect_seq(items);
     let ended = listed.map_err(io::Error::from).and_then(|()| writeln!(out));
     ignore_closed_pipe(ended.and_then(|()| out.flush()))
+}
+
+/// Prints the CSV to standard output, and the warnings to standard error.
+pub fn print_csv(csv: &str, warnings: &[String]) -> Result<()> {
+    print_exactly(csv)?;
+    _ = write!(
+        anstream::stderr(),
+        "{}",
+        terminal::warnings(warnings).trim_start()
+    );
+    Ok(())
 }
 
 /// Prints text unchanged, even where it looks like a colour code.

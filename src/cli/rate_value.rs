@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::commands::cost::MOST_CURRENCY_CHARACTERS;
 use crate::commands::rate_file::RateKind;
 
 const EXTENSIONS: [&str; 9] = [
@@ -63,7 +64,7 @@ fn price(text: &str) -> Result<RateValue, String> {
     if currency.to_lowercase().contains("wh") {
         return Err("give the price of one kWh, without that unit, as in '0.25 EUR'".into());
     }
-    if currency.chars().count() > 12 {
+    if currency.chars().count() > MOST_CURRENCY_CHARACTERS {
         return Err("give a short name for the currency, as in '0.25 EUR'".into());
     }
     Ok(RateValue::Number(

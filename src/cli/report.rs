@@ -1,6 +1,7 @@
 //! `jobwatt report`: prints the *bill*, which is a period's energy for each account, user,
 //! partition, QOS or job, as a table, CSV or JSON. The period comes from the flags, and the `query`
-//! module reads its energy from the history, or from Prometheus one slice of time after another.
+//! module reads its energy from the history, or from Prometheus one slice of time after another. With
+//! `--server`, the cluster role makes the bill.
 //!
 //! Nodes know only job ids. Users, accounts and partitions come from the *cluster
 //! role*, `jobwatt cluster`, which polls Slurm's controller. A *whole-node meter* measures an
@@ -9,21 +10,23 @@
 use std::io::{IsTerminal, Write, stderr};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::BoolishValueParser;
-use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
 
 use super::cost_flags::CostFlags;
-use super::output::{CommandOutcome, JsonFlag, print_exactly};
-use super::query_flags::{ClientFlags, ClusterFilterFlag, HistoryFilesFlag};
+use super::output::{CommandOutcome, JsonFlag, print_csv};
+use super::query_flags::{
+    ClientFlags, ClusterFilterFlag, HistoryFilesFlag, OwnerFilterFlags, ServerFlags, typed,
+};
 use super::values;
-use crate::commands::bill::{self, period, spreadsheet, text};
+use crate::api::{ApiQuery, word_for};
+use crate::commands::bill::{self, Bill, period, spreadsheet, text};
 use crate::commands::terminal;
 use crate::model::Micros;
 use crate::probe::clock;
 use crate::query::prometheus::PrometheusPeriods;
-use crate::query::{Grouping, OwnerFilter, PeriodRequest, PeriodSource, PeriodUsage, TimeRange};
+use crate::query::{Grouping, PeriodRequest, PeriodSource, PeriodUsage, RowOrder, TimeRange};
 
 /// The time between two lines of progress, if standard error is not a terminal.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
@@ -32,6 +35,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 pub struct ReportFlags {
     #[command(flatten)]
     history: HistoryFilesFlag,
+    #[command(flatten)]
+    server: ServerFlags,
 
     /// Read this Prometheus, which scrapes the nodes and the cluster role
     #[arg(
@@ -42,7 +47,7 @@ pub struct ReportFlags {
     )]
     prometheus: Option<String>,
 
-    /// What to add up energy by. With --history.file, also two of them, such as account,user
+    /// What to add up energy by. From the history, also two of them, such as account,user
     #[arg(
         long,
         env = "JOBWATT_BY",
@@ -93,19 +98,14 @@ pub struct ReportFlags {
 }
 
 #[derive(Debug, Args)]
-#[command(next_help_heading = "With --history.file")]
+#[command(next_help_heading = "With --history.file or --server")]
 struct HistoryReportFlags {
-    /// Only the jobs of these accounts
-    #[arg(long = "account", env = "JOBWATT_ACCOUNT", value_name = "LIST", value_delimiter = ',', value_parser = name_in_list)]
-    accounts: Vec<String>,
+    #[command(flatten)]
+    owners: OwnerFilterFlags,
 
-    /// Only the jobs of these users
-    #[arg(long = "user", env = "JOBWATT_USER", value_name = "LIST", value_delimiter = ',', value_parser = name_in_list)]
-    users: Vec<String>,
-
-    /// Only the jobs in these partitions
-    #[arg(long = "partition", env = "JOBWATT_PARTITION", value_name = "LIST", value_delimiter = ',', value_parser = name_in_list)]
-    partitions: Vec<String>,
+    /// Put the rows with the most of this first [default: energy, but jobs by their ids]
+    #[arg(long, env = "JOBWATT_SORT", value_name = "FIGURE", ignore_case = true)]
+    sort: Option<RowOrder>,
 
     /// Share the energy that no job used among the rows, in proportion to their own
     #[arg(long, env = "JOBWATT_SPREAD_OVERHEAD", value_parser = BoolishValueParser::new())]
@@ -120,11 +120,6 @@ struct HistoryReportFlags {
     reopen: bool,
 }
 
-fn name_in_list(text: &str) -> Result<String, &'static str> {
-    let name = Some(text.trim().to_owned()).filter(|name| !name.is_empty());
-    name.ok_or("give names with commas between them")
-}
-
 fn slice(text: &str) -> Result<Micros, String> {
     values::duration_within(
         text,
@@ -137,75 +132,81 @@ fn slice(text: &str) -> Result<Micros, String> {
 /// The outcome, which sets the exit status, is "well" only if the bill has no warnings.
 pub fn run(mut flags: ReportFlags, matches: &ArgMatches) -> Result<CommandOutcome> {
     flags.choose_source(matches)?;
-    check_groupings(&flags.by)?;
+    bill::check_groupings(&flags.by).map_err(|why| anyhow!(why))?;
     let now = clock::now().wall.seconds() as i64;
-    let asked = match flags.from {
-        Some(from) => TimeRange {
-            from,
-            to: flags.to.unwrap_or(now),
-        },
-        None => period::last_month(now).context("cannot tell which month it is. Give --from")?,
+    let asked = period::of_report(flags.from, flags.to, now).map_err(|why| anyhow!(why))?;
+    let bill = match flags.server.client(&flags.client)? {
+        Some(server) => server.report(&flags.query(asked)?)?,
+        None => flags.make_bill(asked, now)?,
     };
-    period::check(asked, now).map_err(|why| anyhow!(why))?;
-    let ((assumptions, rates), only) = (flags.cost.read()?, &flags.with_history);
-    let request = PeriodRequest {
-        by: flags.by.clone(),
-        filter: OwnerFilter {
-            accounts: only.accounts.clone(),
-            users: only.users.clone(),
-            partitions: only.partitions.clone(),
-        },
-        spread_overhead: only.spread_overhead,
-        assumptions,
-        rates,
-        period: TimeRange {
-            to: asked.to.min(now),
-            ..asked
-        },
-        now,
-        whole_node: flags.whole_node,
-    };
-    let mut bill = bill::make(flags.usage(&request)?, &request);
-    // The history has a warning of its own.
-    if asked.to > now && flags.history.history_files.is_empty() {
-        bill.warnings
-            .push("The period has not ended, so the report stops at the present.".into());
-    }
     if flags.csv {
-        print_exactly(&spreadsheet::csv(&bill)?)?;
-        _ = write!(
-            anstream::stderr(),
-            "{}",
-            terminal::warnings(&bill.warnings).trim_start()
-        );
+        print_csv(&spreadsheet::csv(&bill)?, &bill.warnings)?;
     } else {
         flags.format.print(&bill, text::table)?;
     }
     Ok(CommandOutcome::success_if(bill.warnings.is_empty()))
 }
 
-fn check_groupings(by: &[Grouping]) -> Result<()> {
-    match by {
-        [_] => Ok(()),
-        [a, b] if a != b && !by.contains(&Grouping::Job) => Ok(()),
-        _ => bail!(
-            "give --by one key, or two such as account,user. With --by job, each row has all keys"
-        ),
-    }
-}
-
 impl ReportFlags {
-    /// Lets a source that is typed replace the other, if that is from an environment variable.
+    /// Leaves the source that is typed, or else the first of history, server and Prometheus.
     fn choose_source(&mut self, matches: &ArgMatches) -> Result<()> {
-        let is_typed = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
-        if is_typed("prometheus") {
-            ensure!(
-                !is_typed("history_files"),
-                "give --history.file or --prometheus, but not both"
-            );
+        let sources @ [_, server, prometheus] =
+            typed(matches, ["history_files", "server", "prometheus"]);
+        ensure!(
+            sources.iter().filter(|&&is_typed| is_typed).count() <= 1,
+            "give only one of --history.file, --server and --prometheus"
+        );
+        if server || prometheus {
             self.history.history_files.clear();
         }
+        if prometheus || !self.history.history_files.is_empty() {
+            self.server.server = None;
+        }
         Ok(())
+    }
+
+    fn query(&self, asked: TimeRange) -> Result<ApiQuery> {
+        let only = &self.with_history;
+        ensure!(
+            !only.close && !only.reopen,
+            "a period is closed or reopened on the cluster role's machine, with --history.file instead of --server"
+        );
+        Ok(ApiQuery {
+            from: Some(terminal::in_utc(asked.from)),
+            // The server's clock says when a period that lasts until now ends.
+            to: (self.to.is_some() || self.from.is_none()).then(|| terminal::in_utc(asked.to)),
+            by: Some(Vec::from_iter(self.by.iter().map(word_for)).join(",")),
+            sort: only.sort.as_ref().map(word_for),
+            whole_node: self.whole_node.then_some(true),
+            spread_overhead: only.spread_overhead.then_some(true),
+            ..only.owners.added_to(self.cluster.query_with(&self.cost)?)
+        })
+    }
+
+    fn make_bill(&self, asked: TimeRange, now: i64) -> Result<Bill> {
+        let ((assumptions, rates), only) = (self.cost.read()?, &self.with_history);
+        let request = PeriodRequest {
+            by: self.by.clone(),
+            filter: only.owners.filter(),
+            order: only.sort,
+            spread_overhead: only.spread_overhead,
+            assumptions,
+            rates,
+            has_site_assumptions: false,
+            period: TimeRange {
+                to: asked.to.min(now),
+                ..asked
+            },
+            now,
+            whole_node: self.whole_node,
+        };
+        let mut bill = bill::make(self.usage(&request)?, &request);
+        // The history has a warning of its own.
+        if asked.to > now && self.history.history_files.is_empty() {
+            bill.warnings
+                .push("The period has not ended, so the report stops at the present.".into());
+        }
+        Ok(bill)
     }
 
     fn usage(&self, request: &PeriodRequest) -> Result<PeriodUsage> {
@@ -225,7 +226,7 @@ impl ReportFlags {
             }
             return histories.period_usage(request, &mut |_, _| {});
         }
-        let url = (self.prometheus.as_ref()).context("give --history.file, which is /var/lib/jobwatt-cluster/history.db where the packaged cluster role runs, or --prometheus")?;
+        let url = (self.prometheus.as_ref()).context("give --server, --prometheus or --history.file, which is /var/lib/jobwatt-cluster/history.db where the packaged cluster role runs")?;
         let has_label = matches!(
             request.by[..],
             [Grouping::Account | Grouping::User | Grouping::Partition]
@@ -239,6 +240,7 @@ impl ReportFlags {
                 !request.filter.is_empty(),
                 "a filter by account, user or partition",
             ),
+            (request.order == Some(RowOrder::Waste), "--sort waste"),
             (request.spread_overhead, "--spread-overhead"),
             (close || reopen, "closing or reopening a period"),
             (

@@ -6,14 +6,17 @@
 
 use std::ops::Range;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::terminal::{self, JOULES_IN_A_KWH};
 use crate::model::{Assumptions, MeterKind, RateFile, RatedEnergy, RatedSum, VaryingRates};
 
+pub const PUE_LIMITS: (f64, f64) = (1.0, 5.0);
+pub const MOST_CURRENCY_CHARACTERS: usize = 12;
+
 /// Each field is `None` unless the factor for it was given for all the time in which the energy
 /// was used.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Cost {
     /// The energy times PUE.
     pub facility_kwh: Option<f64>,

@@ -2,14 +2,15 @@
 //!
 //! `audit` finds impossible figures in sacct's output. `bill` is `jobwatt report`: a period's
 //! energy by account, user or partition. `check_split` tests how well energy is split between two
-//! jobs. `doctor` checks a node's setup, and `job` shows what a job used. `import` adds records to
+//! jobs. `doctor` checks a node's setup, and `job` shows what a job used and lists jobs. `import` adds records to
 //! the history. `cost` turns energy into carbon and money, `rate_file` reads files of prices and
-//! carbon intensities, and `terminal` formats figures and tables.
+//! carbon intensities, and `terminal` and `csv_text` format figures and tables.
 
 pub mod audit;
 pub mod bill;
 pub mod check_split;
 pub mod cost;
+mod csv_text;
 pub mod doctor;
 pub mod import;
 pub mod job;

@@ -37,6 +37,19 @@ pub fn kilowatt_hours(joules: f64) -> String {
     significant(joules / JOULES_IN_A_KWH, 4)
 }
 
+/// Marks a figure of which a part is unknown.
+pub fn at_least_if(is_partial: bool, figure: String) -> String {
+    match is_partial {
+        true => format!("≥{figure}"),
+        false => figure,
+    }
+}
+
+/// The text without its colour codes.
+pub fn plain(text: &str) -> String {
+    anstream::adapter::strip_str(text).to_string()
+}
+
 pub fn watts(watts: f64) -> String {
     format!("{} W", decimal(watts, usize::from(watts < 1e3)))
 }
@@ -57,7 +70,9 @@ pub fn table(
     rows: impl IntoIterator<Item = Vec<String>>,
 ) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header);
+    table
+        .load_style(presets::NOTHING)
+        .set_header(header.iter().map(|title| escaped(title)));
     for row in rows {
         table.add_row(row.iter().map(|cell| escaped(cell)));
     }

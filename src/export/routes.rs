@@ -6,10 +6,13 @@
 //! client is answered from a copy of the snapshot without them.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use hyper::StatusCode;
 use hyper::header::{self, HeaderMap};
+use hyper::http::request::Parts;
 
 use super::journal::JournalRoute;
 use super::otlp::PushStatusHandle;
@@ -29,12 +32,27 @@ pub enum ClientAuth {
     Authenticated,
 }
 
+/// Routes that find out for themselves who the client is, and limit its requests. They are for a
+/// cluster's users, who have no password, so the web configuration's does not apply to them.
+#[async_trait]
+pub trait UserRoutes: Send + Sync {
+    fn has_path(&self, path: &str) -> bool;
+
+    /// `local` is the address to which the client has connected.
+    async fn respond(&self, request: &Parts, local: SocketAddr) -> Response;
+}
+
 pub trait Routes: Send + Sync {
     fn respond(&self, path: &str, headers: &HeaderMap, client: ClientAuth) -> Response;
 
     /// The node whose journal is at this path. [`NodeRoutes::respond_with_journal`] then makes the
     /// response instead of `respond`, because it may have to wait for the disk.
     fn journal_at(&self, _path: &str) -> Option<&NodeRoutes> {
+        None
+    }
+
+    /// What answers this path instead of `respond`, if it is for the cluster's users.
+    fn user_routes_at(&self, _path: &str) -> Option<&dyn UserRoutes> {
         None
     }
 
@@ -147,6 +165,7 @@ pub struct ClusterRoutes {
     pub selection: MetricSelection,
     pub privacy: PrivacyPolicy,
     pub exporters: NodeExporters,
+    pub for_users: Option<Box<dyn UserRoutes>>,
 }
 
 /// Where Prometheus can scrape the nodes' exporters.
@@ -205,6 +224,12 @@ impl Routes for HostedJournals {
 }
 
 impl Routes for ClusterRoutes {
+    fn user_routes_at(&self, path: &str) -> Option<&dyn UserRoutes> {
+        self.for_users
+            .as_deref()
+            .filter(|routes| routes.has_path(path))
+    }
+
     fn journal_at(&self, path: &str) -> Option<&NodeRoutes> {
         let (node, path) = self.hosted_node(path)?;
         node.inputs.latest.get().and(node.journal_at(path))
@@ -253,6 +278,7 @@ impl ClusterRoutes {
             inputs,
             privacy: PrivacyPolicy::default(),
             exporters: NodeExporters::Hosted(hosted.collect()),
+            for_users: None,
             selection,
         }
     }

@@ -71,6 +71,13 @@ table_row! {
         pub whole_node_measured: Total,
         /// The time for which the journal's rows are missing, so that a record stands in for them.
         pub from_record: Total,
+        /// The part of `rapl` and `gpu` that is for CPUs and GPUs which were held and left idle.
+        pub waste: Total,
+        /// The waste of CPUs in the time `unconfined`, when a node takes a job to hold all of its
+        /// CPUs. It is not in `waste`, and is real only if Slurm did give the job all of them.
+        pub unconfined_waste: Total,
+        /// The time for which a node has given the energy of CPUs or GPUs, but not their waste.
+        pub waste_unknown: Total,
     }
 }
 
@@ -80,18 +87,33 @@ impl Amounts {
         let with_estimate = usage
             .platform
             .map(|_| usage.elapsed - usage.platform_unmeasured);
+        let energy = Self::of_energy(&OverheadEnergy {
+            package,
+            dram,
+            gpu: usage.gpu,
+            platform: usage.platform,
+        });
+        // Energy is checked for overflow, so holding the waste to it protects the sums of both.
+        let part_of = |energy: Total, waste: Option<Microjoules>| {
+            let known = waste.map(|waste| i128::from(waste.0).min(energy.0));
+            known.or((energy.0 == 0).then_some(0))
+        };
+        let of_cpus = part_of(energy.rapl, usage.cpu_waste);
+        let of_gpus = part_of(energy.gpu, usage.gpu_waste);
+        let unconfined_waste = of_cpus.filter(|_| !usage.unconfined.is_zero()).unwrap_or(0);
+        // Without a driver's busy time, a node sees waste only while a GPU has no process.
+        let lacks_busy_time = usage.gpu_busy.is_none() && of_gpus < Some(energy.gpu.0);
+        let is_waste_unknown = of_cpus.and(of_gpus).is_none() || lacks_busy_time;
         Self {
+            waste: Total(of_cpus.unwrap_or(0) - unconfined_waste + of_gpus.unwrap_or(0)),
+            unconfined_waste: Total(unconfined_waste),
+            waste_unknown: usage.elapsed.times(is_waste_unknown.into()).into(),
             elapsed: usage.elapsed.into(),
             unmeasured: usage.rapl_unmeasured.max(usage.gpu_unmeasured).into(),
             estimated: usage.estimated.into(),
             unconfined: usage.unconfined.into(),
             whole_node_measured: with_estimate.unwrap_or_default().into(),
-            ..Self::of_energy(&OverheadEnergy {
-                package,
-                dram,
-                gpu: usage.gpu,
-                platform: usage.platform,
-            })
+            ..energy
         }
     }
 
@@ -139,6 +161,9 @@ impl Amounts {
             unconfined: of(|it| it.unconfined),
             whole_node_measured: of(|it| it.whole_node_measured),
             from_record: of(|it| it.from_record),
+            waste: of(|it| it.waste),
+            unconfined_waste: of(|it| it.unconfined_waste),
+            waste_unknown: of(|it| it.waste_unknown),
         }
     }
 
@@ -146,6 +171,7 @@ impl Amounts {
     pub(super) fn as_billed(mut self, has_whole_node: bool) -> Self {
         if has_whole_node {
             self.unconfined = Total(0);
+            self.waste.0 += std::mem::take(&mut self.unconfined_waste).0;
         }
         self
     }

@@ -23,8 +23,8 @@ pub use closing::Statement;
 pub use error::HistoryError;
 pub use node_run::{NodeRun, StoredStep};
 pub use reading::{
-    BillingTerms, HistoryReader, JobFiguresInPeriod, NodeRunWithUsage, PayerFigures, PeriodFigures,
-    StoredJob, rows_due_until,
+    BillingTerms, HistoryReader, JobFiguresInPeriod, ListedRun, NodeRunWithUsage, PayerFigures,
+    PeriodFigures, StoredJob, rows_due_until,
 };
 pub use run::{Owner, StoredRun, StoredRunState};
 #[cfg(feature = "internals")]

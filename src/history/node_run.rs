@@ -53,6 +53,8 @@ table_row! {
         pub platform: Option<Microjoules>,
         pub cpu: Option<Micros>,
         pub gpu_busy: Option<Micros>,
+        pub cpu_waste: Option<Microjoules>,
+        pub gpu_waste: Option<Microjoules>,
         pub elapsed: Micros,
         pub rapl_unmeasured: Micros,
         pub gpu_unmeasured: Micros,
@@ -224,6 +226,8 @@ impl NodeRun {
         known(&mut self.platform, usage.platform, adds);
         known(&mut self.cpu, usage.cpu.map(|cpu| cpu.total), adds);
         known(&mut self.gpu_busy, usage.gpu_busy, adds);
+        known(&mut self.cpu_waste, usage.cpu_waste, adds);
+        known(&mut self.gpu_waste, usage.gpu_waste, adds);
         one(&mut self.elapsed, usage.elapsed, adds);
         one(&mut self.rapl_unmeasured, usage.rapl_unmeasured, adds);
         one(&mut self.gpu_unmeasured, usage.gpu_unmeasured, adds);
@@ -248,6 +252,9 @@ impl NodeRun {
             dram: self.dram.map(as_parts),
             gpu: self.gpu,
             platform: self.platform,
+            gpu_busy: self.gpu_busy,
+            cpu_waste: self.cpu_waste,
+            gpu_waste: self.gpu_waste,
             elapsed: self.elapsed,
             rapl_unmeasured: self.rapl_unmeasured,
             gpu_unmeasured: self.gpu_unmeasured,

@@ -46,6 +46,7 @@ table_row! {
         pub het_offset: Option<u32>,
         pub sluid: Option<String>,
         pub name: Option<String>,
+        pub outcome: Option<String>,
     }
 }
 

@@ -82,6 +82,8 @@ CREATE TABLE runs (
     het_offset INTEGER,
     sluid TEXT,
     name TEXT,
+    -- The state in which it ended, such as TIMEOUT.
+    outcome TEXT,
     PRIMARY KEY (start, job_id)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX runs_by_job ON runs (job_id);
@@ -116,6 +118,8 @@ CREATE TABLE node_runs (
     platform INTEGER,
     cpu INTEGER,
     gpu_busy INTEGER,
+    cpu_waste INTEGER,
+    gpu_waste INTEGER,
     elapsed INTEGER NOT NULL,
     rapl_unmeasured INTEGER NOT NULL,
     gpu_unmeasured INTEGER NOT NULL,
@@ -166,6 +170,9 @@ CREATE TABLE run_usage (
     unconfined INTEGER NOT NULL,
     whole_node_measured INTEGER NOT NULL,
     from_record INTEGER NOT NULL,
+    waste INTEGER NOT NULL,
+    unconfined_waste INTEGER NOT NULL,
+    waste_unknown INTEGER NOT NULL,
     PRIMARY KEY (node_run, slot, is_from_record)
 ) STRICT, WITHOUT ROWID;
 
@@ -200,6 +207,9 @@ CREATE TABLE totals (
     unconfined INTEGER NOT NULL,
     whole_node_measured INTEGER NOT NULL,
     from_record INTEGER NOT NULL,
+    waste INTEGER NOT NULL,
+    unconfined_waste INTEGER NOT NULL,
+    waste_unknown INTEGER NOT NULL,
     PRIMARY KEY (slots, slot, payer)
 ) STRICT, WITHOUT ROWID;
 

@@ -3,6 +3,7 @@
 //! *snapshots* (the latest results, from which metrics and status pages are made). Nothing here
 //! does I/O.
 
+mod access;
 mod cluster;
 mod cpuset;
 mod device;
@@ -26,6 +27,7 @@ pub mod text;
 mod units;
 mod usage;
 
+pub use access::{AccessRules, VisibleJobs};
 pub use cluster::*;
 pub use cpuset::*;
 pub use device::*;

@@ -34,6 +34,8 @@ pub struct SlurmJob {
     pub start: Option<UnixMicros>,
     /// `None` while it runs.
     pub end: Option<UnixMicros>,
+    /// The state in which it ended, such as `TIMEOUT`. `None` if it has not, or Slurm has not said.
+    pub outcome: Option<&'static str>,
     /// Whether it has ended but still holds some of its nodes.
     pub completing: bool,
     /// The time of the last poll of Slurm that found it completing.
@@ -62,6 +64,7 @@ impl SlurmJob {
             gpus: None,
             start: None,
             end: None,
+            outcome: None,
             completing: false,
             last_completing: None,
             next_run: None,

@@ -5,7 +5,7 @@
 //! reports nothing, the cluster's total is nearly right. But an account that ran only on that node
 //! lacks all its energy.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// A caveat is shown once it affects more than this share of the owner's energy or time on nodes.
 pub const TOLERATED_SHARE: f64 = 0.001;
@@ -14,8 +14,13 @@ pub const TOLERATED_SHARE: f64 = 0.001;
 const TOLERATED_SECONDS: f64 = 5.0;
 const TOLERATED_JOULES: f64 = 1.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(into = "&'static str")]
+/// How much of an owner's time on nodes may be in doubt without that being shown.
+pub fn tolerated_seconds(node_seconds: f64) -> f64 {
+    (node_seconds * TOLERATED_SHARE).max(TOLERATED_SECONDS)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Caveat {
     /// Slurm gave the jobs time on nodes that reported no energy for it.
     Unreported,
@@ -42,7 +47,7 @@ pub enum Caveat {
     FromRecords,
 }
 
-/// The code that tables, CSV and JSON show.
+/// The code that tables and CSV show, which is also the one in JSON.
 impl From<Caveat> for &'static str {
     fn from(caveat: Caveat) -> Self {
         match caveat {
@@ -95,7 +100,7 @@ impl CaveatAmounts {
     pub fn above_tolerance(&self, joules: f64, node_seconds: f64) -> Vec<Caveat> {
         let tolerated = |caveat: Caveat| match caveat.is_in_joules() {
             true => (joules * TOLERATED_SHARE).max(TOLERATED_JOULES),
-            false => (node_seconds * TOLERATED_SHARE).max(TOLERATED_SECONDS),
+            false => tolerated_seconds(node_seconds),
         };
         let matters = |&caveat: &Caveat| self.0[caveat as usize] > tolerated(caveat);
         Caveat::ALL.into_iter().filter(matters).collect()

@@ -114,6 +114,9 @@ pub const RAPL_CORRECTION: &str = "rapl_correction_factor";
 pub enum JobQuantity {
     Energy(MeterKind),
     CpuTime,
+    GpuBusyTime,
+    /// The energy of the CPUs or of the GPUs that the job held and left idle.
+    Waste,
     /// The number of CPUs that the job held, times the time.
     AllocatedCpuTime,
     ElapsedTime,
@@ -149,6 +152,14 @@ pub fn job_counters() -> impl Iterator<Item = (CounterFamily, JobQuantity)> {
         (
             counter("job_measured_seconds_total"),
             JobQuantity::MeasuredTime,
+        ),
+        (
+            counter("job_gpu_busy_seconds_total"),
+            JobQuantity::GpuBusyTime,
+        ),
+        (
+            counter("job_wasted_energy_joules_total").by(&["hardware"]),
+            JobQuantity::Waste,
         ),
         (JOB_UNMEASURED_TIME, JobQuantity::UnmeasuredTime),
         (JOB_ESTIMATED_TIME, JobQuantity::EstimatedTime),

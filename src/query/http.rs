@@ -1,4 +1,4 @@
-//! Asks a Prometheus or one of jobwatt's exporters over HTTP, for the commands that run once and
+//! Asks a Prometheus, a node's exporter or the cluster role over HTTP, for the commands that run once and
 //! exit.
 //!
 //! This wraps the client in `net::http`. It adds the credentials from the `--auth.*` flags, blocks
@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::body::Bytes;
+use hyper::http::request;
 use hyper::{Method, Request, StatusCode, header};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::runtime::Runtime;
@@ -91,7 +92,7 @@ pub struct QueryClient {
     /// none.
     secret: String,
     /// The limit for each request.
-    timeout: Duration,
+    pub timeout: Duration,
     runtime: Runtime,
 }
 
@@ -156,7 +157,24 @@ impl QueryClient {
         let fields = (form.iter()).map(|(name, value)| {
             format!("{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))
         });
-        let body = Vec::from_iter(fields).join("&");
+        self.send(request, Vec::from_iter(fields).join("&"))
+    }
+
+    /// Sends a GET with an `Authorization` header that is made for this request alone.
+    pub fn get_with(
+        &self,
+        route: &str,
+        authorization: impl Future<Output = Result<String>>,
+    ) -> Result<(StatusCode, Bytes)> {
+        let request = Request::get(format!("{}{route}", self.url.prefix));
+        let authorization = self.runtime.block_on(authorization)?;
+        self.send(
+            request.header(header::AUTHORIZATION, authorization),
+            String::new(),
+        )
+    }
+
+    fn send(&self, request: request::Builder, body: String) -> Result<(StatusCode, Bytes)> {
         let answer = self.runtime.block_on(async {
             let response = self.http.send(request, body.into(), self.timeout).await?;
             Ok((

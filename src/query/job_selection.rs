@@ -152,6 +152,10 @@ impl JobSelection {
         Self(vec![(JobSelector::Raw(id), id.to_string())])
     }
 
+    pub fn is_raw(&self) -> bool {
+        matches!(self.0[..], [(JobSelector::Raw(_), _)])
+    }
+
     pub(super) fn selectors(&self) -> impl Iterator<Item = &JobSelector> {
         self.0.iter().map(|(selector, _)| selector)
     }
@@ -166,7 +170,7 @@ impl JobSelection {
     pub(super) fn raw_ids(&self) -> anyhow::Result<Vec<u32>> {
         let ids: Option<Vec<_>> = self.selectors().map(JobSelector::raw_id).collect();
         let mut ids = ids.with_context(|| {
-            format!("a node knows only raw ids. Give --history.file or --prometheus, or the ids from `sacct -X -j {self} -o JobIDRaw`")
+            format!("a node knows only raw ids. Give --server, --history.file or --prometheus, or the ids from `sacct -X -j {self} -o JobIDRaw`")
         })?;
         ids.sort_unstable();
         ids.dedup();

@@ -8,7 +8,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::counter_families::{JobQuantity, UNCONFINED, meter_kind_named};
 use super::usage_totals::{ElapsedBounds, UsageTotals, add_known};
@@ -51,9 +51,25 @@ pub struct JobUsage {
     pub power_curve: Vec<(f64, f64)>,
     /// The job's energy over all its nodes in each quarter hour, which only the history knows.
     pub energy_by_slot: Option<BTreeMap<Slot, SlotEnergy>>,
+    pub progress: Option<JobProgress>,
     /// The warnings that only this source can give. The command adds those that follow from the
     /// other fields.
     pub warnings: Vec<String>,
+}
+
+/// How far a job has got, which only the history knows. Times are Unix seconds.
+#[derive(Clone, Debug)]
+pub struct JobProgress {
+    /// `RUNNING`, the state in which its latest run ended, or `ENDED` if that is not known.
+    pub state: String,
+    /// When Slurm first started it.
+    pub start: f64,
+    /// When the history last heard from Slurm.
+    pub polled: Option<f64>,
+    /// Whether it runs, or a node that has reported it has yet to report its end.
+    pub is_awaited: bool,
+    /// The end of its latest rows, if it is running and has any.
+    pub usage_until: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -65,7 +81,7 @@ pub struct SlotEnergy {
 }
 
 /// What Slurm's controller says of a job.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SlurmLabels {
     /// Such as `123_4`, for an element of an array.
     pub array_id: Option<String>,
@@ -86,7 +102,7 @@ pub struct RunCounts {
 }
 
 /// The energy of the runs that had one user, account and partition.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OwnerEnergy {
     pub user: Option<String>,
     pub account: Option<String>,
@@ -182,7 +198,7 @@ impl JobOnNode {
     }
 
     /// Adds the increase of a step's counter, or of the job's if `step` is empty. `label` is the
-    /// value of the counter's `domain`, `meter` or `reason` label, if it has such a label.
+    /// value of the counter's `domain`, `meter`, `hardware` or `reason` label, if it has such a label.
     pub fn add_counter(
         &mut self,
         quantity: JobQuantity,
@@ -201,6 +217,12 @@ impl JobOnNode {
                 }
             }
             JobQuantity::CpuTime => add_known(&mut totals.cpu_seconds, Some(value)),
+            JobQuantity::GpuBusyTime => add_known(&mut totals.gpu_busy_seconds, Some(value)),
+            JobQuantity::Waste => match label {
+                Some("cpu") => add_known(&mut totals.cpu_waste_joules, Some(value)),
+                Some("gpu") => add_known(&mut totals.gpu_waste_joules, Some(value)),
+                _ => {}
+            },
             JobQuantity::MeasuredTime => add_known(&mut totals.measured_seconds, Some(value)),
             JobQuantity::ElapsedTime => {
                 totals.monotonic_elapsed = Some(ElapsedBounds::exactly(value));

@@ -33,7 +33,7 @@ pub use job_selection::JobSelection;
 pub use job_usage::{JobOnNode, JobUsage, OwnerEnergy, SampledWatts, SlotEnergy, SlurmLabels};
 pub use period_usage::{
     BilledEnergy, DataCoverage, Grouping, OwnerFilter, OwnerUsage, PeriodCorrection, PeriodRequest,
-    PeriodTotals, PeriodUsage, RowKey,
+    PeriodTotals, PeriodUsage, RowKey, RowOrder,
 };
 #[cfg(feature = "internals")]
 pub use series::TimeSeries;

@@ -10,8 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use super::caveats::CaveatAmounts;
+use super::caveats::{CaveatAmounts, tolerated_seconds};
 use super::time_range::TimeRange;
+use crate::history::Owner;
 use crate::model::{Assumptions, MeterKind, RatedEnergy, UnixMicros, VaryingRates};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -88,7 +89,7 @@ impl RowKey {
 }
 
 /// The jobs to report on. An empty list allows any name.
-#[derive(Clone, Debug, Default, serde::Serialize)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct OwnerFilter {
     pub accounts: Vec<String>,
     pub users: Vec<String>,
@@ -99,6 +100,21 @@ impl OwnerFilter {
     pub fn is_empty(&self) -> bool {
         self.accounts.is_empty() && self.users.is_empty() && self.partitions.is_empty()
     }
+
+    pub fn allows(&self, owner: &Owner) -> bool {
+        let allows =
+            |names: &[String], name: &str| names.is_empty() || names.iter().any(|it| it == name);
+        allows(&self.accounts, &owner.account)
+            && allows(&self.users, &owner.user)
+            && allows(&self.partitions, &owner.partition)
+    }
+}
+
+/// The figure by which a bill's rows are sorted, from the largest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum RowOrder {
+    Energy,
+    Waste,
 }
 
 /// Only the history can group by anything but one of account, user and partition, and only it
@@ -108,10 +124,15 @@ pub struct PeriodRequest {
     /// One or two, without repeats.
     pub by: Vec<Grouping>,
     pub filter: OwnerFilter,
+    /// With `None`, jobs are sorted by id and other rows by energy.
+    pub order: Option<RowOrder>,
     /// Whether the energy of the consumers other than jobs is to be shared among the owners.
     pub spread_overhead: bool,
     pub assumptions: Assumptions,
     pub rates: VaryingRates,
+    /// Whether those two are the site's and not the user's choice, so that the user need not be told
+    /// that a closed period has others.
+    pub has_site_assumptions: bool,
     pub period: TimeRange,
     /// The present, in Unix seconds. The period does not end after it.
     pub now: i64,
@@ -137,6 +158,8 @@ pub struct PeriodUsage {
     pub spread_overhead: bool,
     pub assumptions: Assumptions,
     pub closed: Option<ClosedReport>,
+    /// Whether it has only the jobs that the user may see, and nothing of the rest.
+    pub is_restricted: bool,
     pub totals: PeriodTotals,
     pub corrections: Vec<PeriodCorrection>,
     pub coverage: DataCoverage,
@@ -200,6 +223,31 @@ pub struct OwnerUsage {
     /// How many of the owner's joules or seconds are in doubt for each reason, such as a meter that
     /// could not be read.
     pub caveats: CaveatAmounts,
+    /// `None` unless the source is the history.
+    pub waste: Option<WastedEnergy>,
+}
+
+/// The energy of the CPUs and GPUs that jobs held and left idle.
+#[derive(Clone, Copy, Default)]
+pub struct WastedEnergy {
+    pub joules: f64,
+    /// The time on nodes for which some or all of it is missing.
+    pub unknown_seconds: f64,
+}
+
+impl OwnerUsage {
+    /// The waste in joules, and whether it leaves out enough time to matter. A part that is 0 says
+    /// nothing, so the waste is then unknown.
+    pub fn waste_joules(&self) -> (Option<f64>, bool) {
+        let Some(waste) = self.waste.filter(|_| self.energy.is_some()) else {
+            return (None, false);
+        };
+        let tolerated = tolerated_seconds(self.node_seconds).min(self.node_seconds / 2.0);
+        match waste.unknown_seconds > tolerated {
+            true if waste.joules == 0.0 => (None, false),
+            is_partial => (Some(waste.joules), is_partial),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]

@@ -13,6 +13,11 @@ use crate::model::{MeterKind, PerMeterKind};
 pub struct UsageTotals {
     meters: PerMeterKind<MeterTotal>,
     pub cpu_seconds: Option<f64>,
+    /// The time for which a job's GPUs were busy, added up over them. A step has none of these three.
+    pub gpu_busy_seconds: Option<f64>,
+    /// The energy of the CPUs, and of the GPUs, that a job held and left idle.
+    pub cpu_waste_joules: Option<f64>,
+    pub gpu_waste_joules: Option<f64>,
     /// The mean clock rate of the CPUs while the job or step ran on them.
     pub hertz: Option<f64>,
     /// The time that the RAPL energy covers.
@@ -87,6 +92,9 @@ impl UsageTotals {
                 sum.unmeasured_seconds += meter.unmeasured_seconds;
             }
             add_known(&mut total.cpu_seconds, usage.cpu_seconds);
+            add_known(&mut total.gpu_busy_seconds, usage.gpu_busy_seconds);
+            add_known(&mut total.cpu_waste_joules, usage.cpu_waste_joules);
+            add_known(&mut total.gpu_waste_joules, usage.gpu_waste_joules);
             add_known(&mut total.measured_seconds, usage.measured_seconds);
             total.runs.extend(&usage.runs);
             let both = total.monotonic_elapsed.zip(usage.monotonic_elapsed);

@@ -71,7 +71,7 @@ impl SlurmPoller {
     async fn poll(&mut self, last: &ClusterSnapshot) -> ClusterSnapshot {
         let began = clock::now();
         let wanted = match self.history {
-            Some(_) => Some(JobLabels::for_history(self.labels)),
+            Some(_) => Some(JobLabels::ALL),
             None => self.labels,
         };
         let (mut answer, mut problem_of_jobs) =

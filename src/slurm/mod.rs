@@ -6,8 +6,10 @@
 //! earlier polls can tell, such as when a node began to drain. A jobwatt on a compute node never
 //! asks the controller, and reads `PrivateData` from slurm.conf instead (`conf_file`).
 //!
-//! `sacct` asks the accounting database for the runs that the polls have missed.
+//! `sacct` asks the accounting database for the runs that the polls have missed, and `access` asks
+//! who may see which jobs.
 
+pub mod access;
 mod commands;
 pub mod conf_file;
 mod formats;

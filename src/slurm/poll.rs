@@ -30,7 +30,7 @@ pub struct JobLabels {
 }
 
 impl JobLabels {
-    #[cfg(feature = "internals")]
+    /// What Slurm is asked for if there is a history.
     pub const ALL: Self = Self {
         user: true,
         account: true,
@@ -39,19 +39,6 @@ impl JobLabels {
         name: true,
         run_details: true,
     };
-
-    /// What to ask Slurm for if there is a history. A job's name may tell what its user works on,
-    /// so it is kept only where it is `published` anyway.
-    pub fn for_history(published: Option<Self>) -> Self {
-        Self {
-            user: true,
-            account: true,
-            partition: true,
-            array: true,
-            name: published.is_some_and(|labels| labels.name),
-            run_details: true,
-        }
-    }
 
     /// Erases the facts that were not chosen, so that no output can show them.
     pub fn strip(self, mut job: SlurmJob) -> SlurmJob {

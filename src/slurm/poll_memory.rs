@@ -136,6 +136,7 @@ fn keep_ended_runs(jobs: &mut Vec<SlurmJob>, earlier: &[SlurmJob], now: UnixMicr
 fn carry_over(before: &SlurmJob, job: &mut SlurmJob) {
     (job.nodes, job.cpus) = (job.nodes.or(before.nodes), job.cpus.or(before.cpus));
     job.gpus = job.gpus.or(before.gpus);
+    job.outcome = job.outcome.or(before.outcome);
     job.last_completing = job.last_completing.or(before.last_completing);
     // A job that has shrunk or is completing lists only the nodes that it still holds.
     if !before.node_list.is_empty() {

@@ -21,8 +21,9 @@ const CHUNK_BYTES: usize = 64 << 10;
 const MAX_STDERR_BYTES: u64 = 4 << 10;
 /// Environment variables that begin with one of these are not passed on. They would filter the
 /// lists, change their form, or bring in other clusters' job ids.
-const UNWANTED_VARIABLES: [&str; 6] = [
+const UNWANTED_VARIABLES: [&str; 7] = [
     "SACCT_",
+    "SACCTMGR_",
     "SQUEUE_",
     "SCONTROL_",
     "SLURM_CLUSTERS",

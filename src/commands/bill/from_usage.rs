@@ -9,7 +9,7 @@ use crate::commands::terminal::{JOULES_IN_A_KWH, in_utc};
 use crate::model::{Assumptions, MeterKind, UnixMicros};
 use crate::query::{
     BilledEnergy, Grouping, OwnerUsage, PeriodCorrection, PeriodRequest, PeriodTotals, PeriodUsage,
-    RowKey,
+    RowKey, RowOrder,
 };
 
 const OTHER_THAN_JOBS: [&str; 3] = ["system", "unallocated", UNIDENTIFIED];
@@ -70,9 +70,11 @@ impl EnergyOfJobs {
 /// Makes the rows of one period.
 struct RowWriter<'a> {
     by: &'a [Grouping],
+    order: Option<RowOrder>,
     assumptions: &'a Assumptions,
     is_exact: bool,
     has_gpus: bool,
+    has_waste: bool,
     is_spread: bool,
 }
 
@@ -83,7 +85,7 @@ impl RowWriter<'_> {
             .map(|energy| energy.microjoules);
         let joules = (exact.map(|exact| exact as f64 / 1e6)).or(energy.map(|energy| energy.joules));
         BillRow {
-            kind,
+            kind: kind.into(),
             name: None,
             labels: RowLabels::default(),
             jobs: None,
@@ -93,6 +95,8 @@ impl RowWriter<'_> {
             overhead_kwh: self.is_spread.then_some(0.0),
             gpu_kwh: (energy.filter(|_| self.has_gpus))
                 .map(|energy| energy.gpu_joules / JOULES_IN_A_KWH),
+            waste_kwh: self.has_waste.then_some(0.0),
+            waste_is_partial: false,
             cost: self
                 .assumptions
                 .cost_of(joules, energy.unwrap_or_default().rated),
@@ -103,7 +107,12 @@ impl RowWriter<'_> {
     /// `key` is `None` for the jobs whose owner is unknown.
     fn of_owner(&self, key: Option<RowKey>, owner: &OwnerUsage) -> BillRow {
         let joules = owner.energy.map_or(0.0, |energy| energy.joules);
+        let (waste, waste_is_partial) = owner.waste_joules();
+        // The row `unknown` is always there, and mostly has no jobs.
+        let waste = waste.or((self.has_waste && key.is_none() && joules == 0.0).then_some(0.0));
         let row = BillRow {
+            waste_kwh: waste.map(|joules| joules / JOULES_IN_A_KWH),
+            waste_is_partial,
             jobs: Some(owner.jobs),
             overhead_kwh: (self.is_spread)
                 .then(|| owner.overhead.unwrap_or_default().joules / JOULES_IN_A_KWH),
@@ -114,7 +123,7 @@ impl RowWriter<'_> {
         };
         let seconds = |time: UnixMicros| time.seconds() as i64;
         BillRow {
-            kind: self.by[0].name(),
+            kind: self.by[0].name().into(),
             name: key.name(self.by[0]),
             labels: RowLabels {
                 job_id: key.job.as_ref().map(|job| job.id),
@@ -134,10 +143,15 @@ impl RowWriter<'_> {
 
     /// The largest come first. With two keys, the rows of one first key stay together.
     fn sort(&self, rows: &mut [BillRow]) {
-        if self.by[0] == Grouping::Job {
-            return;
+        let figure = match self.order {
+            None if self.by[0] == Grouping::Job => return,
+            None | Some(RowOrder::Energy) => |row: &BillRow| row.energy_joules,
+            Some(RowOrder::Waste) => |row: &BillRow| Some(row.waste_kwh? * JOULES_IN_A_KWH),
+        };
+        let joules_or_least = |row: &BillRow| figure(row).unwrap_or(-1.0);
+        if self.by.len() == 1 {
+            return rows.sort_by(|a, b| joules_or_least(b).total_cmp(&joules_or_least(a)));
         }
-        let joules_or_least = |row: &BillRow| row.energy_joules.unwrap_or(-1.0);
         let mut by_name = HashMap::<Option<String>, f64>::new();
         for row in rows.iter() {
             *by_name.entry(row.name.clone()).or_default() += joules_or_least(row);
@@ -190,7 +204,15 @@ impl RowWriter<'_> {
             }
         }
         let is_known = rows.is_empty() || rows.iter().any(|row| row.energy_joules.is_some());
+        let of_jobs = || rows.iter().filter(|row| row.jobs.is_some());
+        let waste: f64 = of_jobs()
+            .filter_map(|row| row.waste_kwh)
+            .fold(0.0, |a, b| a + b);
+        let lacks_waste = of_jobs().any(|row| row.waste_is_partial || row.waste_kwh.is_none());
+        let waste_kwh = Some(waste).filter(|_| self.has_waste && (waste > 0.0 || !lacks_waste));
         let total = BillRow {
+            waste_kwh,
+            waste_is_partial: lacks_waste && waste_kwh.is_some(),
             overhead_kwh: rows
                 .iter()
                 .map(|row| row.overhead_kwh)
@@ -208,6 +230,7 @@ impl RowWriter<'_> {
         let writer = RowWriter {
             assumptions: &correction.assumptions,
             is_spread: false,
+            has_waste: false,
             ..*self
         };
         let PeriodTotals {
@@ -250,13 +273,16 @@ impl Bill {
         }
         let writer = RowWriter {
             by: &request.by,
+            order: request.order,
+            has_waste: totals.is_exact,
             assumptions: &usage.assumptions,
             is_exact: totals.is_exact,
             // A whole-node estimate does not say which part of it is GPUs'.
             has_gpus: totals.meter_kinds.contains(&MeterKind::Gpu) && !usage.whole_node,
             is_spread: usage.spread_overhead,
         };
-        let (rows, meter) = writer.of_period(totals, !request.filter.is_empty());
+        let (rows, meter) =
+            writer.of_period(totals, usage.is_restricted || !request.filter.is_empty());
         let corrections = usage
             .corrections
             .drain(..)
@@ -270,7 +296,8 @@ impl Bill {
             to: in_utc(usage.period.to),
             period: usage.period,
             cluster: usage.cluster.clone(),
-            source: usage.source,
+            restricted: usage.is_restricted,
+            source: usage.source.into(),
             location: usage.location.clone(),
             jobwatt_version: closed
                 .map_or(env!("CARGO_PKG_VERSION"), |it| &it.jobwatt_version)

@@ -12,8 +12,19 @@ pub mod text;
 mod warnings;
 
 use super::cost;
-use crate::query::{PeriodRequest, PeriodUsage};
+use crate::query::{Grouping, PeriodRequest, PeriodUsage};
 pub use rows::Bill;
+
+/// Refuses keys that a bill cannot be grouped by.
+pub fn check_groupings(by: &[Grouping]) -> Result<(), &'static str> {
+    match by {
+        [_] => Ok(()),
+        [a, b] if a != b && !by.contains(&Grouping::Job) => Ok(()),
+        _ => Err(
+            "give --by one key, or two such as account,user. With --by job, each row has all keys",
+        ),
+    }
+}
 
 /// Makes the bill, with its warnings, from the `usage` that was found for `request`.
 pub fn make(mut usage: PeriodUsage, request: &PeriodRequest) -> Bill {

@@ -7,6 +7,7 @@ use jiff::{Timestamp, ToSpan};
 
 use crate::query::TimeRange;
 
+const WEEK_SECONDS: i64 = 7 * 86_400;
 const MAX_PERIOD_SECONDS: i64 = 5 * 366 * 86_400;
 
 fn in_local_time(time: DateTime) -> Option<Timestamp> {
@@ -33,7 +34,7 @@ pub fn parse_time(text: &str) -> Result<i64, String> {
 }
 
 /// The calendar month before the one that `now` is in.
-pub fn last_month(now: i64) -> Option<TimeRange> {
+fn last_month(now: i64) -> Option<TimeRange> {
     let now = Timestamp::from_second(now).ok()?;
     let this_month = now
         .to_zoned_datetime(TimeZone::system())
@@ -46,15 +47,43 @@ pub fn last_month(now: i64) -> Option<TimeRange> {
     })
 }
 
+/// The period that `--from` and `--to` give, once it has been checked.
+pub fn of_report(from: Option<i64>, to: Option<i64>, now: i64) -> Result<TimeRange, &'static str> {
+    let period = match (from, to) {
+        (Some(from), to) => TimeRange {
+            from,
+            to: to.unwrap_or(now),
+        },
+        (None, None) => last_month(now).ok_or("cannot tell which month it is. Give --from")?,
+        (None, Some(_)) => return Err("give --from with --to"),
+    };
+    check(period, now).map(|()| period)
+}
+
+/// The same for `jobwatt jobs`, whose default is the week up to `to`.
+pub fn of_job_list(
+    from: Option<i64>,
+    to: Option<i64>,
+    now: i64,
+) -> Result<TimeRange, &'static str> {
+    // A job that began in the present second is included.
+    let to = to.unwrap_or(now + 1);
+    let period = TimeRange {
+        from: from.unwrap_or((to.min(now) - WEEK_SECONDS).max(0)),
+        to,
+    };
+    check(period, now + 1).map(|()| period)
+}
+
 /// Refuses a period if its part up to `now` is empty, or longer than five years.
-pub fn check(period: TimeRange, now: i64) -> Result<(), &'static str> {
+fn check(period: TimeRange, now: i64) -> Result<(), &'static str> {
     match period.to.min(now) - period.from {
         _ if period.from >= now => Err("--from is in the future"),
         ..=0 => Err(
             "--to must be after --from. A period ends where --to begins: November is --from 2026-11 --to 2026-12",
         ),
         seconds if seconds > MAX_PERIOD_SECONDS => {
-            Err("a report covers at most five years. Make several, which add up")
+            Err("a period is at most five years. Ask for several, which add up")
         }
         _ => Ok(()),
     }

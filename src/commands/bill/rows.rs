@@ -5,12 +5,15 @@
 //! and three that get a row each: `system` (work outside jobs), `unallocated` (CPUs and GPUs that
 //! no job held) and `unidentified` (what may be a job's, when the node could not tell which job's).
 //! The `meter` row is the sum of all other rows, which is what the nodes' meters counted. A bill
-//! with a filter has only the owners' rows, and calls their sum `total`.
+//! with a filter, or for a user who may not see every job, has only the owners' rows, and calls their sum `total`.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::Serialize;
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
 
+use super::period::parse_time;
 use crate::commands::cost::Cost;
 use crate::commands::terminal;
 use crate::model::Assumptions;
@@ -22,7 +25,7 @@ pub const UNIDENTIFIED: &str = "unidentified";
 pub const METER: &str = "meter";
 pub const TOTAL: &str = "total";
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Bill {
     /// Such as `account`, or `account,user`.
     pub by: String,
@@ -30,6 +33,8 @@ pub struct Bill {
     pub groupings: Vec<Grouping>,
     /// `None` if the bill is for all jobs.
     pub filter: Option<OwnerFilter>,
+    /// Whether it has only the jobs that Slurm lets the user see.
+    pub restricted: bool,
     /// `from`, `to` and `created` are in RFC 3339 form, in UTC.
     pub from: String,
     pub to: String,
@@ -37,7 +42,7 @@ pub struct Bill {
     pub period: TimeRange,
     pub cluster: Option<String>,
     /// The kind of source, such as `prometheus`, and its URL or paths.
-    pub source: &'static str,
+    pub source: String,
     pub location: String,
     pub jobwatt_version: String,
     /// For a closed period, when it was closed.
@@ -67,7 +72,7 @@ pub struct Bill {
 }
 
 /// What the bill of an earlier, closed period lacked, or had too much if it is negative.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct BillCorrection {
     pub from: String,
     pub to: String,
@@ -79,7 +84,7 @@ pub struct BillCorrection {
 }
 
 /// All that a row is grouped by. What is unknown, or not grouped by, is left out.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct RowLabels {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<Arc<str>>,
@@ -101,11 +106,11 @@ pub struct RowLabels {
     pub end_time: Option<i64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct BillRow {
     /// For an owner's row, the first thing that the bill is grouped by, such as `account`. Otherwise
     /// `unknown`, `system`, `unallocated`, `unidentified`, `meter` or `total`.
-    pub kind: &'static str,
+    pub kind: Cow<'static, str>,
     /// The name of that first thing.
     pub name: Option<String>,
     #[serde(flatten)]
@@ -121,6 +126,11 @@ pub struct BillRow {
     pub overhead_kwh: Option<f64>,
     /// The part of the energy that GPUs measured. It is `None` if the bill has no GPUs.
     pub gpu_kwh: Option<f64>,
+    /// The part of the energy that is for CPUs and GPUs which were held and left idle. Only the
+    /// history has it, and it is 0 for a row that is not about jobs.
+    pub waste_kwh: Option<f64>,
+    /// Whether that is known for only some of the jobs' CPUs, GPUs or time.
+    pub waste_is_partial: bool,
     #[serde(flatten)]
     pub cost: Cost,
     /// The reasons why an owner's energy may not be right.
@@ -129,6 +139,26 @@ pub struct BillRow {
 }
 
 impl Bill {
+    /// Fills in the fields that JSON leaves out. Returns `None` if the others do not allow that.
+    pub fn completed(mut self) -> Option<Self> {
+        let times = |from: &str, to: &str| {
+            Some(TimeRange {
+                from: parse_time(from).ok()?,
+                to: parse_time(to).ok()?,
+            })
+        };
+        let groupings = self
+            .by
+            .split(',')
+            .map(|name| Grouping::from_str(name, false).ok());
+        self.groupings = groupings.collect::<Option<_>>()?;
+        self.period = times(&self.from, &self.to)?;
+        for correction in &mut self.corrections {
+            correction.period = times(&correction.from, &correction.to)?;
+        }
+        Some(self)
+    }
+
     /// Every row, with the meter's last.
     pub fn all_rows(&self) -> impl Iterator<Item = &BillRow> {
         self.rows.iter().chain([&self.meter])
@@ -156,7 +186,7 @@ pub type RowFigure = fn(&BillRow) -> Option<f64>;
 
 impl BillRow {
     pub fn is_sum(&self) -> bool {
-        [METER, TOTAL].contains(&self.kind)
+        [METER, TOTAL].contains(&&*self.kind)
     }
 
     /// The name, or the kind in parentheses for a row that has none.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::rows::{Bill, BillCorrection, BillRow, RowFigure};
 use super::text::filter_in_words;
-use crate::commands::terminal::{self, in_utc};
+use crate::commands::csv_text::{inert_text, to_csv};
+use crate::commands::terminal::in_utc;
 use crate::model::RateFile;
 
 /// The decimal places of figures.
@@ -19,18 +20,6 @@ pub fn csv(bill: &Bill) -> csv::Result<String> {
     to_csv([header].into_iter().chain(rows))
 }
 
-fn to_csv(rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> csv::Result<String> {
-    let mut bytes = Vec::new();
-    // Many spreadsheets also split at semicolons, so a cell with one must be quoted. Naming it as
-    // the comment character makes the writer do that, and has no other effect.
-    let mut writer = (csv::WriterBuilder::new().comment(Some(b';'))).from_writer(&mut bytes);
-    rows.into_iter()
-        .try_for_each(|row| writer.write_record(row))?;
-    writer.flush()?;
-    drop(writer);
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
 /// Each column's title, and the row's cell in it. An unknown figure is an empty cell. Every row has
 /// the period and the assumed PUE, carbon intensity and price, so that no row can be pasted
 /// elsewhere without them. The row of a `correction` has those of the period that it corrects.
@@ -38,7 +27,7 @@ fn csv_cells(
     bill: &Bill,
     row: &BillRow,
     correction: Option<&BillCorrection>,
-) -> [(&'static str, String); 38] {
+) -> [(&'static str, String); 41] {
     let fixed =
         |value: Option<f64>| value.map_or(String::new(), |value| format!("{value:.CSV_PLACES$}"));
     let figure = |figure: RowFigure| fixed(bill.rounded(row, figure, CSV_PLACES));
@@ -61,7 +50,7 @@ fn csv_cells(
             &it.assumptions,
         ),
         None => (
-            row.kind,
+            &*row.kind,
             row.name.clone(),
             &bill.from,
             &bill.to,
@@ -71,7 +60,7 @@ fn csv_cells(
     let (labels, is_meter) = (&row.labels, row.is_sum());
     let for_meter_only = |hours: f64| fixed(is_meter.then_some(hours));
     [
-        ("kind", kind.into()),
+        ("kind", inert_text(kind)),
         ("name", text(&name)),
         ("jobs", as_given(row.jobs.map(|jobs| jobs as f64))),
         ("energy_kwh", figure(|row| row.energy_kwh)),
@@ -110,10 +99,10 @@ fn csv_cells(
                     .or(bill.cluster.clone()),
             ),
         ),
-        ("source", bill.source.into()),
+        ("source", inert_text(&bill.source)),
         ("location", inert_text(&bill.location)),
         ("jobwatt_version", inert_text(&bill.jobwatt_version)),
-        ("created", bill.created.clone()),
+        ("created", inert_text(&bill.created)),
         ("closed", bill.closed.to_string()),
         ("filter", text(&bill.filter.as_ref().map(filter_in_words))),
         ("account", label(&labels.account)),
@@ -135,27 +124,8 @@ fn csv_cells(
         ),
         ("price_file", file(&assumed.price_file)),
         ("carbon_file", file(&assumed.carbon_file)),
+        ("waste_kwh", figure(|row| row.waste_kwh)),
+        ("waste_is_partial", row.waste_is_partial.to_string()),
+        ("restricted", bill.restricted.to_string()),
     ]
-}
-
-/// Makes text from outside safe for a cell. Control characters are escaped, and a `'` is put before
-/// anything that a spreadsheet would run as a formula.
-fn inert_text(text: &str) -> String {
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
-    let prefix = if is_formula { "'" } else { "" };
-    format!("{prefix}{}", terminal::escaped(text))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_stays_one_cell_of_text_in_a_spreadsheet() {
-        let names = ["plain", "", "a;=1+1", " =cmd|\"a,b\"", "@x", "two\nlines"];
-        assert_eq!(
-            to_csv([names.map(inert_text)]).unwrap(),
-            "plain,,\"a;=1+1\",\"' =cmd|\"\"a,b\"\"\",'@x,two\\nlines\n"
-        );
-    }
 }

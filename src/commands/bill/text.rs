@@ -8,6 +8,8 @@ use crate::commands::{cost, terminal};
 use crate::model::Assumptions;
 use crate::query::{Grouping, OwnerFilter, TimeRange};
 
+const WASTE: &str = "Wasted";
+
 /// The decimal places for a whole column: two at least, and enough to give its total four digits,
 /// so that the bill for a few minutes on one node is not all zeros.
 fn places_for(total: f64) -> usize {
@@ -53,9 +55,10 @@ fn rows_as_table(bill: &Bill, rows: &[&BillRow], assumptions: &Assumptions) -> S
                 terminal::percent,
             )
         });
-        let figures = columns.iter().map(|&(_, figure, places)| {
-            terminal::or_unknown(bill.rounded(row, figure, places), |value| {
-                terminal::decimal(value, places)
+        let figures = columns.iter().map(|(title, figure, places)| {
+            terminal::or_unknown(bill.rounded(row, *figure, *places), |value| {
+                let is_partial = title == WASTE && row.waste_is_partial;
+                terminal::at_least_if(is_partial, terminal::decimal(value, *places))
             })
         });
         let caveats = has_caveats.then(|| row.caveat_codes());
@@ -130,9 +133,10 @@ fn figure_columns(
         "kWh"
     };
     let cost_title = assumptions.with_currency("Cost".into());
-    let columns: [(&str, RowFigure, bool); 6] = [
+    let columns: [(&str, RowFigure, bool); 7] = [
         (energy_title, |row| row.energy_kwh, true),
         ("On GPUs", |row| row.gpu_kwh, false),
+        (WASTE, |row| row.waste_kwh, false),
         ("Overhead", |row| row.overhead_kwh, false),
         ("kWh with PUE", |row| row.cost.facility_kwh, false),
         (
@@ -207,6 +211,10 @@ fn notes(bill: &Bill) -> String {
         bill.filter
             .as_ref()
             .map(|filter| ("Only", filter_in_words(filter))),
+    );
+    lines.extend(
+        bill.restricted
+            .then(|| ("Only", "the jobs that Slurm lets you see".into())),
     );
     lines.extend(bill.assumptions.in_words().map(|words| ("Assuming", words)));
     lines.push(("Source", format!("{} at {}", bill.source, bill.location)));

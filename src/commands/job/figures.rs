@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::resources::ResourceFigures;
 use crate::commands::terminal::JOULES_IN_A_KWH;
@@ -30,7 +30,7 @@ impl<'a> UsageOnNode<'a> {
 }
 
 /// The fields' names are those in the JSON.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct UsageFigures {
     pub energy_joules: Option<f64>,
     pub energy_kwh: Option<f64>,

@@ -5,25 +5,37 @@
 //! their peaks at once. So the job's figure is that of its *fullest* node, which decides how much
 //! it must ask for.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::warnings::matters;
+use super::waste::{GpuTime, WasteFigures};
 use crate::model::{HostMemory, MeterKind};
 use crate::query::{JobOnNode, JobUsage};
 
 /// The fields' names are those in the JSON. An unknown figure is `None`, as all are for a step.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ResourceFigures {
     #[serde(flatten)]
     pub gpus: GpuCounts,
+    /// The share of the time for which the GPUs that it held were busy.
+    pub gpu_busy: Option<f64>,
     /// The most on one node's GPUs together.
     pub gpu_memory_peak_bytes: Option<u64>,
     pub memory_peak_bytes: Option<u64>,
     /// The limit on the node that had that peak.
     pub memory_limit_bytes: Option<u64>,
+    #[serde(flatten)]
+    pub waste: WasteFigures,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+/// What one job did with GPUs, on all its nodes or on one.
+#[derive(Clone, Copy)]
+pub struct GpuUse {
+    pub counts: GpuCounts,
+    pub time: GpuTime,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct GpuCounts {
     #[serde(rename = "gpus_held")]
     pub held: Option<u32>,
@@ -32,8 +44,10 @@ pub struct GpuCounts {
 }
 
 impl ResourceFigures {
-    pub fn new<'a>(gpus: GpuCounts, nodes: impl Iterator<Item = &'a JobOnNode> + Clone) -> Self {
-        let resources = nodes.map(|node| node.resources);
+    /// `uses` has an entry for each job.
+    pub fn new<'a>(uses: &[GpuUse], nodes: impl Iterator<Item = &'a JobOnNode> + Clone) -> Self {
+        let gpus = GpuCounts::sum(&Vec::from_iter(uses.iter().map(|it| it.counts)));
+        let resources = nodes.clone().map(|node| node.resources);
         // The fullest node is the one that came closest to its limit. Without limits, it is the one
         // with the highest peak.
         let fullness = |memory: &HostMemory| {
@@ -44,6 +58,8 @@ impl ResourceFigures {
         let fullest = resources.clone().map(|it| it.memory).max_by_key(fullness);
         Self {
             gpus,
+            gpu_busy: GpuTime::busy_share(uses.iter().map(|it| it.time)),
+            waste: WasteFigures::new(nodes, gpus),
             gpu_memory_peak_bytes: resources.filter_map(|it| it.gpu_memory_peak).max(),
             memory_peak_bytes: fullest.and_then(|memory| memory.peak),
             memory_limit_bytes: fullest.and_then(|memory| memory.limit),
@@ -111,7 +127,7 @@ impl GpuCounts {
     }
 
     /// Adds up several jobs. Those without GPUs make no difference.
-    pub fn sum(jobs: &[Self]) -> Self {
+    fn sum(jobs: &[Self]) -> Self {
         let none_has_any = !jobs.iter().any(|job| job.has_any());
         let counted = jobs.iter().filter(|job| none_has_any || job.has_any());
         Self {

@@ -8,26 +8,30 @@
 use std::collections::BTreeMap;
 use std::slice;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::figures::{UsageFigures, UsageOnNode, covered_share};
 use super::rated::{RatedJobs, RatesNeedHistory};
-use super::resources::{GpuCounts, ResourceFigures};
-use super::{notes, warnings};
+use super::resources::{GpuCounts, GpuUse, ResourceFigures};
+use super::totals::{
+    all_nodes, cpus_of_latest_run, doubts, gpus_of_job, infer_missing_times, is_final, merged_runs,
+    messages, nodes_of_each_run, nodes_with_energy, power_curve, sacct_name, shared_labels, states,
+    total_figures, usage_on_all_nodes,
+};
+use super::waste::GpuTime;
+use super::{advice, notes, warnings};
 use crate::commands::cost::Cost;
-use crate::commands::terminal::{self, JOULES_IN_A_KWH};
-use crate::model::MeterKind;
-use crate::model::{Assumptions, VaryingRates};
+use crate::commands::terminal::JOULES_IN_A_KWH;
+use crate::model::{Assumptions, MeterKind, VaryingRates};
 use crate::query::{
-    FoundJobs, JobOnNode, JobSelection, JobUsage, OwnerEnergy, RunTime, SampledWatts, SlurmLabels,
-    UsageTotals,
+    FoundJobs, JobOnNode, JobSelection, JobUsage, OwnerEnergy, SampledWatts, SlurmLabels,
 };
 
 /// A node limits how many of a job's steps get series of their own, and adds up the rest under this
 /// step id.
 const OTHER_STEPS: &str = "other";
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct JobSummary {
     /// For several jobs, the first id that was asked for.
     pub job_id: u32,
@@ -37,12 +41,21 @@ pub struct JobSummary {
     /// all of them share.
     #[serde(flatten)]
     pub labels: SlurmLabels,
-    /// Where the usage was read: `prometheus`, `exporter` (one node's scrape) or `records` (a
+    /// Where the usage was read: `server`, `history`, `prometheus`, `exporter` (one node's scrape) or `records` (a
     /// node's files of ended jobs).
-    pub source: &'static str,
+    pub source: String,
     /// The source's URL or paths.
     pub location: String,
+    /// Such as `RUNNING` or `TIMEOUT`. For several jobs, only if all have the same.
+    pub state: Option<String>,
     pub running: bool,
+    /// Whether this was asked from within the job, which goes on.
+    pub so_far: bool,
+    /// Whether the history has the job's end from Slurm and from all its nodes. `None` for any
+    /// other source, as is the time at which the history last heard from Slurm.
+    #[serde(rename = "final")]
+    pub is_final: Option<bool>,
+    pub polled_time: Option<f64>,
     pub start_time: Option<f64>,
     pub end_time: Option<f64>,
     pub runs: usize,
@@ -66,13 +79,14 @@ pub struct JobSummary {
     pub power_watts: Vec<(f64, f64)>,
     /// What is worth knowing, but casts no doubt on the figures.
     pub notes: Vec<String>,
+    pub advice: Vec<String>,
     pub warnings: Vec<String>,
 }
 
 /// The job's estimated share of meters for entire nodes (`Platform`), such as BMCs. It is the job's
 /// RAPL and GPU energy on those nodes, plus a share, by the CPUs that it held, of what else the
 /// nodes drew.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct WholeNodeEstimate {
     pub energy_joules: f64,
     pub energy_kwh: f64,
@@ -83,7 +97,7 @@ pub struct WholeNodeEstimate {
 }
 
 /// How much of the job the figures cover. With several jobs, a node counts once for each job.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct JobCoverage {
     /// How many nodes have energy, in the run that has the fewest.
     pub nodes: usize,
@@ -102,7 +116,7 @@ pub struct JobCoverage {
 }
 
 /// A row of the table of steps, nodes or jobs.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct NamedFigures {
     pub name: String,
     #[serde(flatten)]
@@ -110,7 +124,7 @@ pub struct NamedFigures {
 }
 
 /// One of several jobs.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct JobFigures {
     /// The job's own id (sacct's `JobIDRaw`), while the row's name may be such as `123_4`.
     pub job_id: u32,
@@ -149,9 +163,7 @@ impl JobSummary {
         assumptions: &Assumptions,
         rates: &VaryingRates,
     ) -> Result<Self, RatesNeedHistory> {
-        for node in jobs.iter_mut().flat_map(|job| job.nodes.values_mut()) {
-            node.infer_missing_times();
-        }
+        infer_missing_times(&mut jobs);
         // Sorting by length first puts 7_2 before 7_10.
         jobs.sort_by_cached_key(|job| (sacct_name(job).len(), sacct_name(job)));
         let (runs, total) = (merged_runs(&jobs), total_figures(&jobs));
@@ -166,14 +178,27 @@ impl JobSummary {
                 nodes: with_estimate.count(),
                 cost: assumptions.cost_of(Some(joules), rated.whole_node),
             });
-        let warnings = messages(&jobs, |job| warnings::of_job(job, nodes_with_energy(job)));
-        Ok(Self {
+        let warnings = messages(&jobs, |job| {
+            let running = warnings::still_running(job).into_iter();
+            running.chain(doubts(job)).collect()
+        });
+        let progress = jobs[0].progress.as_ref();
+        let mut summary = Self {
             job_id: jobs[0].id,
             selection: None,
             labels: shared_labels(&jobs),
-            source: jobs[0].source,
+            source: jobs[0].source.into(),
             location: jobs[0].location.clone(),
+            state: (states(&jobs)
+                .into_keys()
+                .collect::<Vec<_>>()
+                .try_into()
+                .ok())
+            .map(|[only]: [_; 1]| only),
             running,
+            so_far: false,
+            is_final: progress.map(|_| jobs.iter().all(is_final)),
+            polled_time: progress.and_then(|progress| progress.polled),
             start_time: runs.first().map(|run| run.start),
             end_time: runs.last().filter(|_| !running).map(|run| run.end),
             runs: jobs.iter().map(|job| nodes_of_each_run(job).len()).sum(),
@@ -188,85 +213,13 @@ impl JobSummary {
             steps: figures_by_step(&jobs),
             nodes: figures_by_node(&jobs),
             power_watts: power_curve(&jobs),
-            notes: messages(&jobs, |job| notes::of_job(job, gpus_of_job(job))),
+            notes: messages(&jobs, |job| notes::of_job(job, gpus_of_job(job).counts)),
+            advice: Vec::new(),
             warnings: [warnings, rated.warnings].concat(),
-        })
+        };
+        summary.advice = advice::of_job(&summary);
+        Ok(summary)
     }
-}
-
-/// The job's id as sacct shows it: `123_4`, `123+1` or the raw id.
-fn sacct_name(job: &JobUsage) -> String {
-    let name = job.labels.array_id.as_ref().or(job.labels.het_id.as_ref());
-    name.cloned().unwrap_or(job.id.to_string())
-}
-
-fn all_nodes(jobs: &[JobUsage]) -> impl Iterator<Item = &JobOnNode> {
-    jobs.iter().flat_map(|job| job.nodes.values())
-}
-
-fn usage_on_all_nodes(jobs: &[JobUsage]) -> Vec<UsageOnNode<'_>> {
-    all_nodes(jobs).map(UsageOnNode::of_job).collect()
-}
-
-/// The times in which any of the jobs ran on any node, in order.
-fn merged_runs(jobs: &[JobUsage]) -> Vec<RunTime> {
-    UsageTotals::sum(all_nodes(jobs).map(|node| &node.totals)).merged_runs()
-}
-
-/// For each of the job's runs, in order, the nodes that took part in it.
-fn nodes_of_each_run(job: &JobUsage) -> Vec<Vec<&JobOnNode>> {
-    let runs = merged_runs(slice::from_ref(job));
-    let run_at = |time: f64| (runs.partition_point(|run| run.start <= time)).saturating_sub(1);
-    let mut nodes = vec![Vec::new(); runs.len()];
-    for node in job.nodes.values() {
-        let mut indices = Vec::from_iter(
-            node.totals
-                .merged_runs()
-                .iter()
-                .map(|run| run_at(run.start)),
-        );
-        indices.dedup();
-        for index in indices {
-            nodes[index].push(node);
-        }
-    }
-    nodes
-}
-
-fn cpus_of_latest_run(job: &JobUsage) -> Option<f64> {
-    let nodes = nodes_of_each_run(job).pop()?;
-    nodes.into_iter().map(JobOnNode::latest_cpus).sum()
-}
-
-fn gpus_of_job(job: &JobUsage) -> GpuCounts {
-    GpuCounts::of_job(job, &nodes_of_each_run(job))
-}
-
-/// How many nodes have energy, in the job's run that has the fewest.
-fn nodes_with_energy(job: &JobUsage) -> usize {
-    let has_energy = |node: &&JobOnNode| node.totals.measured_joules().is_some();
-    let runs = nodes_of_each_run(job).into_iter();
-    let counts = runs.map(|nodes| nodes.into_iter().filter(has_energy).count());
-    counts.min().unwrap_or(0)
-}
-
-fn power_curve(jobs: &[JobUsage]) -> Vec<(f64, f64)> {
-    let mut sums = BTreeMap::<i64, f64>::new();
-    for &(at, watts) in jobs.iter().flat_map(|job| &job.power_curve) {
-        *sums.entry(at as i64).or_default() += watts;
-    }
-    (sums.into_iter().map(|(at, watts)| (at as f64, watts))).collect()
-}
-
-fn total_figures(jobs: &[JobUsage]) -> UsageFigures {
-    // A node's peak is from all its samples, so it can be above every point of the curve.
-    let peaks_of_nodes = all_nodes(jobs).filter_map(|node| node.peak_watts);
-    let curve = power_curve(jobs).into_iter().map(|(_, watts)| watts);
-    let peak = peaks_of_nodes.chain(curve).reduce(f64::max);
-    let on_nodes = usage_on_all_nodes(jobs);
-    let gpus = GpuCounts::sum(&Vec::from_iter(jobs.iter().map(gpus_of_job)));
-    let resources = ResourceFigures::new(gpus, on_nodes.iter().map(|node| node.job));
-    UsageFigures::new(&on_nodes, SampledWatts { mean: None, peak }, resources)
 }
 
 fn coverage(jobs: &[JobUsage]) -> JobCoverage {
@@ -283,21 +236,6 @@ fn coverage(jobs: &[JobUsage]) -> JobCoverage {
         estimated_seconds: all_nodes(jobs).fold(0.0, |sum, node| sum + node.estimated_seconds),
         unconfined: all_nodes(jobs).any(JobOnNode::has_unknown_cpus),
         domains,
-    }
-}
-
-fn shared_labels(jobs: &[JobUsage]) -> SlurmLabels {
-    let shared = |field: fn(&SlurmLabels) -> &Option<String>| {
-        let first = field(&jobs[0].labels);
-        (first.clone()).filter(|_| jobs.iter().all(|job| field(&job.labels) == first))
-    };
-    SlurmLabels {
-        array_id: shared(|labels| &labels.array_id),
-        het_id: shared(|labels| &labels.het_id),
-        name: shared(|labels| &labels.name),
-        user: shared(|labels| &labels.user),
-        account: shared(|labels| &labels.account),
-        partition: shared(|labels| &labels.partition),
     }
 }
 
@@ -349,17 +287,18 @@ fn figures_by_step(jobs: &[JobUsage]) -> Vec<NamedFigures> {
 }
 
 fn figures_by_node(jobs: &[JobUsage]) -> Vec<NamedFigures> {
-    let mut by_name = BTreeMap::<_, (Vec<UsageOnNode>, Vec<GpuCounts>)>::new();
+    let mut by_name = BTreeMap::<_, (Vec<UsageOnNode>, Vec<GpuUse>)>::new();
     for job in jobs {
         for (name, node) in &job.nodes {
             let (usage, gpus) = by_name.entry(name).or_default();
             usage.push(UsageOnNode::of_job(node));
-            gpus.push(GpuCounts::of_node(job, node));
+            let counts = GpuCounts::of_node(job, node);
+            let time = GpuTime::new(&[node], counts, node.totals.elapsed());
+            gpus.push(GpuUse { counts, time });
         }
     }
     let rows = by_name.into_iter().map(|(name, (of_jobs, gpus))| {
-        let resources =
-            ResourceFigures::new(GpuCounts::sum(&gpus), of_jobs.iter().map(|it| it.job));
+        let resources = ResourceFigures::new(&gpus, of_jobs.iter().map(|it| it.job));
         // Several jobs' peaks on one node need not have come at once, so their sum is unknown.
         let peak = of_jobs[0].job.peak_watts.filter(|_| of_jobs.len() == 1);
         NamedFigures {
@@ -368,21 +307,4 @@ fn figures_by_node(jobs: &[JobUsage]) -> Vec<NamedFigures> {
         }
     });
     rows.collect()
-}
-
-/// Collects the jobs' warnings or notes. With several jobs, each stands once, after the names of
-/// the jobs that it is about.
-fn messages(jobs: &[JobUsage], of_job: fn(&JobUsage) -> Vec<String>) -> Vec<String> {
-    if let [job] = jobs {
-        return of_job(job);
-    }
-    let mut jobs_by_message = BTreeMap::<String, Vec<String>>::new();
-    for job in jobs {
-        for message in of_job(job) {
-            (jobs_by_message.entry(message).or_default()).push(sacct_name(job));
-        }
-    }
-    (jobs_by_message.into_iter())
-        .map(|(message, names)| format!("{}: {message}", terminal::first_few(names)))
-        .collect()
 }

@@ -1,4 +1,4 @@
-//! Writes the answer of `jobwatt job` for a terminal: one job's summary, or a list of jobs.
+//! Writes the answer of `jobwatt job` for a terminal, and the summary of it for a mail.
 //!
 //! A figure that is not known is written `unknown`, and one that is approximate or an estimate has
 //! a `~` before it. The *energy* is that of RAPL (the processors' own meters) and GPUs. *Whole
@@ -9,144 +9,14 @@
 //! array, they are its `parts`. *PUE* (power usage effectiveness) is the site's factor for cooling
 //! and other overhead.
 
-use super::figures::UsageFigures;
 use super::plot::plot;
 use super::resources::ResourceFigures;
-use super::summary::{JobSummary, NamedFigures};
+use super::summary::JobSummary;
+use super::tables::{ENERGY, ON_GPUS, bytes, gpu_energy, section, wasted_kwh};
 use crate::commands::cost::{self, Cost};
 use crate::commands::terminal::{self, UNKNOWN, or_unknown};
 use crate::model::{Assumptions, RateFile};
 use crate::query::OwnerEnergy;
-
-const ENERGY: &str = "kWh";
-const ON_GPUS: &str = "On GPUs";
-const GPUS_USED: &str = "GPUs used";
-
-/// A column's title, and the function that gives its cell if the figure is known.
-type FigureColumn = (&'static str, fn(&UsageFigures) -> Option<String>);
-
-const COLUMNS: [FigureColumn; 11] = [
-    ("Elapsed", |row| {
-        Some(marked_if_approximate(
-            row,
-            terminal::duration(row.elapsed_seconds?),
-        ))
-    }),
-    (ENERGY, |row| {
-        row.energy_joules.map(terminal::kilowatt_hours)
-    }),
-    (ON_GPUS, |row| gpu_energy(row, terminal::kilowatt_hours)),
-    ("Whole node", |row| {
-        let kwh = terminal::kilowatt_hours(row.whole_node_estimate_joules?);
-        Some(format!("~{kwh}"))
-    }),
-    ("Average", |row| {
-        Some(marked_if_approximate(
-            row,
-            terminal::watts(row.average_watts?),
-        ))
-    }),
-    ("Peak", |row| row.peak_watts.map(terminal::watts)),
-    ("CPU time", |row| row.cpu_seconds.map(terminal::duration)),
-    ("Efficiency", |row| {
-        Some(marked_if_approximate(
-            row,
-            terminal::percent(row.cpu_efficiency?),
-        ))
-    }),
-    ("Clock", |row| row.frequency_hertz.map(terminal::gigahertz)),
-    (GPUS_USED, |row| {
-        let gpus = Some(row.resources.gpus).filter(|gpus| gpus.has_any())?;
-        let of_held = gpus.held.map(|held| format!(" of {held}"));
-        Some(or_unknown(gpus.used, |used| used.to_string()) + &of_held.unwrap_or_default())
-    }),
-    ("Memory", |row| {
-        let share = (row.resources.memory_share()).map(|share| format!(" ({:.0}%)", share * 100.0));
-        Some(bytes(row.resources.memory_peak_bytes?) + &share.unwrap_or_default())
-    }),
-];
-
-/// `None` if the row has had nothing to do with GPUs.
-fn gpu_energy(row: &UsageFigures, show: impl FnOnce(f64) -> String) -> Option<String> {
-    let joules = row.gpu_joules();
-    (joules.is_some() || row.gpu_unmeasured_seconds > 0.0).then(|| or_unknown(joules, show))
-}
-
-/// The units are powers of 1,024, as in Slurm's `--mem`.
-fn bytes(bytes: u64) -> String {
-    let mebibytes = bytes as f64 / f64::from(1 << 20);
-    match mebibytes < 1_024.0 {
-        true => format!("{} MiB", terminal::decimal(mebibytes, 1)),
-        false => format!("{} GiB", terminal::decimal(mebibytes / 1_024.0, 1)),
-    }
-}
-
-/// Puts a `~` before the text if the row is a step whose elapsed time was not recorded, and was
-/// worked out from its energy and mean power.
-fn marked_if_approximate(row: &UsageFigures, text: String) -> String {
-    match row.approximate {
-        true => format!("~{text}"),
-        false => text,
-    }
-}
-
-/// Each row has some names, under `name_titles`, and then its figures. A column that is unknown in
-/// every row is left out, unless it is the energy.
-fn figures_table(name_titles: &[&str], rows: &[(Vec<String>, &UsageFigures)]) -> String {
-    let is_shown = |(title, cell): &FigureColumn| {
-        *title == ENERGY || rows.iter().any(|(_, figures)| cell(figures).is_some())
-    };
-    let columns = Vec::from_iter(COLUMNS.into_iter().filter(is_shown));
-    let titles = columns.iter().map(|&(title, _)| title);
-    let header = Vec::from_iter(name_titles.iter().copied().chain(titles));
-    let line = |(names, figures): &(Vec<String>, &UsageFigures)| {
-        let cells = columns.iter().map(|&(title, cell)| {
-            // Most steps use no GPU, which is not the same as unknown.
-            let missing = if [ON_GPUS, GPUS_USED].contains(&title) {
-                "-"
-            } else {
-                UNKNOWN
-            };
-            cell(figures).unwrap_or_else(|| missing.into())
-        });
-        names.iter().cloned().chain(cells).collect()
-    };
-    terminal::table(&header, name_titles.len(), rows.iter().map(line))
-}
-
-/// The table of steps, nodes or jobs after a blank line, or nothing if there are no rows.
-fn section<'a>(title: &str, rows: impl IntoIterator<Item = &'a NamedFigures>) -> String {
-    let rows = Vec::from_iter((rows.into_iter()).map(|row| (vec![row.name.clone()], &row.figures)));
-    match rows.is_empty() {
-        true => String::new(),
-        false => format!("\n{}", figures_table(&[title], &rows)),
-    }
-}
-
-/// One line for each job. A `*` after the id marks a job that has warnings.
-pub fn list(jobs: &[JobSummary]) -> String {
-    let rows = jobs.iter().map(|job| {
-        let state = if job.running { "running" } else { "ended" };
-        let mark = if job.warnings.is_empty() { "" } else { "*" };
-        (
-            vec![format!("{}{mark}", job.job_id), state.into()],
-            &job.total,
-        )
-    });
-    figures_table(&["Job", "State"], &Vec::from_iter(rows))
-}
-
-/// The note that ends a list: that it has no jobs, or how many of them are marked `*`.
-pub fn end_of_list(jobs: usize, jobs_with_warnings: usize) -> String {
-    match (jobs, jobs_with_warnings) {
-        (0, _) => "There are no jobs.\n".into(),
-        (_, 0) => String::new(),
-        _ => terminal::warnings(&[format!(
-            "The figures of {} marked * are incomplete or estimated. `jobwatt job ID` says why.",
-            terminal::count(jobs_with_warnings, "job")
-        )]),
-    }
-}
 
 /// The whole answer for one job, or for several taken as one.
 pub fn job(job: &JobSummary) -> String {
@@ -157,19 +27,25 @@ pub fn job(job: &JobSummary) -> String {
         section("Job", job.parts.iter().map(|part| &part.row)),
         section("Step", &job.steps),
         section("Node", &job.nodes),
-        notes(&job.notes),
-        terminal::warnings(&job.warnings),
+        remarks(job),
     ];
     sections.concat()
 }
 
-/// Each note on a line of its own, after a blank line.
-fn notes(notes: &[String]) -> String {
-    let line = |note: &String| format!("note: {}\n", terminal::escaped(note));
-    match notes {
-        [] => String::new(),
-        _ => format!("\n{}", String::from_iter(notes.iter().map(line))),
-    }
+/// The answer without its tables and colours, for a mail. Each line begins with a word of
+/// jobwatt's, so none can be taken for a mailer's command or a header.
+pub fn summary(job: &JobSummary) -> String {
+    terminal::plain(&(overview(job) + &remarks(job)))
+}
+
+/// Each note, piece of advice and warning on a line of its own, after a blank line.
+fn remarks(job: &JobSummary) -> String {
+    let notes = job.notes.iter().map(|text| ("note", text));
+    let lines = notes.chain(job.advice.iter().map(|text| ("advice", text)));
+    let lines = lines.map(|(kind, text)| format!("{kind}: {}\n", terminal::escaped(text)));
+    let lines = String::from_iter(lines);
+    let blank_line = if lines.is_empty() { "" } else { "\n" };
+    format!("{blank_line}{lines}{}", terminal::warnings(&job.warnings))
 }
 
 /// The lines at the top, each with a name and a value. A line whose value is `None` is left out.
@@ -192,16 +68,21 @@ fn overview(job: &JobSummary) -> String {
     };
     let [with_pue, carbon, money] = cost_texts(&job.cost, &job.assumptions);
     let lines = [
-        ("Job", Some(job_name(job))),
+        (
+            "Job",
+            Some(job_name(job) + if job.so_far { ", so far" } else { "" }),
+        ),
         ("Name", labels.name.clone()),
         ("User", labels.user.clone()),
         ("Account", labels.account.clone()),
         ("Partition", labels.partition.clone()),
+        ("State", job.state.clone()),
         ("Start", Some(or_unknown(job.start_time, terminal::date))),
         ("End", Some(end)),
         ("Elapsed", Some(elapsed(job))),
         ("Energy", Some(or_unknown(total.energy_joules, energy))),
         (ON_GPUS, gpu_energy(total, energy)),
+        ("Wasted", waste(job)),
         ("Power", Some(format!("{average} average, {peak} peak"))),
         (
             "CPU time",
@@ -248,7 +129,29 @@ fn job_name(job: &JobSummary) -> String {
 fn gpus(job: &JobSummary) -> Option<String> {
     let gpus = Some(job.total.resources.gpus).filter(|gpus| gpus.has_any())?;
     let [used, held] = [gpus.used, gpus.held].map(|count| or_unknown(count, |it| it.to_string()));
-    Some(format!("{used} used, {held} held"))
+    let busy = (job.total.resources.gpu_busy)
+        .map(|share| format!(", busy for {} of the time", terminal::percent(share)));
+    Some(format!(
+        "{used} used, {held} held{}",
+        busy.unwrap_or_default()
+    ))
+}
+
+fn waste(job: &JobSummary) -> Option<String> {
+    let (total, waste) = (&job.total, &job.total.resources.waste);
+    let energy = total.energy_joules.filter(|&joules| joules > 0.0)?;
+    let Some((kwh, joules)) = wasted_kwh(total).zip(waste.waste_joules) else {
+        return Some(UNKNOWN.into());
+    };
+    let hardware = match (waste.cpu_waste_joules, waste.gpu_waste_joules) {
+        (Some(_), Some(_)) => "CPUs and GPUs",
+        (None, Some(_)) => "GPUs",
+        (_, None) => "CPUs",
+    };
+    let share = terminal::percent(joules / energy);
+    Some(format!(
+        "{kwh} kWh, {share} of the energy, on {hardware} that were held and idle"
+    ))
 }
 
 fn gpu_memory(job: &JobSummary) -> Option<String> {

@@ -102,3 +102,11 @@ pub fn of_job(job: &JobUsage, nodes_with_energy: usize) -> Vec<String> {
     let from_source = job.warnings.iter().cloned();
     from_source.chain(warnings.into_iter().flatten()).collect()
 }
+
+/// The warning for a running job whose latest usage the history lacks.
+pub fn still_running(job: &JobUsage) -> Option<String> {
+    let until = date(job.progress.as_ref()?.usage_until?);
+    Some(format!(
+        "The job is still running, and the history has its usage only until {until}."
+    ))
+}

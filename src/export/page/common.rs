@@ -11,35 +11,45 @@ use crate::model::{Kilohertz, Microwatts, PushStatus, UnixMicros, Withheld};
 /// Shown in place of a value that is unknown.
 pub const UNKNOWN: &str = "–";
 
-/// A whole HTML document around `content`. The browser reloads it every five seconds.
-pub fn document(title: &str, subtitle: &str, simulated: bool, content: Markup) -> String {
+/// A whole HTML document, with jobwatt's style and whatever else is in `head`.
+pub fn styled_document(title: &str, head: Markup, body: Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="refresh" content="5";
+                (head)
                 link rel="icon" href="data:,";
                 title { (title) }
                 style { (PreEscaped(include_str!("style.css"))) }
             }
-            body {
-                header {
-                    h1 { (title) }
-                    span.faint { (subtitle) }
-                    a href="metrics" { "Metrics" }
-                }
-                @if simulated {
-                    p.notice #simulated {
-                        b { "Simulated." } " This is the demo: nothing here was measured on this machine."
-                    }
-                }
-                (content)
-            }
+            body { (body) }
         }
     };
     page.into_string()
+}
+
+/// A status page around `content`. The browser reloads it every five seconds.
+pub fn document(title: &str, subtitle: &str, simulated: bool, content: Markup) -> String {
+    let body = html! {
+        header {
+            h1 { (title) }
+            span.faint { (subtitle) }
+            a href="metrics" { "Metrics" }
+        }
+        @if simulated {
+            p.notice #simulated {
+                b { "Simulated." } " This is the demo: nothing here was measured on this machine."
+            }
+        }
+        (content)
+    };
+    styled_document(
+        title,
+        html! { meta http-equiv="refresh" content="5"; },
+        body,
+    )
 }
 
 /// Tells an unauthenticated client what Slurm's `PrivateData` keeps off the page. Empty if nothing

@@ -12,4 +12,5 @@ mod node;
 mod power_bar;
 
 pub use cluster::render as cluster;
+pub use common::styled_document;
 pub use node::render as node;

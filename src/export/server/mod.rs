@@ -8,7 +8,7 @@
 mod handshake;
 mod limiter;
 pub mod passwords;
-mod rate_limiter;
+pub mod rate_limiter;
 mod responder;
 
 use std::convert::Infallible;
@@ -29,6 +29,7 @@ use super::web_config::WebConfigUpdates;
 use crate::net::Transport;
 use handshake::HandshakeLog;
 use limiter::{ConnectionLimiter, ConnectionPermit};
+pub use responder::REFUSAL_DELAY;
 use responder::{ConnectionState, Responder};
 
 /// The time allowed for a TLS handshake and for a request's headers, and so also how long an idle
@@ -106,6 +107,9 @@ impl Server {
         permit: Arc<ConnectionPermit>,
     ) {
         _ = plain.set_nodelay(true);
+        let Ok(local) = plain.local_addr() else {
+            return;
+        };
         let mut config_updates = self.web_config.clone();
         let config = config_updates.borrow_and_update().clone();
         let (stream, has_certificate): (Box<dyn Transport + '_>, _) = match config.tls.clone() {
@@ -125,6 +129,7 @@ impl Server {
             config,
             has_had_request: false.into(),
             has_certificate,
+            local,
         };
         let service = service_fn(|request| async move {
             let (head, _) = request.into_parts();

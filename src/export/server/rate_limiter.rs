@@ -1,4 +1,5 @@
-//! Applies the `rate_limit` of `--web.config.file` to all clients together.
+//! Limits the rate of requests: of all clients together by the `rate_limit` of `--web.config.file`,
+//! and of each user of the API.
 //!
 //! This is a token bucket that holds `burst` requests and regains one in each `interval`. Instead
 //! of counting tokens, it stores the time at which the bucket will be full again.
@@ -12,11 +13,18 @@ pub struct RateLimiter {
     full_at: Mutex<Instant>,
 }
 
-impl RateLimiter {
-    pub fn new() -> Self {
+impl Default for RateLimiter {
+    fn default() -> Self {
         Self {
             full_at: Mutex::new(Instant::now()),
         }
+    }
+}
+
+impl RateLimiter {
+    /// Whether it has regained every token, and so is the same as a new one.
+    pub fn is_full(&self) -> bool {
+        *self.full_at.lock().unwrap_or_else(PoisonError::into_inner) <= Instant::now()
     }
 
     /// Takes a token for one request. Returns false if there is none.

@@ -6,6 +6,7 @@
 //! each of its stages protects the connection from eviction for about as long as the stage should
 //! take.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -31,7 +32,7 @@ const QUEUE_PROTECTION: Duration = Duration::from_millis(500);
 const RESPONSE_PROTECTION: Duration = Duration::from_millis(250);
 /// Wrong credentials are refused only after this long. That slows guessing, and hides that no
 /// password was checked for an unknown user.
-const REFUSAL_DELAY: Duration = Duration::from_secs(1);
+pub const REFUSAL_DELAY: Duration = Duration::from_secs(1);
 
 pub struct ConnectionState {
     pub permit: Arc<ConnectionPermit>,
@@ -41,6 +42,8 @@ pub struct ConnectionState {
     pub has_had_request: AtomicBool,
     /// Whether the client presented a certificate, which the TLS handshake has then verified.
     pub has_certificate: bool,
+    /// The address to which the client has connected.
+    pub local: SocketAddr,
 }
 
 impl ConnectionState {
@@ -68,7 +71,7 @@ impl Responder {
         Self {
             routes,
             passwords: PasswordChecker::new(),
-            rate_limiter: RateLimiter::new(),
+            rate_limiter: RateLimiter::default(),
             response_queue: Default::default(),
         }
     }
@@ -82,25 +85,27 @@ impl Responder {
         // Later requests are not protected, or a client that keeps asking could never be evicted.
         let is_first = !connection.has_had_request.swap(true, Relaxed);
         let protect_for = |time| permit.protect_for(if is_first { time } else { Duration::ZERO });
-        let mut response = match self.refusal(request, connection).await {
-            Some(refusal) => refusal,
-            None => {
-                protect_for(QUEUE_PROTECTION);
-                let first_of_its_address = permit.queues.responses.lock().await;
-                let first_of_all = self.response_queue.lock().await;
-                // Building a response blocks this thread. Let all other connections make progress
-                // between two responses, however many requests are waiting.
-                tokio::task::yield_now().await;
-                protect_for(RESPONSE_PROTECTION);
-                let (path, client) = (request.uri.path(), connection.client_auth());
-                match self.routes.journal_at(path) {
-                    None => self.routes.respond(path, &request.headers, client),
-                    Some(node) => {
-                        // No other request may have to wait for the disk.
-                        drop((first_of_all, first_of_its_address));
-                        let query = request.uri.query().unwrap_or_default();
-                        node.respond_with_journal(query, client).await
-                    }
+        let mut response = if let Some(routes) = self.routes.user_routes_at(request.uri.path()) {
+            protect_for(QUEUE_PROTECTION);
+            routes.respond(request, connection.local).await
+        } else if let Some(refusal) = self.refusal(request, connection).await {
+            refusal
+        } else {
+            protect_for(QUEUE_PROTECTION);
+            let first_of_its_address = permit.queues.responses.lock().await;
+            let first_of_all = self.response_queue.lock().await;
+            // Building a response blocks this thread. Let all other connections make progress
+            // between two responses, however many requests are waiting.
+            tokio::task::yield_now().await;
+            protect_for(RESPONSE_PROTECTION);
+            let (path, client) = (request.uri.path(), connection.client_auth());
+            match self.routes.journal_at(path) {
+                None => self.routes.respond(path, &request.headers, client),
+                Some(node) => {
+                    // No other request may have to wait for the disk.
+                    drop((first_of_all, first_of_its_address));
+                    let query = request.uri.query().unwrap_or_default();
+                    node.respond_with_journal(query, client).await
                 }
             }
         };

@@ -34,6 +34,18 @@ pub struct NodeCoverage {
     pub gaps: Vec<Range<i64>>,
 }
 
+impl NodeCoverage {
+    /// Adds up all nodes under one name that gives none away.
+    pub fn hide_node_names(&mut self) {
+        fn merge<T: Copy>(by_node: &mut BTreeMap<String, T>, add: fn(T, T) -> T) {
+            let sum = std::mem::take(by_node).into_values().reduce(add);
+            by_node.extend(sum.map(|sum| ("nodes that Slurm does not show you".into(), sum)));
+        }
+        merge(&mut self.unmeasured_seconds, |a, b| a + b);
+        merge(&mut self.lost_entries, u64::saturating_add);
+    }
+}
+
 /// For each node, the times for which the history cannot know what its jobs used.
 pub struct UnreportedTimes {
     by_node: HashMap<String, UnreportedOnNode>,

@@ -1,4 +1,6 @@
-//! Looks up single jobs by their ids.
+//! Looks up single jobs by their ids, and finds the runs of a period.
+
+use std::ops::Range;
 
 use rusqlite::Result;
 
@@ -27,14 +29,58 @@ pub struct NodeRunWithUsage {
     pub by_slot: Vec<(Slot, Amounts)>,
 }
 
+/// What it takes to find a run's job, and to tell which runs are of one array.
+pub struct ListedRun {
+    pub job_id: u32,
+    pub start: UnixMicros,
+    pub owner: Payer,
+    pub array_id: Option<u32>,
+}
+
 impl HistoryReader {
+    /// Visits the runs that were going at some time in `period`, newest first, for as long as `visit`
+    /// returns true.
+    pub fn each_run_in(
+        &self,
+        period: Range<UnixMicros>,
+        mut visit: impl FnMut(ListedRun) -> bool,
+    ) -> error::Result<()> {
+        let sql = "SELECT job_id, start, owner, array_id FROM runs
+            WHERE start >= ?1 AND start < ?3 AND (last_seen > ?2 OR start >= ?2 OR state = 0)
+            ORDER BY start DESC, job_id DESC";
+        let earliest = period.start - UnixMicros(self.facts.longest_run.0);
+        let mut read = || {
+            let mut statement = self.db.prepare_cached(sql)?;
+            let mut rows = statement.query((earliest, period.start, period.end))?;
+            while let Some(row) = rows.next()? {
+                let (job_id, start, owner, array_id) = row.try_into()?;
+                if self.may_show(owner)
+                    && !visit(ListedRun {
+                        job_id,
+                        start,
+                        owner,
+                        array_id,
+                    })
+                {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        read().in_file(&self.path)
+    }
+
     /// The raw ids of the elements of arrays, and of the components of heterogeneous jobs, that have
     /// had this id.
     pub fn members_of(&self, parent_id: u32) -> error::Result<Vec<u32>> {
-        let sql = "SELECT job_id FROM runs WHERE array_id = ?1 UNION SELECT job_id FROM runs WHERE het_id = ?1";
-        self.db
-            .all(sql, [parent_id], |row| row.get(0))
-            .in_file(&self.path)
+        let sql = "SELECT job_id, owner FROM runs WHERE array_id = ?1
+            UNION SELECT job_id, owner FROM runs WHERE het_id = ?1";
+        let members: Vec<(u32, Payer)> =
+            (self.db.all(sql, [parent_id], |row| row.try_into())).in_file(&self.path)?;
+        let shown = members
+            .into_iter()
+            .filter(|&(_, owner)| self.may_show(owner));
+        Ok(shown.map(|(id, _)| id).collect())
     }
 
     /// The jobs that have had this raw id, oldest first.
@@ -48,8 +94,12 @@ impl HistoryReader {
             [id],
             NodeRun::read,
         )?;
-        let mut parts = Vec::new();
-        for run in StoredRun::with_id(&self.db, id, self.facts.last_poll)? {
+        node_runs.retain(|node_run| self.may_show(node_run.owner));
+        let (mut parts, runs) = (
+            Vec::new(),
+            StoredRun::with_id(&self.db, id, self.facts.last_poll)?,
+        );
+        for run in runs.into_iter().filter(|run| self.may_show(run.owner)) {
             parts.push(StoredJob {
                 id,
                 start: run.start,

@@ -1,7 +1,7 @@
 //! Reads the history. A [`HistoryReader`] sees one moment of it, whatever is written meanwhile.
 //!
 //! `period` adds up a period for each payer, `period_jobs` for each job, and `coverage` finds what
-//! the period lacks. `job` looks up single jobs.
+//! the period lacks. `job` looks up single jobs, and finds those of a period.
 
 mod coverage;
 mod job;
@@ -19,9 +19,9 @@ use super::error::{InFile, Result};
 use super::file;
 use super::run::Owner;
 use super::sql::{CachedSql, Facts};
-use crate::model::UnixMicros;
+use crate::model::{UnixMicros, VisibleJobs};
 pub use coverage::rows_due_until;
-pub use job::{NodeRunWithUsage, StoredJob};
+pub use job::{ListedRun, NodeRunWithUsage, StoredJob};
 pub(super) use period::totals_by_payer;
 pub use period::{BillingTerms, PayerFigures, PeriodFigures};
 pub use period_jobs::JobFiguresInPeriod;
@@ -30,7 +30,9 @@ pub struct HistoryReader {
     pub(super) path: PathBuf,
     pub(super) db: Connection,
     pub(super) facts: Facts,
+    /// Only the owners whose jobs may be shown, if `is_restricted`.
     owners: HashMap<Payer, Owner>,
+    is_restricted: bool,
 }
 
 impl HistoryReader {
@@ -56,7 +58,19 @@ impl HistoryReader {
             db,
             facts,
             owners,
+            is_restricted: false,
         })
+    }
+
+    /// Makes it find no other jobs than these, as if there were none. A run whose owner is unknown
+    /// may be anybody's, so it is hidden too.
+    pub fn restrict_to(&mut self, visible: &VisibleJobs) {
+        (self.owners).retain(|_, owner| visible.contains(&owner.user, &owner.account));
+        self.is_restricted = true;
+    }
+
+    pub fn may_show(&self, payer: Payer) -> bool {
+        !self.is_restricted || self.owners.contains_key(&payer)
     }
 
     /// Writes a whole copy of the history to a new file.

@@ -213,6 +213,9 @@ impl HistoryReader {
             WHERE start >= ?1 AND start < ?3 AND (last_seen > ?2 OR start >= ?2 OR state = 0)";
         self.db
             .each(sql, (earliest, period.start, period.end), |row| {
+                if !self.may_show(row.get(4)?) {
+                    return Ok(());
+                }
                 let mut span: Span = row.get(0)?..row.get(2)?;
                 if row.get::<_, StoredRunState>(3)? == StoredRunState::Running {
                     span.end = span.end.max(self.facts.last_poll.unwrap_or_default());

@@ -201,6 +201,7 @@ impl HistoryBatch<'_> {
             het_offset,
             sluid: job.sluid.map(|sluid| sluid.to_string()),
             name: Some(job.name.clone()).filter(|name| !name.is_empty()),
+            outcome: job.outcome.map(String::from),
         })
     }
 
@@ -237,6 +238,7 @@ fn completed(stored: StoredRun, new: StoredRun, keeps_its_end: bool) -> StoredRu
         het_offset: stored.het_offset.or(new.het_offset),
         sluid: stored.sluid.or(new.sluid),
         name: stored.name.or(new.name),
+        outcome: new.outcome.or(stored.outcome),
         ..stored
     }
 }

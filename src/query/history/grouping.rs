@@ -21,18 +21,12 @@ pub struct RowMaker<'a> {
 }
 
 impl RowMaker<'_> {
-    /// Whether the payer's jobs pass the request's filter.
+    /// Whether the payer's jobs pass the request's filter, and may be shown.
     pub fn is_wanted(&self, payer: Payer) -> bool {
         let filter = &self.request.filter;
-        let allows =
-            |names: &[String], name: &str| names.is_empty() || names.iter().any(|it| it == name);
         match self.history.owner(payer) {
-            Some(owner) => {
-                allows(&filter.accounts, &owner.account)
-                    && allows(&filter.users, &owner.user)
-                    && allows(&filter.partitions, &owner.partition)
-            }
-            None => filter.is_empty(),
+            Some(owner) => filter.allows(owner),
+            None => filter.is_empty() && self.history.may_show(payer),
         }
     }
 
@@ -162,6 +156,9 @@ impl RowMaker<'_> {
         let amounts = &figures.amounts;
         row.jobs += figures.jobs as usize;
         row.node_seconds += figures.node_time.seconds().max(amounts.elapsed.seconds());
+        let waste = row.waste.get_or_insert_default();
+        waste.joules += amounts.waste.0 as f64 / 1e6;
+        waste.unknown_seconds += amounts.waste_unknown.seconds() + amounts.unconfined.seconds();
         let without_meter = amounts.elapsed.seconds() - amounts.whole_node_measured.seconds();
         for (caveat, seconds) in [
             (Caveat::Unreported, figures.unreported.seconds()),

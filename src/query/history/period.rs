@@ -44,9 +44,10 @@ impl PeriodSource for HistoryFiles {
         };
         let mut closed_in = 0;
         for (index, history) in histories.iter().enumerate() {
+            self.check_size(history, request)?;
             let closed = history.closed_statement(&slots)?;
             let is_closed = closed.is_some();
-            let statement = match closed {
+            let mut statement = match closed {
                 Some(statement) => statement,
                 None => {
                     usage.warnings.extend(history.nearly_closed(&slots, now(request))?.map(|closed| {
@@ -55,6 +56,9 @@ impl PeriodSource for HistoryFiles {
                     history.present_statement(&slots, terms_of(request, &slots), now(request))?
                 }
             };
+            if self.limits.hides_nodes {
+                statement.figures.coverage.hide_node_names();
+            }
             // Spreading changes no stored figure, so it can also be asked for afterwards.
             let is_spread = statement.terms.spread_overhead || request.spread_overhead;
             let terms = (
@@ -83,11 +87,15 @@ impl PeriodSource for HistoryFiles {
         if due_until < slots.end.start() {
             usage.warnings.push(format!("The period has not ended, or has only just ended. Running jobs and the nodes' own energy are complete only until {}.", date(due_until.seconds())));
         }
-        let has_own_terms = request.whole_node || request.assumptions != Assumptions::default();
-        if has_own_terms && !has_same_terms(&usage, request) {
+        if has_other_terms_than_given(&usage, request) {
             usage.warnings.push("The period is closed, so these are the figures that were stored, by the assumptions of that time and not by those that you gave. If those were wrong, give --reopen.".into());
         }
         ensure_has_energy(&usage)?;
+        if self.limits.visible.is_some() {
+            // These are sums over everybody's jobs.
+            usage.totals.consumers.clear();
+            (usage.totals.joules_without_owner, usage.is_restricted) = (0.0, true);
+        }
         Ok(usage)
     }
 }
@@ -150,6 +158,23 @@ impl HistoryFiles {
         Ok(self.open_only_one()?.reopen(&slots_of(request)?)?)
     }
 
+    /// Refuses a report on too many jobs, before the work of making it.
+    fn check_size(&self, history: &HistoryReader, request: &PeriodRequest) -> Result<()> {
+        if self.limits.most_jobs.is_none() {
+            return Ok(());
+        }
+        let (slots, is_by_job) = (slots_of(request)?, request.by.contains(&Grouping::Job));
+        let (mut all, mut lines, mut checked) = (0, 0, Ok(()));
+        history.each_run_in(slots.start.start()..slots.end.start(), |run| {
+            let is_wanted = (history.owner(run.owner)).is_some_and(|it| request.filter.allows(it));
+            (all, lines) = (all + 1, lines + usize::from(is_by_job && is_wanted));
+            checked = (self.limits.check_count(all, |most| most.in_a_report))
+                .and(self.limits.check_count(lines, |most| most.with_a_line));
+            checked.is_ok()
+        })?;
+        Ok(checked?)
+    }
+
     fn open_only_one(&self) -> Result<HistoryReader> {
         let [history] = <[_; 1]>::try_from(self.open()?).map_err(|_| {
             anyhow!("a period is closed in one history at a time. Give one --history.file")
@@ -184,12 +209,17 @@ fn terms_of(request: &PeriodRequest, slots: &Range<Slot>) -> BillingTerms {
     }
 }
 
-fn has_same_terms(usage: &PeriodUsage, request: &PeriodRequest) -> bool {
-    (usage.whole_node, &usage.assumptions) == (request.whole_node, &request.assumptions)
+/// Whether the user gave terms, and a closed period has others.
+fn has_other_terms_than_given(usage: &PeriodUsage, request: &PeriodRequest) -> bool {
+    let has_given_assumptions =
+        !request.has_site_assumptions && request.assumptions != Assumptions::default();
+    let are_others = usage.assumptions != request.assumptions && !request.has_site_assumptions;
+    (request.whole_node || has_given_assumptions)
+        && (usage.whole_node != request.whole_node || are_others)
 }
 
 /// The warning for names in the filter that no job has ever had, which are probably mistyped.
-fn unknown_names(histories: &[HistoryReader], filter: &OwnerFilter) -> Option<String> {
+pub(super) fn unknown_names(histories: &[HistoryReader], filter: &OwnerFilter) -> Option<String> {
     let unknown = |names: &[String], field: fn(&Owner) -> &str| {
         let is_known = |name: &str| {
             histories
@@ -206,7 +236,7 @@ fn unknown_names(histories: &[HistoryReader], filter: &OwnerFilter) -> Option<St
     ];
     let names = first_few(names.concat());
     (!names.is_empty()).then(|| {
-        format!("The history has no account, user or partition called {names}. Check the spelling.")
+        format!("The history has no job that you may see with an account, user or partition called {names}. Check the spelling.")
     })
 }
 

@@ -172,6 +172,9 @@ fn totals(record: &Record) -> UsageTotals {
         }
     }
     totals.cpu_seconds = (record.cpu_seconds.as_ref()).map(|modes| modes.user + modes.system);
+    totals.gpu_busy_seconds = record.gpu.as_ref().and_then(|gpu| gpu.busy_seconds);
+    totals.cpu_waste_joules = record.cpu_waste_joules;
+    totals.gpu_waste_joules = record.gpu_waste_joules;
     totals.hertz = record.average_frequency_hertz;
     totals.measured_seconds = Some(record.measured_seconds);
     totals.runs = vec![RunTime {

@@ -143,6 +143,15 @@ impl HistoryFeed {
         }
     }
 
+    /// Whether this machine's sacct shows a job that a poll has listed. That proves that Slurm's
+    /// commands here are for the cluster that is polled through slurmrestd.
+    pub async fn sacct_knows_polled_job(&self, timeout: Duration) -> bool {
+        let Some(job) = lock(&self.0.polled_jobs).known_job.clone() else {
+            return false;
+        };
+        owners::is_shown(&job, timeout).await.unwrap_or(false)
+    }
+
     pub fn health(&self) -> HistoryHealth {
         let nodes_behind = self.0.progress.nodes_behind();
         HistoryHealth {

@@ -29,7 +29,7 @@ pub struct PolledJobs {
     /// The last poll at which jobs seemed to be hidden, unless one has been listed since.
     hidden_at: Option<UnixMicros>,
     /// A recent job that sacct should know.
-    known_job: Option<SlurmJob>,
+    pub known_job: Option<SlurmJob>,
 }
 
 impl PolledJobs {
@@ -117,7 +117,7 @@ async fn ask(
     Ok(runs)
 }
 
-async fn is_shown(job: &SlurmJob, timeout: Duration) -> Result<bool, Problem> {
+pub async fn is_shown(job: &SlurmJob, timeout: Duration) -> Result<bool, Problem> {
     let span = job.start.unwrap_or_default()..=clock::now().wall;
     let runs = sacct::runs(&[job.id], span, timeout).await?;
     // One of the two may differ: a user may be given as a number, and a start is set anew once the

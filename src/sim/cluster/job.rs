@@ -109,6 +109,7 @@ impl ScheduledJob {
                 if step.number + 1 == self.request.steps {
                     self.end_run(nodes, step.run_start, second);
                     self.truth.listed.end = Some(now);
+                    self.truth.listed.outcome = Some("COMPLETED");
                     return JobProgress::Finished;
                 }
                 (step.run_start, step.number + 1)

@@ -173,7 +173,12 @@ impl PastCluster {
             }
         }
         let end = Some(whole_second(self.now));
-        self.ended.push(SlurmJob { end, ..run.listed });
+        let outcome = Some("COMPLETED");
+        self.ended.push(SlurmJob {
+            end,
+            outcome,
+            ..run.listed
+        });
         self.ended.last().cloned()
     }
 

@@ -32,6 +32,26 @@ pub fn host_list(bytes: &[u8]) -> Option<String> {
     fits.then(|| String::from_utf8_lossy(bytes).into_owned())
 }
 
+/// The states in which a run can end. sacct also has `REQUEUED` for a run that was not the last.
+const OUTCOMES: [&str; 10] = [
+    "COMPLETED",
+    "CANCELLED",
+    "FAILED",
+    "TIMEOUT",
+    "NODE_FAIL",
+    "PREEMPTED",
+    "BOOT_FAIL",
+    "DEADLINE",
+    "OUT_OF_MEMORY",
+    "REQUEUED",
+];
+
+/// Reads a job's state if it is one in which a run ends. sacct writes `CANCELLED by 1000`.
+pub fn outcome(state: &[u8]) -> Option<&'static str> {
+    let word = state.trim_ascii().split(|&byte| byte == b' ').next()?;
+    (OUTCOMES.into_iter()).find(|name| name.as_bytes().eq_ignore_ascii_case(word))
+}
+
 pub fn sluid(bytes: &[u8]) -> Option<Sluid> {
     Sluid::parse(str::from_utf8(bytes).ok()?)
 }

@@ -179,6 +179,7 @@ impl JsonList for JobList {
             gpus,
             start: fields::unix_time(entry.start_time.number()),
             end: fields::unix_time(entry.end_time.number()),
+            outcome: (entry.job_state.words().next()).and_then(|it| fields::outcome(it.as_bytes())),
             ..SlurmJob::new(JobId(id))
         };
         // The last argument tells whether the job was given nodes. One that ended without any never

@@ -5,6 +5,7 @@
 //! counted and skipped. An answer that is cut short, too large or in an unknown form is an error as
 //! a whole.
 
+pub mod access;
 pub mod config;
 pub mod fields;
 pub mod gpus;

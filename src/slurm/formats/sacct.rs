@@ -85,6 +85,7 @@ fn parse_line(line: &[u8]) -> Option<SacctLine> {
         gpus: str::from_utf8(tres).ok().and_then(gpus::in_tres),
         start: fields::printed_time(start),
         end: fields::printed_time(end),
+        outcome: fields::outcome(state),
         ..SlurmJob::new(JobId(number(raw_id).filter(|_| is_state)?))
     };
     let is_resized = state == b"RESIZING";
@@ -99,6 +100,7 @@ fn join_resized(mut lines: Vec<SacctLine>) -> Vec<SlurmJob> {
             && (earlier.run.id, earlier.run.end) == (later.run.id, later.run.start);
         if goes_on {
             (earlier.run.end, earlier.is_resized) = (later.run.end, later.is_resized);
+            earlier.run.outcome = later.run.outcome;
         }
         goes_on
     });

@@ -147,6 +147,7 @@ fn add_job(jobs: &mut JobList, values: [&[u8]; CODES.len()]) -> Result<(), Probl
         cpus: number(cpus),
         start: fields::printed_time(start),
         end: fields::printed_time(end),
+        outcome: fields::outcome(state.as_bytes()),
         ..SlurmJob::new(JobId(id))
     };
     let has_nodes = !text_or_empty(node_list).is_empty();

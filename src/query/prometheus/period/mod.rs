@@ -79,6 +79,7 @@ impl PeriodSource for PrometheusPeriods {
                 .into());
         }
         Ok(PeriodUsage {
+            is_restricted: false,
             source: "prometheus",
             location: prometheus.url(),
             cluster: clusters.only_one()?,
