@@ -10,7 +10,7 @@
 use super::metric::MetricKind::{Counter, Gauge};
 use super::metric::{JOB, Metric, STEP};
 use super::points::{all_steps, per_job, per_step};
-use crate::model::{Domain, EnergyParts, JobView, MeterKind, Usage};
+use crate::model::{Domain, EnergyParts, JobView, MeterKind, Microjoules, Usage};
 
 pub const METRICS: &[Metric] = &[
     Metric {
@@ -25,6 +25,22 @@ pub const METRICS: &[Metric] = &[
                 for (domain, parts) in rapl_energy_by_domain(&job.usage.total) {
                     points.put(&[&job.id, &domain, &"active"], parts.active.joules());
                     points.put(&[&job.id, &domain, &"idle"], parts.idle.joules());
+                }
+            }
+        },
+    },
+    Metric {
+        name: "jobwatt_job_wasted_energy_joules_total",
+        otel_name: "jobwatt.job.wasted_energy",
+        unit: "J",
+        kind: Counter,
+        help: "Energy of the CPUs and GPUs (hardware cpu or gpu) that the job held and left idle. It is a part of the job's idle RAPL energy and of its GPU energy. Time for which it is unknown adds nothing.",
+        labels: &[JOB, "hardware"],
+        visit: |snapshot, points| {
+            for job in &snapshot.ledger.jobs {
+                let total = &job.usage.total;
+                for (hardware, waste) in [("cpu", total.cpu_waste), ("gpu", total.gpu_waste())] {
+                    points.put(&[&job.id, &hardware], waste.map(Microjoules::joules));
                 }
             }
         },

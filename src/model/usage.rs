@@ -10,8 +10,8 @@ use std::ops::{AddAssign, SubAssign};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CgroupKey, JobId, JobResources, Kilocycles, Kilohertz, MeterKind, MeterUsage, Microjoules,
-    Micros, Microwatts, RaplEnergy, Sluid, StepId, UnixMicros,
+    CgroupKey, JobId, JobResources, Kilocycles, Kilohertz, KnownEnergy, MeterKind, MeterUsage,
+    Microjoules, Micros, Microwatts, RaplEnergy, Sluid, StepId, UnixMicros,
 };
 
 /// A cgroup's CPU time. The kernel counts the total precisely but only estimates how it divides
@@ -95,6 +95,9 @@ pub struct Usage {
     pub rapl: MeterUsage<RaplEnergy>,
     /// This is boxed because most nodes have only RAPL, and every step has several `Usage`s.
     devices: Option<Box<DeviceUsage>>,
+    /// The part of a job's idle RAPL energy that is for CPUs which it held and left idle.
+    #[serde(default)]
+    pub cpu_waste: Option<Microjoules>,
 }
 
 /// Usage by GPUs and whole-node meters. A kind is `None` if the job has had nothing to do with it.
@@ -103,6 +106,8 @@ struct DeviceUsage {
     gpu: Option<MeterUsage>,
     platform: Option<MeterUsage>,
     gpu_busy: Option<Micros>,
+    #[serde(default)]
+    gpu_waste: Option<Microjoules>,
 }
 
 impl Usage {
@@ -130,6 +135,11 @@ impl Usage {
         self.devices.as_ref()?.gpu_busy
     }
 
+    /// The part of a job's GPU energy that its GPUs used while they were not busy.
+    pub fn gpu_waste(&self) -> Option<Microjoules> {
+        self.devices.as_ref()?.gpu_waste
+    }
+
     pub fn gpu_mut(&mut self) -> &mut MeterUsage {
         self.devices_mut().gpu.get_or_insert_default()
     }
@@ -144,6 +154,19 @@ impl Usage {
 
     pub fn add_gpu_busy(&mut self, time: Micros) {
         *self.devices_mut().gpu_busy.get_or_insert_default() += time;
+    }
+
+    pub fn add_gpu_waste(&mut self, energy: Option<Microjoules>) {
+        if energy.is_some() {
+            self.devices_mut().gpu_waste.add_known(energy);
+        }
+    }
+
+    pub fn forget_waste(&mut self) {
+        self.cpu_waste = None;
+        if let Some(devices) = &mut self.devices {
+            devices.gpu_waste = None;
+        }
     }
 
     fn devices_mut(&mut self) -> &mut DeviceUsage {
@@ -167,6 +190,8 @@ impl AddAssign<&Self> for Usage {
         if let Some(time) = other.gpu_busy() {
             self.add_gpu_busy(time);
         }
+        self.cpu_waste.add_known(other.cpu_waste);
+        self.add_gpu_waste(other.gpu_waste());
     }
 }
 

@@ -223,8 +223,8 @@ impl Record {
             gpu_memory_peak_bytes: resources.gpu_memory_peak,
             memory_peak_bytes: resources.memory.peak,
             memory_limit_bytes: resources.memory.limit,
-            cpu_waste_joules: None,
-            gpu_waste_joules: None,
+            cpu_waste_joules: usage.cpu_waste.map(Microjoules::joules),
+            gpu_waste_joules: usage.gpu_waste().map(Microjoules::joules),
         }
     }
 

@@ -123,3 +123,19 @@ fn a_job_pays_for_only_its_instance_while_the_driver_cannot_describe_the_gpu_aft
     });
     assert_eq!(scrape.sum("job_gpu_energy_joules_total"), 300.0);
 }
+
+#[test]
+fn an_instance_wastes_its_share_only_while_it_has_no_process() {
+    let mut node = with_gpus(1);
+    (1..=3).for_each(|id| node.start_job(id, &id.to_string()));
+    let mut waste = || {
+        let scrape = second(&mut node, &[(job(1), 1)], Some(5));
+        let of_job = |id| {
+            scrape.get(&format!(
+                "job_wasted_energy_joules_total job={id} hardware=gpu"
+            ))
+        };
+        [1, 3].map(of_job)
+    };
+    assert_eq!([(); 3].map(|()| waste())[2], [None, Some(2.0 * 200.0)]);
+}

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use jobwatt::internals::{
     CgroupState, Consumer, CpuSet, Domain, EndedUsage, Hardware, JobId, Kilohertz, Ledger,
-    LedgerConfig, LedgerSnapshot, Microjoules, Micros, Microwatts, Sample, StepId, StepLoad, Usage,
+    LedgerConfig, LedgerSnapshot, MeterKind, Microjoules, Micros, Microwatts, Sample, StepId,
+    StepLoad, Usage,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -157,7 +158,21 @@ fn energy(usage: &Usage, domain: usize) -> Microjoules {
 }
 
 #[track_caller]
+pub fn assert_waste_is_a_part_of_the_energy(usage: &Usage) {
+    let domains = usage.rapl.energy.by_domain().into_iter().flatten();
+    let idle = domains.map(|parts| parts.idle).reduce(|sum, it| sum + it);
+    assert!(usage.cpu_waste <= idle, "{usage:?}");
+    assert!(
+        usage.gpu_waste() <= usage.energy(MeterKind::Gpu),
+        "{usage:?}"
+    );
+}
+
+#[track_caller]
 pub fn assert_energy_adds_up(totals: &LedgerSnapshot) {
+    for job in &totals.jobs {
+        assert_waste_is_a_part_of_the_energy(&job.usage.total);
+    }
     for (index, domain) in Domain::ATTRIBUTED.into_iter().enumerate() {
         let meters = totals
             .meters

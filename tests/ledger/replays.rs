@@ -373,7 +373,8 @@ fn a_node_that_is_upgraded_in_mid_job_loses_nothing() {
     )
     .unwrap();
     // That version did not count these, so they lack what came before the upgrade.
-    let is_new = |line: &str| line.contains("_gpus_used") || line.contains("_gpu_memory_peak");
+    let new = ["_gpus_used", "_gpu_memory_peak", "_wasted_energy"];
+    let is_new = |line: &str| new.iter().any(|name| line.contains(name));
     let rest_of = |(scrapes, records): (String, String)| {
         let lines = scrapes
             .lines()
@@ -387,6 +388,7 @@ fn a_node_that_is_upgraded_in_mid_job_loses_nothing() {
             ] {
                 record.pointer_mut(share).map(serde_json::Value::take);
             }
+            (record.as_object_mut().unwrap()).retain(|name, _| !name.ends_with("_waste_joules"));
             record.to_string()
         };
         Vec::from_iter((lines.map(String::from)).chain(records.lines().map(without_shares)))

@@ -374,6 +374,8 @@ fn assert_rows_add_up_to_records(out: &[RowOutput]) {
             sum(|row| Some(row.usage.elapsed.0)),
             sum(|row| Some(row.usage.rapl_unmeasured.0)),
             sum(|row| Some(row.usage.estimated.0)),
+            sum(|row| Some(row.usage.cpu_waste?.0)),
+            sum(|row| Some(row.usage.gpu_waste?.0)),
         ];
         let in_record = [
             energy(MeterKind::Rapl) + energy(MeterKind::Gpu),
@@ -384,7 +386,10 @@ fn assert_rows_add_up_to_records(out: &[RowOutput]) {
             ended.elapsed.0,
             ended.usage.rapl.unmeasured.0,
             ended.unwatched.0,
+            ended.usage.cpu_waste.unwrap_or_default().0,
+            ended.usage.gpu_waste().unwrap_or_default().0,
         ];
+        properties::assert_waste_is_a_part_of_the_energy(&ended.usage);
         assert_eq!(in_rows, in_record, "{rows:#?} {ended:#?}");
     }
     assert!(open.is_empty(), "{open:?}");

@@ -10,7 +10,7 @@ use crate::model::{
     Usage, scale,
 };
 
-const COUNT: usize = 14;
+const COUNT: usize = 16;
 
 /// Each is in microjoules or microseconds, and `None` is unknown.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -62,6 +62,8 @@ impl Amounts {
             gpu.map(|gpu| gpu.unmeasured.0),
             platform.map(|platform| platform.unmeasured.0),
             Some(estimated.0),
+            usage.cpu_waste.map(|waste| waste.0),
+            usage.gpu_waste().map(|waste| waste.0),
         ])
     }
 
@@ -88,6 +90,8 @@ impl Amounts {
             gpu_unmeasured: time(11),
             platform_unmeasured: time(12),
             estimated: time(13),
+            cpu_waste: energy(14),
+            gpu_waste: energy(15),
             ..RunRowUsage::default()
         }
     }

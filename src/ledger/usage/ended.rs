@@ -6,6 +6,7 @@
 //! *run*, that is, each start.
 
 use super::cgroup::AccountedCgroup;
+use super::cpu_waste::PendingWaste;
 use super::job::AccountedJob;
 use super::runs::CountedTimes;
 use crate::model::{CpuSet, EndedUsage, JobResources, Moment, StepId};
@@ -72,5 +73,6 @@ pub fn close_ended(
         // run's time has been added to the job's published totals.
         (job.run, job.counted) = (None, CountedTimes::default());
         (job.resources, job.gpus) = Default::default();
+        job.waste = Some(PendingWaste::default());
     }
 }

@@ -16,6 +16,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::cgroup::{AccountedCgroup, CgroupStatus, NewCpuTime};
+use super::cpu_waste::PendingWaste;
 use super::job_gpus::JobGpus;
 use super::leftover::LeftoverCpuTime;
 use super::leftover_split::{GuessedFraction, LeftoverSplit};
@@ -55,6 +56,10 @@ pub struct AccountedJob {
     /// The GPUs that the present run was allocated, and those that it has used.
     #[serde(default)]
     pub gpus: JobGpus,
+    /// `None` if the run began under a release that did not measure waste. All its waste is then
+    /// unknown, also that of its GPUs.
+    #[serde(default)]
+    pub waste: Option<PendingWaste>,
     /// Its memory traffic in the present sample interval, in bytes per second, if that is known.
     #[serde(skip)]
     pub traffic: Option<u64>,
@@ -84,6 +89,7 @@ impl AccountedJob {
             counted: CountedTimes::default(),
             resources: JobResources::default(),
             gpus: JobGpus::default(),
+            waste: Some(PendingWaste::default()),
             traffic: None,
             steps_listed_at: None,
             was_read_since_restart: false,
@@ -140,6 +146,9 @@ impl AccountedJob {
         let new = (self.cgroup).read(reading.cgroup.cpu, reading.cgroup.state, context);
         if let CpuIncrease::SinceReset(_) = new.increase {
             self.add_time_seen_only_in_steps();
+        }
+        if restarted_sum.is_some() || matches!(new.increase, CpuIncrease::SinceReset(_)) {
+            (self.waste.iter_mut()).for_each(PendingWaste::note_lost_cpu_time);
         }
         if let Some(time) = new.increase.time() {
             self.leftover.add(time);
@@ -218,6 +227,8 @@ impl AccountedJob {
         if let Some(time) = last_cpu_time {
             self.leftover.add(time);
             self.cgroup.add_cpu_time(time, false);
+        } else if let Some(waste) = &mut self.waste {
+            waste.note_lost_cpu_time();
         }
         self.add_time_seen_only_in_steps();
         self.presume_steps_removed();

@@ -148,6 +148,9 @@ impl JobSeries {
         if times.elapsed.is_none() || usage.total.rapl.unmeasured < MIN_RAPL_UNMEASURED {
             usage.total.rapl.unmeasured = Micros::ZERO;
         }
+        if !self.history.has_all_waste {
+            usage.total.forget_waste();
+        }
         // `--steps.max-per-job=0` turns off all series of steps, even `other`.
         let shows_other = self.shows_other && config.max_steps_per_job > 0;
         let other = shows_other.then_some((StepId::Other, &self.other));

@@ -18,6 +18,7 @@
 mod bandwidth;
 mod cgroup;
 mod consumers;
+mod cpu_waste;
 mod ended;
 mod job;
 mod job_gpus;

@@ -74,6 +74,9 @@ impl Publisher<'_> {
     fn publish_job(&mut self, job: &mut AccountedJob) -> Option<&mut JobSeries> {
         // A job holds the online CPUs of its cpuset, and none while it is suspended.
         let (held, cpuset_size) = (job.held_cpus(self.cpus), job.cpuset(self.cpus).count());
+        if let Some(waste) = &mut job.waste {
+            waste.add_interval(&mut job.cgroup, held, self.interval);
+        }
         let usage_so_far = job.cgroup.usage_so_far.as_mut()?;
         let Some(id) = job.id else {
             usage_so_far.finish_interval();

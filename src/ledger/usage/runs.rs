@@ -68,6 +68,9 @@ pub struct RunHistory {
     latest_sluid: Option<Sluid>,
     /// The time since boot at which a run last ended.
     last_end: Option<Micros>,
+    /// This is false if the job began under a release of jobwatt that did not measure waste.
+    #[serde(default)]
+    pub has_all_waste: bool,
     #[serde(skip)]
     this_interval: Option<NewElapsed>,
 }
@@ -83,6 +86,7 @@ impl RunHistory {
             latest_run: None,
             latest_sluid: None,
             last_end: None,
+            has_all_waste: true,
             this_interval: None,
         }
     }

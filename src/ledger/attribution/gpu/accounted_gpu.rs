@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::assignments::{self, GpuAssignment};
 use super::sections::{self, MigSlices};
 use super::shares::{self, SectionLoad};
+use super::waste::SectionActivity;
 use crate::ledger::readings::device::{DeviceMeter, ReadingInterval};
 use crate::ledger::split::WeightedSplit;
 use crate::ledger::usage::{AccountedJob, ConsumerTotals};
@@ -32,12 +33,27 @@ pub struct AccountedGpu {
     /// instance never pays for the whole GPU.
     #[serde(default)]
     mig: Option<MigSlices>,
+    /// The lowest power that it has drawn while 0% busy. For waste, this stands in for `idle_power`
+    /// on a GPU that has always had a process.
+    #[serde(default)]
+    unbusy_power: Option<Microwatts>,
+    /// How busy each section was at the last reading.
+    #[serde(skip)]
+    last_percents: Vec<Option<u32>>,
     #[serde(skip)]
     was_held_since_restart: bool,
     /// For how long a section without a holder has had unknown users. `None` until the driver has
     /// first listed the processes, since no time is harmless if it cannot.
     #[serde(skip)]
     unidentified_for: Option<Micros>,
+}
+
+/// Lowers `lowest` to the power that `meter` has measured over `span`.
+fn keep_lowest(lowest: &mut Option<Microwatts>, meter: &DeviceMeter, span: ReadingInterval) {
+    let is_usable = |power: &Microwatts| span.length() >= SHORTEST_IDLE && !power.is_zero();
+    if let Some(power) = meter.latest_power.filter(is_usable) {
+        *lowest = Some(lowest.map_or(power, |lowest| lowest.min(power)));
+    }
 }
 
 impl AccountedGpu {
@@ -47,6 +63,8 @@ impl AccountedGpu {
             assignments: Vec::new(),
             idle_power: None,
             mig: None,
+            unbusy_power: None,
+            last_percents: Vec::new(),
             was_held_since_restart: false,
             unidentified_for: None,
         }
@@ -90,7 +108,10 @@ impl AccountedGpu {
         let mut charge = |consumer, energy| consumers.charge(MeterKind::Gpu, consumer, energy);
         let mut by_size = WeightedSplit::new(span.energy.unwrap_or_default().0, slices);
         let mut is_unidentified = false;
-        for &section in &sections {
+        if self.last_percents.len() != sections.len() {
+            self.last_percents = vec![None; sections.len()];
+        }
+        for (&section, last_percent) in sections.iter().zip(&mut self.last_percents) {
             let energy = Microjoules(by_size.take(section.slices));
             let span = ReadingInterval {
                 energy: span.energy.and(Some(energy)),
@@ -106,12 +127,25 @@ impl AccountedGpu {
             );
             // What is known of the whole GPU says nothing of one instance.
             let is_whole = section.instance.is_none();
+            let busy_percent = state
+                .and_then(|state| state.busy_percent)
+                .filter(|_| is_whole);
+            let is_unused =
+                users.is_some_and(|all| !all.iter().any(|it| section.contains(it.part)));
+            let percent = if is_unused { Some(0) } else { busy_percent };
+            let activity = SectionActivity {
+                percent_before: std::mem::replace(last_percent, percent),
+                percent,
+                idle_power: self.idle_power.or(self.unbusy_power).filter(|_| is_whole),
+            };
+            if is_whole && activity.was_idle_throughout(span) {
+                keep_lowest(&mut self.unbusy_power, &self.meter, span);
+            }
             let load = SectionLoad {
                 span,
-                busy_percent: state
-                    .and_then(|state| state.busy_percent)
-                    .filter(|_| is_whole),
+                busy_percent,
                 idle_power: self.idle_power.filter(|_| is_whole),
+                activity,
             };
             let to_jobs = shares::charge(section, &self.assignments, load, jobs);
             is_unidentified |= to_jobs.is_none() && unheld_goes_to == Consumer::Unidentified;
@@ -133,13 +167,8 @@ impl AccountedGpu {
     }
 
     fn learn_idle_power(&mut self, span: ReadingInterval, users: Option<&[GpuProcess]>) {
-        let is_idle = users.is_some_and(<[_]>::is_empty) && span.length() >= SHORTEST_IDLE;
-        if let Some(power) = self
-            .meter
-            .latest_power
-            .filter(|power| is_idle && !power.is_zero())
-        {
-            self.idle_power = Some(self.idle_power.map_or(power, |lowest| lowest.min(power)));
+        if users.is_some_and(<[_]>::is_empty) {
+            keep_lowest(&mut self.idle_power, &self.meter, span);
         }
     }
 

@@ -16,6 +16,7 @@ mod assignments;
 mod resources;
 mod sections;
 mod shares;
+mod waste;
 
 use serde::{Deserialize, Serialize};
 

@@ -18,6 +18,7 @@
 
 use super::assignments::GpuAssignment;
 use super::sections::GpuSection;
+use super::waste::{SectionActivity, SectionWaste};
 use crate::ledger::readings::device::ReadingInterval;
 use crate::ledger::split::WeightedSplit;
 use crate::ledger::usage::{AccountedCgroup, AccountedJob, UsageSoFar};
@@ -89,9 +90,11 @@ pub struct SectionLoad {
     pub busy_percent: Option<u32>,
     /// What it draws without a process, if that has been seen.
     pub idle_power: Option<Microwatts>,
+    pub activity: SectionActivity,
 }
 
-/// Charges a section's holders. Its busy time is divided among them like the energy of its use.
+/// Charges a section's holders. Its busy time is divided among them like the energy of its use,
+/// and its waste by holding.
 /// Returns what they were charged together, or `None` if there is no holder.
 pub fn charge(
     section: GpuSection,
@@ -100,6 +103,7 @@ pub fn charge(
         span,
         busy_percent,
         idle_power,
+        activity,
     }: SectionLoad,
     jobs: &mut [&mut AccountedJob],
 ) -> Option<Microjoules> {
@@ -128,7 +132,10 @@ pub fn charge(
     let idle_energy = idle_power
         .map_or(0, |power| power.during(held).0)
         .min(held_energy);
-    let mut idle_split = WeightedSplit::new(idle_energy, holders.iter().map(holding_weight).sum());
+    let total_holding = holders.iter().map(holding_weight).sum();
+    let mut idle_split = WeightedSplit::new(idle_energy, total_holding);
+    let has_ended = |holder: &HoldingJob| !jobs[holder.index].cgroup.is_running();
+    let waste = activity.waste(span, held, holders.iter().any(has_ended));
     let total_weight = holders.iter().map(use_weight).sum();
     let mut use_split = WeightedSplit::new(held_energy - idle_energy, total_weight);
     let busy_time = busy_percent.map(|percent| scale(held.0, percent.into(), 100));
@@ -142,7 +149,18 @@ pub fn charge(
     for holder in &holders {
         let job = &mut *jobs[holder.index];
         let share = idle_split.take(holding_weight(holder)) + use_split.take(use_weight(holder));
-        add_usage(&mut job.cgroup, usage(share, holder.time));
+        let of_job = usage(share, holder.time);
+        add_usage(&mut job.cgroup, of_job);
+        let wasted = waste.zip(of_job.energy).map(|(waste, share)| match waste {
+            SectionWaste::All => share,
+            SectionWaste::Part(of_all) => {
+                let own = scale(of_all.0, holding_weight(holder), total_holding.max(1));
+                Microjoules(own).min(share)
+            }
+        });
+        if let (Some(_), Some(usage_so_far)) = (job.waste, &mut job.cgroup.usage_so_far) {
+            usage_so_far.this_interval.add_gpu_waste(wasted);
+        }
         let busy = busy_split.as_mut().map(|it| it.take(use_weight(holder)));
         if let (Some(busy), Some(usage_so_far)) =
             (span.energy.and(busy), &mut job.cgroup.usage_so_far)
