@@ -17,5 +17,6 @@ pub mod sharing;
 pub mod traffic;
 pub mod unusable;
 pub mod unwatched;
+pub mod waste;
 pub mod whole_node;
 pub mod year;

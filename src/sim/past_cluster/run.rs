@@ -18,6 +18,7 @@ const MEMORY_BYTES_PER_CPU: u64 = 4 << 30;
 const PACKAGE_WATTS: u64 = 360;
 const DRAM_WATTS: u64 = 40;
 const GPU_WATTS: u64 = 300;
+const GPU_IDLE_WATTS: u64 = 60;
 
 /// A part of one or several nodes that has one job at a time.
 pub struct Lane {
@@ -61,6 +62,13 @@ impl Lane {
     }
 }
 
+/// How busy a run keeps its CPUs and its GPUs.
+#[derive(Clone, Copy)]
+pub struct PastLoad {
+    pub cpu_percent: u64,
+    pub gpu_percent: u64,
+}
+
 pub struct PastRun {
     pub listed: SlurmJob,
     start: UnixMicros,
@@ -68,19 +76,18 @@ pub struct PastRun {
     row_start: UnixMicros,
     cpus: u32,
     gpus: u32,
-    /// How busy it keeps its CPUs and GPUs.
-    load_percent: u64,
+    load: PastLoad,
 }
 
 impl PastRun {
-    pub fn new(listed: SlurmJob, lane: &Lane, start: UnixMicros, load_percent: u64) -> Self {
+    pub fn new(listed: SlurmJob, lane: &Lane, start: UnixMicros, load: PastLoad) -> Self {
         Self {
             listed,
             start,
             row_start: start,
             cpus: lane.cpus,
             gpus: lane.gpus,
-            load_percent,
+            load,
         }
     }
 
@@ -95,16 +102,19 @@ impl PastRun {
     /// Every energy is a whole multiple of the time, so that rows add up to records exactly.
     fn usage(&self, elapsed: Micros) -> RunRowUsage {
         let share = |of_node: u64| of_node * u64::from(self.cpus) / u64::from(NODE_CPUS);
-        let at_load = |full: u64| full * self.load_percent / 100;
+        let at_load = |full: u64| full * self.load.cpu_percent / 100;
         let parts = |active_watts, idle_watts| EnergyParts {
             active: energy(at_load(share(active_watts)), elapsed),
             idle: energy(share(idle_watts), elapsed),
         };
         let (package, dram) = (parts(PACKAGE_WATTS, IDLE_WATTS), parts(DRAM_WATTS, 0));
         let gpus = Some(u64::from(self.gpus)).filter(|&gpus| gpus > 0);
-        let gpu = gpus.map(|gpus| energy(at_load(gpus * GPU_WATTS), elapsed));
+        let gpu_percent = self.load.gpu_percent;
+        let of_gpus = |watts_each: u64| gpus.map(|gpus| energy(gpus * watts_each, elapsed));
+        let gpu = of_gpus(GPU_IDLE_WATTS + GPU_WATTS * gpu_percent / 100);
         let metered = package.total() + dram.total() + gpu.unwrap_or_default();
-        let cpu = Micros(elapsed.0 * at_load(self.cpus.into()));
+        let (cpus, busy_cpus) = (u64::from(self.cpus), at_load(self.cpus.into()));
+        let cpu = Micros(elapsed.0 * busy_cpus);
         RunRowUsage {
             package: Some(package),
             dram: Some(dram),
@@ -114,7 +124,12 @@ impl PastRun {
                 total: cpu,
                 system: Micros(cpu.0 / 50),
             }),
-            gpu_busy: gpus.map(|gpus| Micros(at_load(elapsed.0 * gpus))),
+            gpu_busy: gpus.map(|gpus| Micros(elapsed.0 * gpus * gpu_percent / 100)),
+            cpu_waste: Some(energy(
+                share(IDLE_WATTS) * (cpus - busy_cpus) / cpus,
+                elapsed,
+            )),
+            gpu_waste: of_gpus(GPU_IDLE_WATTS * (100 - gpu_percent) / 100),
             elapsed,
             cpus: self.cpus,
             ..RunRowUsage::default()
@@ -158,7 +173,7 @@ impl PastRun {
         let rapl = [row.package, row.dram].map(|parts| parts.unwrap_or_default().total());
         let mut usage = Usage::default();
         usage.cpu = row.cpu;
-        let clock = Kilohertz(3_300_000 - 8_000 * self.load_percent);
+        let clock = Kilohertz(3_300_000 - 8_000 * self.load.cpu_percent);
         usage.clock = ClockTotals::running_at(clock, row.cpu.unwrap_or_default().total);
         usage.rapl = MeterUsage {
             energy: RaplEnergy::new(
@@ -177,9 +192,11 @@ impl PastRun {
             row.gpu_busy
                 .into_iter()
                 .for_each(|it| usage.add_gpu_busy(it));
+            usage.cpu_waste = row.cpu_waste;
+            usage.add_gpu_waste(row.gpu_waste);
             let limit = u64::from(self.cpus) * MEMORY_BYTES_PER_CPU;
             resources.memory = HostMemory {
-                peak: Some(limit * self.load_percent / 170),
+                peak: Some(limit * self.load.cpu_percent / 170),
                 limit: Some(limit),
             };
             resources.gpus_held = row.gpu.map(|_| self.gpus);

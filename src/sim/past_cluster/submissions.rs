@@ -3,7 +3,7 @@
 
 use fastrand::Rng;
 
-use super::run::{Lane, PastRun};
+use super::run::{Lane, PastLoad, PastRun};
 use super::{PastClusterConfig, whole_second};
 use crate::model::{JobId, SlurmJob, UnixMicros};
 use crate::sim::cluster::{JOB_NAMES, account_name, user_name};
@@ -11,6 +11,7 @@ use crate::sim::cluster::{JOB_NAMES, account_name, user_name};
 /// This is far from the ids of the simulated cluster, which may take over.
 const FIRST_JOB_ID: u32 = 1_000_001;
 const SHORTEST_RUN_SECONDS: f64 = 20.0;
+const WASTEFUL_USER: usize = 2;
 
 pub struct Submissions {
     config: PastClusterConfig,
@@ -67,8 +68,32 @@ impl Submissions {
         // The cube of a fraction has a mean of a quarter, and makes most runs short.
         let factor = 4.0 * self.random.f64().powi(3) * if is_day(now) { 0.7 } else { 1.75 };
         let seconds = SHORTEST_RUN_SECONDS + factor * self.config.mean_run_seconds as f64;
-        let run = PastRun::new(listed, lane, now, self.random.u64(30..=100));
+        let load = self.load(&listed);
+        let run = PastRun::new(listed, lane, now, load);
         (run, now + UnixMicros((seconds * 1e6) as u64))
+    }
+
+    /// Half of one user's jobs, and a few of everyone else's, leave most of what they hold idle.
+    fn load(&mut self, job: &SlurmJob) -> PastLoad {
+        let percent = self.random.u64(30..=100);
+        // A job that is requeued is as wasteful as it was.
+        let mut of_job = Rng::with_seed(self.config.seed ^ u64::from(job.id.0));
+        let one_in = if job.user == user_name(WASTEFUL_USER) {
+            2
+        } else {
+            25
+        };
+        match of_job.u8(..one_in) {
+            // That is 4 of 64 CPUs.
+            0 => PastLoad {
+                cpu_percent: 7,
+                gpu_percent: of_job.u64(0..=4),
+            },
+            _ => PastLoad {
+                cpu_percent: percent,
+                gpu_percent: percent,
+            },
+        }
     }
 
     fn next_job(&mut self, lane: &Lane, now: UnixMicros) -> SlurmJob {
