@@ -45,7 +45,7 @@ pub enum Command {
     Audit(audit::AuditFlags),
     /// Publish Slurm's node states and jobs, and the list of nodes to scrape. Run it once for each
     /// cluster
-    Cluster(cluster::ClusterFlags),
+    Cluster(Box<cluster::ClusterFlags>),
     /// Run on a simulated node, or a whole cluster, with jobs coming and going. Needs no root,
     /// Slurm or RAPL
     Demo(demo::DemoFlags),

@@ -113,7 +113,7 @@ impl JobOverview {
             lines.truncate(most_lines);
         };
         let mut lines = Vec::new();
-        let listed = histories.list_jobs(&request, &mut |cluster, jobs| {
+        let listed = histories.list_jobs(&request, |cluster, jobs| {
             lines.push(JobLine::new(cluster, jobs, assumptions, rates)?);
             // A month may have a million lines, of which few are wanted.
             if lines.len() / 2 > most_lines {

@@ -35,7 +35,8 @@ impl WasteFigures {
         let (of_gpus, lacks_gpus) = sum(MeterKind::Gpu, |node| node.totals.gpu_waste_joules);
         // Without a driver's busy time, a node sees waste only while a GPU has no process.
         let lacks_busy_time = nodes.clone().map(|node| &node.totals).any(|totals| {
-            totals.gpu_busy_seconds.is_none() && totals.gpu_waste_joules < totals.joules(MeterKind::Gpu)
+            totals.gpu_busy_seconds.is_none()
+                && totals.gpu_waste_joules < totals.joules(MeterKind::Gpu)
         });
         // Without the prolog, a job is not charged for a GPU that it never used.
         let by_prolog = nodes.filter_map(|node| node.resources.gpus_held);

@@ -44,7 +44,7 @@ impl HistoryFiles {
     pub fn list_jobs(
         &self,
         request: &JobListRequest,
-        visit: &mut dyn FnMut(Option<&str>, Vec<JobUsage>) -> Result<()>,
+        mut visit: impl FnMut(Option<&str>, Vec<JobUsage>) -> Result<()>,
     ) -> Result<ListedJobs> {
         let (histories, mut all) = (self.open()?, 0);
         for history in &histories {
