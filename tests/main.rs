@@ -2,6 +2,7 @@
 //! under `system` need root or other programs, so plain `cargo test` ignores them and `tests/run`
 //! runs them.
 
+mod api;
 mod cli;
 mod commands;
 mod effort;

@@ -3,11 +3,12 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use hyper::StatusCode;
 use tracing::warn;
 
-use super::limits::MOST_JOBS;
+use super::limits::{LONGEST_READING, MOST_JOBS};
 use super::prices::CostTerms;
 use super::query::{ApiQuery, chosen, items};
 use super::refusal::ApiRefusal;
@@ -38,6 +39,7 @@ impl UserRequest {
                 visible,
                 hides_nodes: self.rules.hides_nodes_from(&self.user),
                 most_jobs: Some(MOST_JOBS),
+                deadline: Some(Instant::now() + LONGEST_READING),
             },
         }
     }
@@ -113,6 +115,13 @@ impl UserRequest {
         by.extend(by.is_empty().then_some(Grouping::Account));
         bill::check_groupings(&by).map_err(ApiRefusal::bad_request)?;
         let (assumptions, rates) = query.cost_terms(&self.site_terms)?;
+        let visible = self.rules.visible_usage(&self.user);
+        // A share of the overhead says how much all other jobs used at that time.
+        if visible.is_some() && query.spread_overhead == Some(true) {
+            return Err(ApiRefusal::bad_request(
+                "only a user who sees all jobs can spread the overhead. Leave that out, or ask for a period that was closed with it",
+            ));
+        }
         let request = PeriodRequest {
             by,
             filter: query.filter(),
@@ -132,7 +141,7 @@ impl UserRequest {
             now,
             whole_node: query.whole_node == Some(true),
         };
-        let history = self.history(self.rules.visible_usage(&self.user));
+        let history = self.history(visible);
         let usage = history
             .period_usage(&request, &mut |_, _| {})
             .map_err(refusal)?;
@@ -145,6 +154,13 @@ fn now() -> i64 {
 }
 
 fn refusal(error: anyhow::Error) -> ApiRefusal {
+    if error
+        .downcast_ref()
+        .is_some_and(HistoryError::is_past_deadline)
+    {
+        let why = "that takes too long to read. Ask for a shorter time or fewer jobs, or run the command with --history.file";
+        return ApiRefusal::new(StatusCode::UNPROCESSABLE_ENTITY, why);
+    }
     if error.is::<HistoryError>() {
         warn!("cannot answer a user: {error}");
         return ApiRefusal::unavailable(

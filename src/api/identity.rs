@@ -3,7 +3,7 @@
 //! header. Nothing else that a client sends is believed.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use hyper::header::{self, HeaderMap, HeaderName};
@@ -21,6 +21,8 @@ use crate::probe::machine;
 
 /// Anybody can make the cluster role run unmunge, so only this many run at once.
 const MOST_DECODERS: usize = 4;
+/// This holds wrong credentials to 100 a second.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(40);
 const DECODE_TIMEOUT: Duration = Duration::from_secs(5);
 const LOG_PERIOD: Duration = Duration::from_secs(600);
 const MOST_NAME_BYTES: usize = 256;
@@ -79,7 +81,7 @@ pub struct CallerIdentifier {
     proxy: Option<TrustedProxy>,
     /// The names by which clients reach this server, besides its own.
     aliases: Vec<String>,
-    decoders: Semaphore,
+    decoders: Arc<Semaphore>,
     log: Mutex<LogOnce>,
 }
 
@@ -89,7 +91,7 @@ impl CallerIdentifier {
             munge,
             proxy,
             aliases,
-            decoders: Semaphore::new(MOST_DECODERS),
+            decoders: Arc::new(Semaphore::new(MOST_DECODERS)),
             log: Mutex::new(LogOnce::every(LOG_PERIOD)),
         }
     }
@@ -125,12 +127,19 @@ impl CallerIdentifier {
             ));
         }
         let target = request.uri.path_and_query().map_or("", |it| it.as_str());
-        let _turn = self.decoders.acquire().await;
+        let turn = self.decoders.clone().acquire_owned().await;
         let payload = munge::payload(host, target);
         let decoded = self
             .munge
             .decode(credential, &payload, DECODE_TIMEOUT)
             .await;
+        if decoded.is_err() {
+            // A task of its own keeps the turn even if the client hangs up.
+            tokio::spawn(async move {
+                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+                drop(turn);
+            });
+        }
         decoded.map_err(|failure| match failure {
             DecodeFailure::Credential(why) => ApiRefusal::unidentified(format_args!("the MUNGE credential {why}")),
             DecodeFailure::Daemon(problem) => {

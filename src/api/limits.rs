@@ -26,6 +26,8 @@ const RATE_OF_A_USER: RateLimit = RateLimit {
 };
 /// Each user has at most one of these, so no single user can take them all.
 const READERS: usize = 2;
+/// This is less than the wait, so that a request behind the slowest ones still gets its turn.
+pub const LONGEST_READING: Duration = Duration::from_secs(20);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 struct UserQueue {

@@ -8,14 +8,12 @@ use std::env;
 use std::io::{Write, stderr};
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgMatches, Args};
 
 use super::cost_flags::CostFlags;
 use super::output::{CommandOutcome, JsonFlag, print_json_list, print_text};
-use super::query_flags::{
-    self, ClientFlags, ClusterFilterFlag, HistoryFilesFlag, ServerFlags, typed,
-};
+use super::query_flags::{ClientFlags, ClusterFilterFlag, HistoryFilesFlag, ServerFlags, typed};
 use super::{state_folder, values};
 use crate::commands::job::{JobSummary, tables, text};
 use crate::model::Micros;
@@ -254,25 +252,25 @@ impl JobFlags {
         if is_all_here && reads_history && !(history || server) {
             sources.reverse();
         }
-        let mut causes = Vec::new();
+        let (mut causes, mut found) = (Vec::new(), None);
         for answer in sources.into_iter().filter_map(|ask| ask()) {
             match answer {
                 Ok(job) if job.nodes.is_empty() => {
                     causes.push("no node has reported it to the history yet".into())
                 }
-                Ok(job) => {
-                    return self.format.print(
-                        &JobSummary {
-                            so_far: job.running,
-                            ..job
-                        },
-                        text::job,
-                    );
+                Ok(job) if job.running => {
+                    found = Some(job);
+                    break;
                 }
+                // It may be an earlier run, while the other source knows the present one.
+                Ok(job) => found = found.or(Some(job)),
                 Err(error) => causes.push(format!("{error:#}")),
             }
         }
-        bail!("{}", causes.join("\nand "))
+        let mut job = found.with_context(|| causes.join("\nand "))?;
+        // MailProg and the epilog have the job's id too, but no task.
+        job.so_far = job.running || env::var_os("SLURM_TASK_PID").is_some();
+        self.format.print(&job, text::job)
     }
 
     /// Prints the jobs as they are read, so that a year of records takes no more memory than a day.
@@ -313,7 +311,7 @@ impl JobFlags {
         Ok(ExporterSource {
             client: match &self.exporter {
                 Some(url) => self.client.exporter(url)?,
-                None => query_flags::local_exporter(None)?,
+                None => self.client.local_exporter()?,
             },
             is_default: self.exporter.is_none(),
             now: clock::now().wall.seconds(),

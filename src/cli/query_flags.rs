@@ -244,6 +244,12 @@ impl ClientFlags {
         self.client(EXPORTER, "--exporter", url, self.credentials())
     }
 
+    pub fn local_exporter(&self) -> Result<QueryClient> {
+        let mut client = local_exporter(None)?;
+        client.timeout = client.timeout.min(self.timeout.into());
+        Ok(client)
+    }
+
     pub fn limit_timeout(&mut self, most: Micros) {
         self.timeout = self.timeout.min(most);
     }

@@ -12,6 +12,7 @@ pub(super) const RESTORE: &str =
 pub(super) const CHECK_ACCESS: &str = "Only root and the cluster role's user can open it. They need to be able to write to its folder too.";
 const CHECK_DISK: &str =
     "Check its disk for free space and errors. It must be on a local file system.";
+const READ_LESS: &str = "Ask for less at once.";
 pub(super) const FREE_SPACE: &str = "Free some space. The nodes keep their journals meanwhile.";
 
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +45,7 @@ impl HistoryError {
             Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
                 ("cannot be opened or written", CHECK_ACCESS)
             }
+            Some(ErrorCode::OperationInterrupted) => ("takes too long to read", READ_LESS),
             Some(_) => ("cannot be used", CHECK_DISK),
         };
         Self::new(path, format_args!("{what} ({error})"), remedy)
@@ -52,6 +54,10 @@ impl HistoryError {
     /// Whether the disk is at fault, and not the file or the flags, so that a later try may work.
     pub fn is_due_to_disk(&self) -> bool {
         [FREE_SPACE, CHECK_DISK].contains(&self.0.remedy)
+    }
+
+    pub fn is_past_deadline(&self) -> bool {
+        self.0.remedy == READ_LESS
     }
 
     pub fn is_disk_full(&self) -> bool {

@@ -12,9 +12,10 @@ pub struct VisibleJobs {
 }
 
 impl VisibleJobs {
-    /// A name that Slurm did not give is empty, and is nobody's.
+    /// A name that Slurm did not give is empty, and Slurm before 23.11 gives `nobody` for any user whom it
+    /// cannot look up. Neither says whose a job is.
     pub fn contains(&self, user: &str, account: &str) -> bool {
-        !user.is_empty() && user == self.user || self.accounts.contains(account)
+        !matches!(user, "" | "nobody") && user == self.user || self.accounts.contains(account)
     }
 }
 

@@ -6,6 +6,12 @@ use super::{JobId, Micros, Sluid, UnixMicros};
 /// An id that stays away for longer than this is taken to have been given to another job.
 pub const LONGEST_REQUEUE_WAIT: Micros = Micros::from_secs(7 * 86_400);
 
+/// Whether this is what Slurm prints for a uid whose name it cannot look up, as while LDAP is down:
+/// `nobody` before Slurm 23.11, and since then the number.
+pub fn is_unresolved_user(name: &str) -> bool {
+    name == "nobody" || name.parse::<u32>().is_ok()
+}
+
 /// One run of a job, which is one start of it: a requeue leads to another. A text field is empty if
 /// it is unknown or is not to be published.
 #[derive(Clone, Debug, PartialEq)]

@@ -93,7 +93,28 @@ pub struct QueryClient {
     secret: String,
     /// The limit for each request.
     pub timeout: Duration,
-    runtime: Runtime,
+    runtime: ImpatientRuntime,
+}
+
+/// Tokio's runtime waits for its threads when it is dropped, and so for a look-up of a name that hangs.
+struct ImpatientRuntime(Option<Runtime>);
+
+impl ImpatientRuntime {
+    fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.0
+            .as_ref()
+            .expect("it has not been dropped")
+            .block_on(future)
+    }
+}
+
+impl Drop for ImpatientRuntime {
+    fn drop(&mut self) {
+        self.0
+            .take()
+            .into_iter()
+            .for_each(Runtime::shutdown_background);
+    }
 }
 
 impl QueryClient {
@@ -135,7 +156,7 @@ impl QueryClient {
             authorization,
             secret,
             timeout,
-            runtime: runtime.map_err(|error| cannot_start(&error))?,
+            runtime: ImpatientRuntime(Some(runtime.map_err(|error| cannot_start(&error))?)),
         })
     }
 

@@ -6,9 +6,9 @@
 use hyper::body::Bytes;
 
 use super::JobLabels;
-use super::formats::{AnswerReader, JobList, SqueueFormat, config, json, sacct, scontrol};
+use super::formats::{AnswerReader, JobList, SqueueFormat, access, config, json, sacct, scontrol};
 use super::stream::ChunkReader;
-use crate::model::{Entries, PrivateData, Problem, SlurmJob, SlurmNode};
+use crate::model::{AccessRules, Entries, PrivateData, Problem, SlurmJob, SlurmNode};
 
 fn in_chunks(text: &[u8], chunk_size: usize) -> AnswerReader<'_> {
     let chunks = text.chunks(chunk_size).map(Bytes::copy_from_slice);
@@ -33,6 +33,14 @@ pub fn config(text: &[u8], chunk_size: usize) -> Result<PrivateData, Problem> {
 /// Parses slurmrestd's `/conf`.
 pub fn json_config(text: &[u8], chunk_size: usize) -> Result<PrivateData, Problem> {
     config::parse_json(in_chunks(text, chunk_size))
+}
+
+/// Parses the operators and coordinators that `sacctmgr` lists.
+pub fn roles(text: &[u8], chunk_size: usize) -> Result<AccessRules, Problem> {
+    access::add_roles(
+        in_chunks(text, chunk_size),
+        AccessRules::own_jobs_only(None),
+    )
 }
 
 /// Parses the output of `sacct`.

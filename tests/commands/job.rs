@@ -283,7 +283,8 @@ fn the_exporter_lists_its_jobs_and_a_job_finds_itself() {
         &[("SLURM_JOB_ID", "2"), ("SLURM_JOB_NUM_NODES", "3")],
         &["--json"],
     )
-    .json(1);
+    .json(0);
+    assert_eq!(own["so_far"], true);
     assert_eq!(
         [
             &own["job_id"],

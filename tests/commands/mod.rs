@@ -4,4 +4,5 @@ pub mod audit;
 pub mod doctor;
 pub mod job;
 pub mod job_resources;
+mod job_waste;
 pub mod rate_files;

@@ -4,9 +4,11 @@ mod bills;
 mod closing;
 mod entries;
 mod files;
+mod job_list;
 mod jobs;
 mod month;
 mod owners;
+mod waste;
 
 use serde_json::Value;
 
@@ -14,17 +16,17 @@ use crate::support::made_history::{MadeHistory, at, node_entries};
 
 const HOUR: u64 = 3_600;
 /// The flags for the day in which the tests' jobs run.
-const DAY: &str = "--from 2026-11-02 --to 2026-11-03";
+pub const DAY: &str = "--from 2026-11-02 --to 2026-11-03";
 const NEXT_DAY: &str = "--from 2026-11-03 --to 2026-11-04";
 
 /// The Unix seconds from one hour of that day to another.
-fn hours(from: u64, to: u64) -> std::ops::Range<u64> {
+pub fn hours(from: u64, to: u64) -> std::ops::Range<u64> {
     let midnight = at("2026-11-02T00:00");
     midnight + from * HOUR..midnight + to * HOUR
 }
 
 /// A history whose one node, `n1`, has 10 W unallocated for three days.
-fn three_days() -> MadeHistory {
+pub fn three_days() -> MadeHistory {
     let mut history = MadeHistory::new(None);
     history.poll(hours(0, 72).start, &[], &[]);
     history.add("n1", node_entries(hours(0, 72), 10));

@@ -104,6 +104,15 @@ pub fn slurm_config(bytes: &[u8]) {
     for read in [listing::config, listing::json_config] {
         assert_eq!(read(bytes, 7), read(bytes, usize::MAX));
     }
+    // Nothing but a whole line with one of these words makes anybody an operator.
+    if let Ok(rules) = listing::roles(bytes, 7) {
+        let is_named = |user| {
+            ["Operator", "Administrator"]
+                .iter()
+                .any(|level| text.contains(&format!("{user}|{level}|")))
+        };
+        assert!(rules.operators.iter().all(is_named));
+    }
 }
 
 pub fn cpu_list(bytes: &[u8]) {

@@ -1,4 +1,4 @@
-//! Fake `scontrol`, `squeue` and `sacct` commands in a temporary folder. Each runs the script `<name>.sh` in
+//! Fakes of Slurm's and MUNGE's commands, in a temporary folder. Each runs the script `<name>.sh` in
 //! that folder, which a test can rewrite at any time.
 
 use std::fs;
@@ -14,11 +14,13 @@ use super::project_file;
 pub struct FakeCommands(TempDir);
 
 impl FakeCommands {
-    /// At first `scontrol` has no JSON and prints the file `nodes`, and the others print nothing.
+    /// At first `scontrol` has no JSON and prints the file `nodes`, `squeue` and `sacct` print nothing, and the others fail.
     /// `scontrol show config` prints the file `config`, in which nothing is private.
     pub fn new(nodes: impl AsRef<[u8]>) -> Self {
         let fake = Self(TempDir::new().unwrap());
-        for program in ["scontrol", "squeue", "sacct"] {
+        for program in [
+            "scontrol", "squeue", "sacct", "sacctmgr", "munge", "unmunge",
+        ] {
             symlink(project_file("tests/lab/fake-command"), fake.path(program)).unwrap();
         }
         fake.write("nodes", nodes);
@@ -28,6 +30,9 @@ impl FakeCommands {
         );
         fake.write("squeue.sh", "");
         fake.write("sacct.sh", "");
+        for failing in ["sacctmgr.sh", "munge.sh", "unmunge.sh"] {
+            fake.write(failing, "exit 1");
+        }
         fake.set_private_data("none");
         fake
     }

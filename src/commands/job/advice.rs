@@ -1,6 +1,8 @@
 //! Says in at most two lines what a job could have asked for instead. Each line quotes the figures
 //! that support it, and there is none for a job whose figures are in doubt.
 
+use std::collections::BTreeMap;
+
 use super::summary::JobSummary;
 use super::tables::bytes;
 use crate::commands::terminal::{count, decimal};
@@ -16,14 +18,14 @@ const LOW_MEMORY_SHARE: f64 = 0.25;
 const LEAST_UNUSED_BYTES: u64 = 8 << 30;
 
 /// The line about the larger waste comes first, and that about memory last.
-pub fn of_job(job: &JobSummary) -> Vec<String> {
+/// `states` are those of the jobs that are taken as one.
+pub fn of_job(job: &JobSummary, states: &BTreeMap<String, usize>) -> Vec<String> {
     let jobs = job.parts.iter().map(|part| &part.row.figures);
     let longest = jobs.filter_map(|it| it.elapsed_seconds).reduce(f64::max);
     // A job that failed may have stopped before its work began.
-    let has_failed = matches!(
-        job.state.as_deref(),
-        Some("FAILED" | "NODE_FAIL" | "OUT_OF_MEMORY")
-    );
+    let has_failed = ["FAILED", "NODE_FAIL", "OUT_OF_MEMORY"]
+        .iter()
+        .any(|&it| states.contains_key(it));
     if !job.warnings.is_empty()
         || has_failed
         || longest.or(job.total.elapsed_seconds) < Some(LEAST_SECONDS)

@@ -2,7 +2,7 @@
 //! structs are also its JSON. A line's figures are those that `jobwatt job` gives for the same jobs.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -68,7 +68,7 @@ pub struct JobOverview {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct JobLine {
-    /// As `jobwatt job` takes it: `4242`, `123_4`, `123+1`, or `123_*` for an array.
+    /// As `jobwatt job` takes it: `4242`, `123_4`, `123+1`, or `123_[0-3,8]` for several elements.
     pub id: String,
     /// The raw id, or the array's id.
     pub job_id: u32,
@@ -151,13 +151,11 @@ impl JobLine {
         let figures = total_figures(&jobs);
         let rated = RatedJobs::new(&jobs, &figures, assumptions, rates)?;
         let progress = || jobs.iter().filter_map(|job| job.progress.as_ref());
-        let name = sacct_name(&jobs[0]);
-        let array_id =
-            (name.split_once('_').filter(|_| jobs.len() > 1)).and_then(|(id, _)| id.parse().ok());
+        let (job_id, id) = array_name(&jobs).unwrap_or((jobs[0].id, sacct_name(&jobs[0])));
         let has_ended = progress().all(|it| !it.is_awaited);
         Ok(Self {
-            id: array_id.map_or(name, |id: u32| format!("{id}_*")),
-            job_id: array_id.unwrap_or(jobs[0].id),
+            id,
+            job_id,
             cluster: cluster.map(String::from),
             labels: shared_labels(&jobs),
             states: states(&jobs),
@@ -178,6 +176,24 @@ impl JobLine {
             .values()
             .fold(0, |sum, &count| sum.saturating_add(count))
     }
+}
+
+/// The id of the array, and the name for these of its elements. `None` for a single job.
+fn array_name(jobs: &[JobUsage]) -> Option<(u32, String)> {
+    fn position(job: &JobUsage) -> Option<(u32, u32)> {
+        let (id, index) = job.labels.array_id.as_ref()?.split_once('_')?;
+        id.parse().ok().zip(index.parse().ok())
+    }
+    let (id, _) = position(&jobs[0]).filter(|_| jobs.len() > 1)?;
+    let indices = BTreeSet::from_iter(jobs.iter().filter_map(position).map(|(_, index)| index));
+    let indices = Vec::from_iter(indices);
+    let ranges = indices
+        .chunk_by(|a, b| b - a == 1)
+        .map(|range| match range {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => range[0].to_string(),
+        });
+    Some((id, format!("{id}_[{}]", Vec::from_iter(ranges).join(","))))
 }
 
 impl JobOrder {

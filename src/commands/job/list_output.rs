@@ -11,8 +11,8 @@ use super::tables::{gpus_busy, wasted_kwh};
 use crate::commands::csv_text::{inert_text, to_csv};
 use crate::commands::terminal::{self, JOULES_IN_A_KWH, UNKNOWN, count, in_utc, or_unknown};
 
-/// A longer name is cut in the table, which must fit a terminal.
-const NAME_CHARACTERS: usize = 24;
+/// A longer id or name is cut in the table, which must fit a terminal.
+const MOST_CHARACTERS: usize = 24;
 
 pub const ASK_FOR_THE_JOB: &str = "`jobwatt job ID` says why.";
 
@@ -102,19 +102,22 @@ impl JobTable {
 /// An `!` marks a line that has warnings.
 fn id(line: &JobLine) -> String {
     let mark = if line.warnings.is_empty() { "" } else { " !" };
-    format!("{}{mark}", line.id)
+    format!("{}{mark}", shortened(&line.id))
 }
 
 fn name(line: &JobLine) -> Option<String> {
-    let name = line.labels.name.as_ref()?;
-    Some(match name.chars().count() > NAME_CHARACTERS {
-        true => name
+    line.labels.name.as_deref().map(shortened)
+}
+
+fn shortened(text: &str) -> String {
+    match text.chars().count() > MOST_CHARACTERS {
+        true => text
             .chars()
-            .take(NAME_CHARACTERS - 1)
+            .take(MOST_CHARACTERS - 1)
             .chain(['…'])
             .collect(),
-        false => name.clone(),
-    })
+        false => text.into(),
+    }
 }
 
 /// Such as `COMPLETED`, or `10 COMPLETED, 2 FAILED` for an array.

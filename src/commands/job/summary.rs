@@ -153,6 +153,11 @@ impl JobSummary {
             summary.job_id = selection.first_id();
             summary.selection = Some(selection.to_string());
         }
+        // These are about jobs that were asked for and are missing.
+        if !found.warnings.is_empty() {
+            summary.is_final = summary.is_final.and(Some(false));
+            summary.advice.clear();
+        }
         summary.warnings.extend(found.warnings);
         Ok(summary)
     }
@@ -217,7 +222,7 @@ impl JobSummary {
             advice: Vec::new(),
             warnings: [warnings, rated.warnings].concat(),
         };
-        summary.advice = advice::of_job(&summary);
+        summary.advice = advice::of_job(&summary, &states(&jobs));
         Ok(summary)
     }
 }

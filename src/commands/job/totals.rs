@@ -153,7 +153,9 @@ fn has_all_nodes(job: &JobUsage) -> bool {
 
 /// Whether nothing more will arrive for the job.
 pub fn is_final(job: &JobUsage) -> bool {
-    job.progress.as_ref().is_some_and(|it| !it.is_awaited)
+    job.progress
+        .as_ref()
+        .is_some_and(|it| !it.is_awaited && it.state != "REQUEUED")
         && job
             .run_counts
             .is_some_and(|runs| runs.reported == runs.started)

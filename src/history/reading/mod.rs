@@ -11,6 +11,7 @@ mod period_jobs;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use rusqlite::Connection;
 
@@ -25,6 +26,9 @@ pub use job::{ListedRun, NodeRunWithUsage, StoredJob};
 pub(super) use period::totals_by_payer;
 pub use period::{BillingTerms, PayerFigures, PeriodFigures};
 pub use period_jobs::JobFiguresInPeriod;
+
+/// SQLite takes some microseconds for so many of its steps.
+const STEPS_BETWEEN_CHECKS: i32 = 1_000;
 
 pub struct HistoryReader {
     pub(super) path: PathBuf,
@@ -67,6 +71,15 @@ impl HistoryReader {
     pub fn restrict_to(&mut self, visible: &VisibleJobs) {
         (self.owners).retain(|_, owner| visible.contains(&owner.user, &owner.account));
         self.is_restricted = true;
+    }
+
+    /// Makes every reading fail from that time on.
+    pub fn stop_at(&mut self, deadline: Instant) -> Result<()> {
+        let is_late = move || Instant::now() >= deadline;
+        (self
+            .db
+            .progress_handler(STEPS_BETWEEN_CHECKS, Some(is_late)))
+        .in_file(&self.path)
     }
 
     pub fn may_show(&self, payer: Payer) -> bool {

@@ -11,7 +11,9 @@ use crate::history::error::{self, InFile};
 use crate::history::run::{StoredRun, StoredRunState};
 use crate::history::spans::{SpanKind, add_span};
 use crate::history::sql::CachedSql;
-use crate::model::{BaseState, Micros, Slot, SlurmJob, SlurmNode, UnixMicros, flag};
+use crate::model::{
+    BaseState, Micros, Slot, SlurmJob, SlurmNode, UnixMicros, flag, is_unresolved_user,
+};
 
 /// The controller lists an ended job for 300 s by default (`MinJobAge`). After a longer time than
 /// this between polls, sacct is asked for the jobs that may have come and gone.
@@ -145,7 +147,11 @@ impl HistoryBatch<'_> {
                 _ => false,
             };
             // The controller can list a requeued job with its next run's account and this run's start.
-            let owner = if is_from_sacct {
+            let owner = if is_from_sacct
+                || (run.owner != stored.owner
+                    && self.lacks_user_name(stored.owner)?
+                    && !is_unresolved_user(&job.user))
+            {
                 run.owner
             } else {
                 stored.owner
@@ -203,6 +209,13 @@ impl HistoryBatch<'_> {
             name: Some(job.name.clone()).filter(|name| !name.is_empty()),
             outcome: job.outcome.map(String::from),
         })
+    }
+
+    fn lacks_user_name(&self, owner: Payer) -> Result<bool> {
+        let user: Option<String> = self
+            .db
+            .value("SELECT user FROM owners WHERE id = ?", [owner])?;
+        Ok(user.is_some_and(|name| is_unresolved_user(&name)))
     }
 
     fn owner_id(&self, job: &SlurmJob) -> Result<Payer> {

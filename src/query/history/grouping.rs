@@ -50,7 +50,10 @@ impl RowMaker<'_> {
         for (&payer, figures) in of_jobs() {
             let share = is_spread.then(|| spreader.next_share(self.microjoules(figures)));
             let joules = self.energy(figures).unwrap_or_default().joules;
-            totals.joules_without_owner += self.key(payer).map_or(joules, |_| 0.0);
+            let is_hidden_owner = payer != Payer::UNKNOWN_OWNER && !self.history.may_show(payer);
+            if self.key(payer).is_none() && !is_hidden_owner {
+                totals.joules_without_owner += joules;
+            }
             match (self.is_wanted(payer), &jobs) {
                 (false, _) => {}
                 (true, None) => self.add_to_row(

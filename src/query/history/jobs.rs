@@ -44,16 +44,20 @@ fn find_in(
     limits: &ReadingLimits,
 ) -> Result<FoundJobs> {
     let mut ids = BTreeSet::from_iter(selection.selectors().filter_map(JobSelector::raw_id));
-    for selector in selection
+    let of_parents = selection
         .selectors()
-        .filter(|it| !matches!(it, JobSelector::Raw(_)))
-    {
-        ids.extend(history.members_of(selector.id())?);
+        .filter(|it| !matches!(it, JobSelector::Raw(_)));
+    for parent in BTreeSet::from_iter(of_parents.map(JobSelector::id)) {
+        ids.extend(history.members_of(parent)?);
         limits.check_count(ids.len(), |most| most.in_a_list)?;
     }
-    let mut jobs = Vec::new();
+    let (mut jobs, mut node_runs) = (Vec::new(), 0);
     for id in ids {
-        jobs.extend(history.jobs_with_id(id)?);
+        for job in history.jobs_with_id(id)? {
+            node_runs += job.node_runs.len();
+            jobs.push(job);
+        }
+        limits.check_count(node_runs, |most| most.in_a_list)?;
     }
     let candidates = Vec::from_iter(jobs.iter().map(|job| candidate(history, job)));
     let (mut chosen, mut missing) = (BTreeSet::new(), Vec::new());
@@ -61,8 +65,8 @@ fn find_in(
         let indices = choose(selector, &candidates);
         missing.extend(indices.is_empty().then_some(text));
         chosen.extend(indices);
+        limits.check_count(chosen.len(), |most| most.with_a_line)?;
     }
-    limits.check_count(chosen.len(), |most| most.with_a_line)?;
     let mut found = FoundJobs::from_iter([]);
     for index in chosen {
         let earlier = Vec::from_iter(

@@ -1,5 +1,5 @@
 //! Finds the jobs that ran in a period, for `jobwatt jobs`. As in sacct, a job that reaches beyond
-//! the period is listed with all of its usage.
+//! the period is listed with all of its usage, and an array has only the elements that ran in the period.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;

@@ -12,6 +12,7 @@ mod usage;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 
@@ -37,6 +38,7 @@ pub struct ReadingLimits {
     pub hides_nodes: bool,
     /// The most jobs that are read one by one for an answer, and the most that are added up.
     pub most_jobs: Option<MostJobs>,
+    pub deadline: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +57,7 @@ pub enum HistoryRefusal {
         "the history {location} has no job {selection}. It has a job within a minute of its start, while `jobwatt cluster` runs"
     )]
     NoSuchJob { location: String, selection: String },
-    #[error("that is over {} jobs, which is more than are read at once. Ask for a shorter time or fewer jobs, or run the command with --history.file", decimal(*.0 as f64, 0))]
+    #[error("that is over {} jobs or parts of jobs, which is more than are read at once. Ask for a shorter time or fewer jobs, or run the command with --history.file", decimal(*.0 as f64, 0))]
     TooManyJobs(usize),
 }
 
@@ -96,8 +98,13 @@ impl HistoryFiles {
                 "no history is that of the cluster {wanted:?}, only of {names}. Change or leave out --cluster.name"
             );
         }
-        if let Some(visible) = &self.limits.visible {
-            (histories.iter_mut()).for_each(|history| history.restrict_to(visible));
+        for history in &mut histories {
+            if let Some(visible) = &self.limits.visible {
+                history.restrict_to(visible);
+            }
+            if let Some(deadline) = self.limits.deadline {
+                history.stop_at(deadline)?;
+            }
         }
         Ok(histories)
     }

@@ -12,6 +12,7 @@ use super::{HistoryFiles, SOURCE, location};
 use crate::history::{BillingTerms, HistoryReader, Owner, Statement, rows_due_until};
 use crate::model::readable::{count, date, first_few};
 use crate::model::{Assumptions, MeterKind, Slot, UnixMicros};
+use crate::query::caveats::TOLERATED_SHARE;
 use crate::query::period_usage::{
     ClosedReport, DataCoverage, Grouping, OwnerFilter, PeriodCorrection, PeriodRequest,
     PeriodTotals, PeriodUsage,
@@ -93,7 +94,12 @@ impl PeriodSource for HistoryFiles {
         ensure_has_energy(&usage)?;
         if self.limits.visible.is_some() {
             // These are sums over everybody's jobs.
-            usage.totals.consumers.clear();
+            let of_jobs = std::mem::take(&mut usage.totals.consumers).remove("jobs");
+            if usage.totals.joules_without_owner
+                > of_jobs.unwrap_or_default().joules * TOLERATED_SHARE
+            {
+                usage.warnings.push("Some jobs of this period have no known owner. If any is yours, it is left out.".into());
+            }
             (usage.totals.joules_without_owner, usage.is_restricted) = (0.0, true);
         }
         Ok(usage)

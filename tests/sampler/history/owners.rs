@@ -50,23 +50,21 @@ fn until_owner_is(nodes: &MockNodes, owner: &str) {
 fn the_history_gets_every_label_and_only_the_chosen_ones_are_published() {
     let (mut nodes, start) = (MockNodes::new(), a_while_ago());
     nodes.add_working("n1", "MIXED").add_run(5, start);
-    let job = format!("5|RUNNING|4_7|7|1|8|{start}|N/A|n1|ann|main|phys|high|s991MAPY4TJ600|");
+    let job =
+        format!("5|RUNNING|4_7|7|1|8|{start}|N/A|n1|ann|main|phys|high|s991MAPY4TJ600|relax|");
+    nodes.slurm.set_jobs(job);
     let stored = "SELECT concat_ws(' ', array_id, array_index, sluid, node_list, name) FROM runs";
-    for (labels, name, published) in [
-        ("none", "", None),
+    for (labels, published) in [
+        ("none", None),
         (
             "account",
-            "",
             Some(r#"{slurm_job_id="5",slurm_account="phys"} 1"#),
         ),
         (
             "name",
-            " relax",
             Some(r#"{slurm_job_id="5",slurm_job_name="relax"} 1"#),
         ),
     ] {
-        let with_name = if name.is_empty() { "" } else { "relax|" };
-        nodes.slurm.set_jobs(format!("{job}{with_name}"));
         let mut role = Exporter::start(nodes.cluster_role().args(["--slurm.job-labels", labels]));
         until_owner_is(&nodes, "ann phys main high");
         let text = role.scrape().text;
@@ -78,7 +76,7 @@ fn the_history_gets_every_label_and_only_the_chosen_ones_are_published() {
             (published, published.is_some())
         );
         assert!(role.stop().success());
-        let expected = format!("4 7 s991MAPY4TJ600 n1{name}");
+        let expected = "4 7 s991MAPY4TJ600 n1 relax";
         assert_eq!(query(&nodes.history_file(), stored), [expected]);
         fs::remove_file(nodes.history_file()).unwrap();
     }
