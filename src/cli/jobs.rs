@@ -12,7 +12,7 @@ use super::query_flags::{
 use crate::api::{ApiQuery, word_for};
 use crate::commands::bill::period;
 use crate::commands::job::list::{DEFAULT_LINES, JobListOptions, JobOrder, JobOverview};
-use crate::commands::job::list_output;
+use crate::commands::job::{list_csv, list_output};
 use crate::commands::terminal::in_utc;
 use crate::probe::clock;
 
@@ -54,10 +54,10 @@ pub struct JobsFlags {
     )]
     sort: JobOrder,
 
-    /// List at most this many
-    #[arg(long, env = "JOBWATT_LIMIT", value_name = "COUNT", default_value_t = DEFAULT_LINES as u32)]
+    /// List at most this many [default: 1000, with exit code 1 if there are more]
+    #[arg(long, env = "JOBWATT_LIMIT", value_name = "COUNT")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    limit: u32,
+    limit: Option<u32>,
 
     #[command(flatten)]
     cluster: ClusterFilterFlag,
@@ -81,14 +81,17 @@ pub fn run(flags: &JobsFlags, matches: &ArgMatches) -> Result<CommandOutcome> {
         "give --history.file or --server, but not both"
     );
     let list = flags.read(server)?;
+    let is_cut_unasked = flags.limit.is_none() && list.matched > list.jobs.len();
     if flags.csv {
         let mut warnings = list_output::warnings(&list, list_output::ASK_FOR_THE_JOB);
-        warnings.extend(list_output::lines_left_out(&list));
-        print_csv(&list_output::csv(&list)?, &warnings)?;
+        warnings.extend(list_output::lines_left_out(&list).filter(|_| is_cut_unasked));
+        print_csv(&list_csv::csv(&list)?, &warnings)?;
     } else {
         flags.format.print(&list, list_output::table)?;
     }
-    Ok(CommandOutcome::success_if(!list.has_warnings()))
+    Ok(CommandOutcome::success_if(
+        !list.has_warnings() && !is_cut_unasked,
+    ))
 }
 
 impl JobsFlags {
@@ -106,7 +109,7 @@ impl JobsFlags {
                 filter: self.owners.filter(),
                 folds_arrays: !self.expand_arrays,
                 order: self.sort,
-                most_lines: self.limit as usize,
+                most_lines: self.limit.map_or(DEFAULT_LINES, |limit| limit as usize),
             };
             return JobOverview::read(&histories, options, &assumptions, &rates);
         }
@@ -118,7 +121,7 @@ impl JobsFlags {
             all_users: self.all_users.then_some(true),
             expand_arrays: self.expand_arrays.then_some(true),
             sort: Some(word_for(&self.sort)),
-            limit: Some(self.limit as usize),
+            limit: self.limit.map(|limit| limit as usize),
             ..self.owners.added_to(self.cluster.query_with(&self.cost)?)
         })
     }

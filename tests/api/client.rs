@@ -182,15 +182,19 @@ fn inside_a_job_the_figures_are_so_far_and_the_exit_code_is_0_whatever_is_down()
     // The fake RAPL counter stands still, which is a warning.
     run(&[]).assert(0, &["1, so far", "exporter at", "warning:"]);
     // The history has only an earlier run, which has ended.
-    run(&[("SLURM_JOB_NUM_NODES", "2")]).assert(0, &["1, so far", "1 of 2 nodes"]);
+    run(&[("SLURM_JOB_NUM_NODES", "2")]).assert(0, &["1, so far", "of the job's 2 nodes"]);
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let silent = silent.local_addr().unwrap().to_string();
     run(&[("JOBWATT_SERVER", ""), ("JOBWATT_PROMETHEUS", &exporter)]).assert(0, &["1, so far"]);
-    run(&[("JOBWATT_PRICE", "0,25")]).assert(0, &["JOBWATT_PRICE"]);
+    let assert_no_figures = |output: CommandOutput, words: &str| {
+        assert_eq!((output.code, &*output.stdout), (0, ""), "{}", output.stderr);
+        assert!(output.stderr.contains(words), "{}", output.stderr);
+    };
+    assert_no_figures(run(&[("JOBWATT_PRICE", "0,25")]), "JOBWATT_PRICE");
 
     node.stop();
     let no_exporter = ("JOBWATT_EXPORTER", &*served.role.url("/none"));
     run(&[no_exporter, ("SLURM_TASK_PID", "1")]).assert(0, &["1, so far", "server at"]);
     let hanging = [("JOBWATT_SERVER", silent.as_str()), no_exporter];
-    run(&hanging).assert(0, &["no figures for job 1 so far", "no answer within 5s"]);
+    assert_no_figures(run(&hanging), "no answer within 5s");
 }

@@ -63,10 +63,10 @@ fn a_period_s_jobs_are_listed_whole_with_arrays_folded() {
     history.run(&format!("jobs {NEXT_DAY} --price 2EUR")).assert(
         0,
         &[
-            "Job      User    Account  State                  Start              Elapsed      kWh   Wasted  Cost EUR  CPUs busy",
-            "20       b-user  b        CANCELLED              2026-11-03 05:00  02:00:00   0.2000  unknown     0.400     100.0%",
-            "7_[0-2]  a-user  a        2 COMPLETED, 1 FAILED  2026-11-03 03:00  01:00:00   0.3000  unknown     0.600     100.0%",
-            "1        a-user  a        TIMEOUT                2026-11-02 20:00  06:00:00  0.06000  unknown     0.120     100.0%",
+            "Job      User    Account  State                  Start              Elapsed    kWh   Wasted  Cost EUR  CPUs busy",
+            "20       b-user  b        CANCELLED              2026-11-03 05:00  02:00:00  0.200  unknown     0.400     100.0%",
+            "7_[0-2]  a-user  a        2 COMPLETED, 1 FAILED  2026-11-03 03:00  01:00:00  0.300  unknown     0.600     100.0%",
+            "1        a-user  a        TIMEOUT                2026-11-02 20:00  06:00:00  0.060  unknown     0.120     100.0%",
         ],
     );
     let list = history
@@ -117,10 +117,7 @@ fn the_list_is_filtered_sorted_and_cut() {
         .run(&format!("jobs {NEXT_DAY} --limit 2 --csv"))
         .assert(
             0,
-            &[
-                "the first 2 of 3 lines",
-                "7_[0-2],7,3,,,a-user,a,batch,\"2 COMPLETED, 1 FAILED\",2026-11-03T03:00:00Z",
-            ],
+            &["7_[0-2],7,3,,,a-user,a,batch,\"2 COMPLETED, 1 FAILED\",2026-11-03T03:00:00Z"],
         );
     history
         .run(&format!("jobs {NEXT_DAY} --user nobody"))
@@ -128,6 +125,28 @@ fn the_list_is_filtered_sorted_and_cut() {
     history
         .run("jobs --from 2026-11-04 --to 2026-11-05")
         .assert(0, &["30   ENDED"]);
+}
+
+#[test]
+fn a_list_that_is_cut_unasked_says_so_and_a_small_job_is_not_shown_as_0() {
+    let mut history = some_jobs();
+    add(
+        &mut history,
+        slurm_run(40, "b", "n1", hours(52, 53).start..hours(52, 53).start + 1),
+        100,
+    );
+    history
+        .run("jobs --from 2026-11-04 --to 2026-11-05")
+        .assert(0, &["<0.001", "0.100", "These jobs of b-user in b ran"]);
+    let many = Vec::from_iter((100..1_101).map(|id| slurm_run(id, "a", "n9", hours(60, 61))));
+    history.poll(hours(60, 61).end, &[], &many);
+    let output = history.run("jobs --from 2026-11-04 --to 2026-11-05 --csv");
+    assert_eq!((output.code, output.stdout.lines().count()), (1, 1_001));
+    assert!(
+        output.stderr.contains("the first 1,000 of 1,003 lines"),
+        "{}",
+        output.stderr
+    );
 }
 
 #[test]

@@ -1,5 +1,4 @@
-//! Writes the answer of `jobwatt jobs` as a table or as CSV. The page of a user's jobs shows the
-//! same table.
+//! Writes the answer of `jobwatt jobs` as a table. The page of a user's jobs shows the same table.
 
 use std::collections::BTreeSet;
 
@@ -7,9 +6,8 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::list::{JobLine, JobOverview};
-use super::tables::{gpus_busy, wasted_kwh};
-use crate::commands::csv_text::{inert_text, to_csv};
-use crate::commands::terminal::{self, JOULES_IN_A_KWH, UNKNOWN, count, in_utc, or_unknown};
+use super::tables::gpus_busy;
+use crate::commands::terminal::{self, JOULES_IN_A_KWH, UNKNOWN, count, or_unknown};
 
 /// A longer id or name is cut in the table, which must fit a terminal.
 const MOST_CHARACTERS: usize = 24;
@@ -24,79 +22,125 @@ pub struct JobTable {
     pub rows: Vec<Vec<String>>,
 }
 
-type LineCell = fn(&JobLine) -> Option<String>;
+pub type LineCell = fn(&JobLine) -> Option<String>;
+
+struct TableColumn {
+    title: String,
+    cells: Vec<Option<String>>,
+}
+
+impl TableColumn {
+    fn new(list: &JobOverview, title: &str, cell: impl Fn(&JobLine) -> Option<String>) -> Self {
+        Self {
+            title: title.into(),
+            cells: list.jobs.iter().map(cell).collect(),
+        }
+    }
+
+    /// All figures get the decimal places that give the largest three digits, so that they line up.
+    /// `is_partial` says where a part of the figure is unknown.
+    fn of_figures(
+        list: &JobOverview,
+        title: &str,
+        figure: fn(&JobLine) -> Option<f64>,
+        is_partial: fn(&JobLine) -> bool,
+    ) -> Self {
+        let largest = list
+            .jobs
+            .iter()
+            .filter_map(figure)
+            .map(f64::abs)
+            .reduce(f64::max);
+        let magnitude = largest
+            .filter(|&it| it > 0.0)
+            .map_or(0.0, f64::log10)
+            .floor();
+        let places = (2.0 - magnitude).clamp(3.0, 9.0) as usize;
+        Self::new(list, title, |line| {
+            let value = figure(line)?;
+            Some(
+                match value > 0.0 && terminal::rounded(value, places) == 0.0 && !is_partial(line) {
+                    true => format!(
+                        "<{}",
+                        terminal::decimal(0.1_f64.powi(places as i32), places)
+                    ),
+                    false => {
+                        terminal::at_least_if(is_partial(line), terminal::decimal(value, places))
+                    }
+                },
+            )
+        })
+    }
+
+    fn if_any_is_known(self) -> Option<Self> {
+        self.cells.iter().any(Option::is_some).then_some(self)
+    }
+
+    fn if_it_varies(self) -> Option<Self> {
+        (self.cells.windows(2).any(|pair| pair[0] != pair[1])).then_some(self)
+    }
+}
 
 impl JobTable {
     pub fn of(list: &JobOverview) -> Self {
-        let varies = |cell: LineCell| BTreeSet::from_iter(list.jobs.iter().map(cell)).len() > 1;
-        let any_has = |cell: LineCell| list.jobs.iter().any(|line| cell(line).is_some());
+        let column = |title, cell: LineCell| TableColumn::new(list, title, cell);
+        let figures = |title, figure| TableColumn::of_figures(list, title, figure, |_| false);
         let assumed = &list.assumptions;
         let has_price = assumed.price_per_kwh.is_some() || assumed.price_file.is_some();
         let has_carbon = assumed.carbon_grams_per_kwh.is_some() || assumed.carbon_file.is_some();
-        let (user, account, cluster): (LineCell, LineCell, LineCell) = (
-            |line| line.labels.user.clone(),
-            |line| line.labels.account.clone(),
-            |line| line.cluster.clone(),
-        );
+        let has_gpus = list
+            .jobs
+            .iter()
+            .any(|line| gpus_busy(&line.figures).is_some());
         let cost_title = assumed.with_currency("Cost".into());
-        let texts: [(&str, LineCell, bool); 7] = [
-            ("Job", |line| Some(id(line)), true),
-            ("Cluster", cluster, varies(cluster)),
-            ("Name", name, any_has(name)),
-            ("User", user, varies(user)),
-            ("Account", account, varies(account)),
-            ("State", |line| Some(state(line)), true),
-            ("Start", |line| minute(line.start_time?), true),
+        let texts = [
+            Some(column("Job", |line| Some(id(line)))),
+            column("Cluster", |line| line.cluster.clone()).if_it_varies(),
+            column("Name", name).if_any_is_known(),
+            column("User", |line| line.labels.user.clone()).if_it_varies(),
+            column("Account", |line| line.labels.account.clone()).if_it_varies(),
+            Some(column("State", |line| Some(state(line)))),
+            Some(column("Start", |line| minute(line.start_time?))),
         ];
-        let figures: [(&str, LineCell, bool); 8] = [
-            (
-                "Elapsed",
-                |line| line.figures.elapsed_seconds.map(terminal::duration),
-                true,
-            ),
-            (
-                "kWh",
-                |line| line.figures.energy_joules.map(terminal::kilowatt_hours),
-                true,
-            ),
-            ("Wasted", |line| wasted_kwh(&line.figures), true),
-            (
-                &cost_title,
-                |line| Some(terminal::significant(line.cost.cost?, 3)),
-                has_price,
-            ),
-            (
-                "kg CO2e",
-                |line| Some(terminal::significant(line.cost.carbon_kg?, 3)),
-                has_carbon,
-            ),
-            (
-                "CPUs busy",
-                |line| line.figures.cpu_efficiency.map(terminal::percent),
-                true,
-            ),
-            (
-                "GPUs busy",
-                |line| gpus_busy(&line.figures).or(Some("-".into())),
-                any_has(|line| gpus_busy(&line.figures)),
-            ),
-            ("Memory used", memory, any_has(memory)),
+        let text_columns = texts.iter().flatten().count();
+        let figures = [
+            Some(column("Elapsed", |line| {
+                line.figures.elapsed_seconds.map(terminal::duration)
+            })),
+            Some(figures("kWh", |line| line.figures.energy_kwh)),
+            Some(TableColumn::of_figures(list, "Wasted", waste_kwh, |line| {
+                line.figures.resources.waste.waste_is_partial
+            })),
+            has_price.then(|| figures(&cost_title, |line| line.cost.cost)),
+            has_carbon.then(|| figures("kg CO2e", |line| line.cost.carbon_kg)),
+            Some(column("CPUs busy", |line| {
+                line.figures.cpu_efficiency.map(terminal::percent)
+            })),
+            has_gpus.then(|| {
+                column("GPUs busy", |line| {
+                    gpus_busy(&line.figures).or(Some("-".into()))
+                })
+            }),
+            column("Memory used", memory).if_any_is_known(),
         ];
-        let columns = || {
-            texts
-                .iter()
-                .chain(&figures)
-                .filter(|(.., is_shown)| *is_shown)
-        };
-        let row = |line| {
-            Vec::from_iter(columns().map(|(_, cell, _)| cell(line).unwrap_or(UNKNOWN.into())))
+        let columns = Vec::from_iter(texts.into_iter().chain(figures).flatten());
+        let row = |index: usize| {
+            Vec::from_iter(
+                columns
+                    .iter()
+                    .map(|it| it.cells[index].clone().unwrap_or(UNKNOWN.into())),
+            )
         };
         Self {
-            titles: columns().map(|(title, ..)| (*title).into()).collect(),
-            text_columns: texts.iter().filter(|(.., is_shown)| *is_shown).count(),
-            rows: list.jobs.iter().map(row).collect(),
+            titles: columns.iter().map(|column| column.title.clone()).collect(),
+            text_columns,
+            rows: (0..list.jobs.len()).map(row).collect(),
         }
     }
+}
+
+pub fn waste_kwh(line: &JobLine) -> Option<f64> {
+    Some(line.figures.resources.waste.waste_joules? / JOULES_IN_A_KWH)
 }
 
 /// An `!` marks a line that has warnings.
@@ -121,7 +165,7 @@ fn shortened(text: &str) -> String {
 }
 
 /// Such as `COMPLETED`, or `10 COMPLETED, 2 FAILED` for an array.
-fn state(line: &JobLine) -> String {
+pub fn state(line: &JobLine) -> String {
     let states = line
         .states
         .iter()
@@ -160,13 +204,23 @@ pub fn footnotes(list: &JobOverview) -> Vec<String> {
         .jobs
         .iter()
         .any(|line| line.states.contains_key("RUNNING"));
+    // These names have no column if every line has the same.
+    let shared = |words: &str, name: fn(&JobLine) -> Option<&String>| match Vec::from_iter(
+        BTreeSet::from_iter(list.jobs.iter().map(name)),
+    )[..]
+    {
+        [Some(name)] => format!(" {words} {name}"),
+        _ => String::new(),
+    };
+    let owner = shared("of", |line| line.labels.user.as_ref())
+        + &shared("in", |line| line.labels.account.as_ref());
     let lines = [
         Some(match list.jobs.is_empty() {
             true => format!("No such job ran {period}."),
-            false => format!(
-                "These jobs ran at some time {period}. Wasted is the kWh of CPUs and GPUs that were held and idle."
-            ),
+            false => format!("These jobs{owner} ran at some time {period}."),
         }),
+        (!list.jobs.is_empty())
+            .then(|| "Wasted is the kWh of CPUs and GPUs that were held and idle.".into()),
         is_running.then(|| "A running job's figures end at the last quarter hour.".into()),
         (list
             .assumptions
@@ -221,87 +275,4 @@ pub fn table(list: &JobOverview) -> String {
         .chain(left_out)
         .map(|note| terminal::escaped(&note) + "\n");
     table + &String::from_iter(notes) + &terminal::warnings(&warnings(list, ASK_FOR_THE_JOB))
-}
-
-/// An unknown figure is an empty cell, and a share is a fraction of 1.
-pub fn csv(list: &JobOverview) -> csv::Result<String> {
-    fn text(text: &Option<String>) -> Option<String> {
-        text.as_deref().map(inert_text)
-    }
-    fn number(value: Option<f64>) -> Option<String> {
-        value.map(|value| format!("{value:.6}"))
-    }
-    fn whole(value: Option<impl ToString>) -> Option<String> {
-        value.map(|value| value.to_string())
-    }
-    fn time(seconds: Option<f64>) -> Option<String> {
-        seconds.map(|seconds| in_utc(seconds as i64))
-    }
-    let columns: [(&str, LineCell); 28] = [
-        ("id", |line| Some(inert_text(&line.id))),
-        ("job_id", |line| whole(Some(line.job_id))),
-        ("jobs", |line| whole(Some(line.job_count()))),
-        ("cluster", |line| text(&line.cluster)),
-        ("name", |line| text(&line.labels.name)),
-        ("user", |line| text(&line.labels.user)),
-        ("account", |line| text(&line.labels.account)),
-        ("partition", |line| text(&line.labels.partition)),
-        ("state", |line| Some(inert_text(&state(line)))),
-        ("start_time", |line| time(line.start_time)),
-        ("end_time", |line| time(line.end_time)),
-        ("elapsed_seconds", |line| {
-            number(line.figures.elapsed_seconds)
-        }),
-        ("energy_joules", |line| number(line.figures.energy_joules)),
-        ("energy_kwh", |line| number(line.figures.energy_kwh)),
-        ("gpu_kwh", |line| {
-            number(Some(line.figures.gpu_joules()? / JOULES_IN_A_KWH))
-        }),
-        ("waste_kwh", |line| {
-            number(Some(
-                line.figures.resources.waste.waste_joules? / JOULES_IN_A_KWH,
-            ))
-        }),
-        ("waste_is_partial", |line| {
-            whole(Some(line.figures.resources.waste.waste_is_partial))
-        }),
-        ("facility_kwh", |line| number(line.cost.facility_kwh)),
-        ("carbon_kg", |line| number(line.cost.carbon_kg)),
-        ("cost", |line| number(line.cost.cost)),
-        ("cpus", |line| whole(line.cpus)),
-        ("cpu_efficiency", |line| number(line.figures.cpu_efficiency)),
-        ("gpus_held", |line| whole(line.figures.resources.gpus.held)),
-        ("gpus_used", |line| whole(line.figures.resources.gpus.used)),
-        ("gpu_busy", |line| number(line.figures.resources.gpu_busy)),
-        ("memory_peak_bytes", |line| {
-            whole(line.figures.resources.memory_peak_bytes)
-        }),
-        ("memory_limit_bytes", |line| {
-            whole(line.figures.resources.memory_limit_bytes)
-        }),
-        ("warnings", |line| {
-            Some(inert_text(&line.warnings.join(" ")))
-        }),
-    ];
-    // Every row has these, so that no cost can be pasted elsewhere without them.
-    let assumed = [
-        text(&list.assumptions.currency),
-        text(&list.assumptions.in_words()),
-    ];
-    let titles = columns
-        .iter()
-        .map(|(title, _)| *title)
-        .chain(["currency", "assuming"]);
-    let row = |line| {
-        let cells = columns
-            .iter()
-            .map(|(_, cell)| cell(line))
-            .chain(assumed.clone());
-        Vec::from_iter(cells.map(Option::unwrap_or_default))
-    };
-    to_csv(
-        [Vec::from_iter(titles.map(String::from))]
-            .into_iter()
-            .chain(list.jobs.iter().map(row)),
-    )
 }

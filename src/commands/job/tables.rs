@@ -96,7 +96,11 @@ fn marked_if_approximate(row: &UsageFigures, text: String) -> String {
 /// every row is left out, unless it is the energy.
 fn figures_table(name_titles: &[&str], rows: &[(Vec<String>, &UsageFigures)]) -> String {
     let is_shown = |(title, cell): &FigureColumn| {
-        *title == ENERGY || rows.iter().any(|(_, figures)| cell(figures).is_some())
+        let is_known = |figures: &UsageFigures| match *title {
+            GPUS_BUSY => figures.resources.gpu_busy.is_some(),
+            _ => cell(figures).is_some(),
+        };
+        *title == ENERGY || rows.iter().any(|(_, figures)| is_known(figures))
     };
     let columns = Vec::from_iter(COLUMNS.into_iter().filter(is_shown));
     let titles = columns.iter().map(|&(title, _)| title);

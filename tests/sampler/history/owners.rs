@@ -23,7 +23,7 @@ fn cluster_with_a_missed_run() -> (MockNodes, MockJournal, u64) {
     journal.add_run(5, start);
     let slurm = &nodes.slurm;
     slurm.set_jobs(format!(
-        "6|RUNNING|6|N/A|1|1|{start}|N/A|n1|bo|main|chem|low||"
+        "6|RUNNING|6|N/A|1|1|{start}|N/A|n1|bo|main|chem|low||sleep|"
     ));
     slurm.write("accounted", "");
     slurm.write(
@@ -166,7 +166,7 @@ fn while_slurm_hides_the_jobs_no_poll_and_no_empty_answer_is_recorded() {
     assert_eq!(query(&nodes.history_file(), polled_nodes), [""; 0]);
 
     nodes.slurm.set_jobs(format!(
-        "6|RUNNING|6|N/A|1|1|{start}|N/A|n1|bo|main|chem|low||"
+        "6|RUNNING|6|N/A|1|1|{start}|N/A|n1|bo|main|chem|low||sleep|"
     ));
     nodes.slurm.write("accounted", accounted(5, "ann", start));
     until_owner_is(&nodes, "ann phys main high");
