@@ -97,7 +97,7 @@ suite_dashboards() {
     ignored system::dashboards --skip ::live::
 }
 
-suite browser full shared chromium "The status pages in Chromium"
+suite browser full shared chromium "The status pages and the page of a user's jobs in Chromium"
 suite_browser() { ignored system::browser; }
 
 suite node-states full shared "$slurm slurmrestd" "The alerts, as a real Slurm's nodes are drained and powered down"
@@ -142,6 +142,9 @@ suite_slurm_linux() { ignored system::slurm::under_jobacct_gather_linux; }
 
 suite slurm-billing full alone "$slurm slurmdbd mariadbd mariadb mariadb-install-db" "From sbatch to job and report on a real Slurm, and PrivateData"
 suite_slurm_billing() { ignored system::billing_on_slurm system::history_on_slurm system::private_data; }
+
+suite slurm-users full alone "$slurm slurmdbd mariadbd mariadb mariadb-install-db" "What each user sees of jobs on a real Slurm and MUNGE, and a job's mail"
+suite_slurm_users() { ignored system::users_on_slurm system::mail_on_slurm; }
 
 suite slurm-gpus full alone "$slurm" "The prolog and the epilog on a real Slurm, with stand-in GPUs as GRES"
 suite_slurm_gpus() { ignored system::gpus_on_slurm; }

@@ -2,11 +2,10 @@
 //! shows. Each test leaves a screenshot in `target/tmp`.
 
 use std::fs;
-use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::succeed;
+use super::{chromium, succeed};
 use crate::support::exporter::{Exporter, PROGRAM, command};
 use crate::support::tree::{INTEL_RANGE, SCOPE, Tree};
 
@@ -18,27 +17,7 @@ fn render_status_page(exporter: &Exporter, screenshot: &str) -> String {
         format!("{}/{screenshot}", env!("CARGO_TARGET_TMPDIR")),
     );
     _ = fs::remove_file(&picture);
-    let mut chromium = Command::new(std::env::var("CHROMIUM").unwrap_or("chromium".into()));
-    chromium.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-sync",
-    ]);
-    chromium.args([
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--no-proxy-server",
-    ]);
-    // Chromium must not reach anything but the exporter.
-    chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-    chromium.args(
-        rustix::process::geteuid()
-            .is_root()
-            .then_some("--no-sandbox"),
-    );
-    chromium.arg(format!("--user-data-dir={}", profile.path().display()));
+    let mut chromium = chromium::headless(profile.path());
     chromium.args(["--window-size=1100,1150", "--hide-scrollbars", "--dump-dom"]);
     let document = succeed(
         chromium

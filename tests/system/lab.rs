@@ -35,6 +35,14 @@ impl Lab {
         self.0.path().join("etc/slurm.conf")
     }
 
+    pub fn munge_socket(&self) -> PathBuf {
+        self.0.path().join("run/munge.sock")
+    }
+
+    pub fn stop_slurmdbd(&self) {
+        succeed(&mut self.script("stop-dbd"));
+    }
+
     fn script(&self, action: &str) -> Command {
         let mut script = Command::new(project_file("tests/lab/slurm-lab"));
         script.arg(action).arg(self.0.path());

@@ -5,8 +5,10 @@ mod alerts;
 mod billing_on_slurm;
 mod bills;
 mod browser;
+mod browser_my_jobs;
 mod cargo_install;
 mod check_split;
+mod chromium;
 mod collector;
 mod containers;
 mod dashboards;
@@ -25,6 +27,7 @@ mod private_data;
 mod privileges;
 mod protected;
 mod slurm;
+mod users_on_slurm;
 
 use std::path::Path;
 use std::process::Command;
