@@ -2,6 +2,8 @@
 //! prints. It has no script, and `maud` escapes all text. Its links have only a query, so they work
 //! under whatever path a proxy serves the page.
 
+use std::mem::take;
+
 use clap::ValueEnum;
 use hyper::StatusCode;
 use maud::{Markup, html};
@@ -11,7 +13,7 @@ use super::query::{ApiQuery, word_for};
 use super::refusal::ApiRefusal;
 use crate::commands::job::list::{JobOrder, JobOverview};
 use crate::commands::job::list_output::{self, JobTable};
-use crate::commands::job::text;
+use crate::commands::job::{JobSummary, text};
 use crate::commands::terminal::{escaped, plain};
 use crate::export::page::styled_document;
 use crate::export::response::{self, Response};
@@ -21,9 +23,7 @@ const TITLE: &str = "My jobs";
 pub fn respond(request: &UserRequest) -> Response {
     let query = &request.query;
     let content = match query.id {
-        Some(_) => request
-            .job()
-            .map(|job| html! { div.scroll { pre #job { (plain(&text::job(&job))) } } }),
+        Some(_) => request.job().map(one_job),
         None => request.jobs().map(|list| table(&list, query)),
     };
     let status = content
@@ -47,11 +47,26 @@ pub fn refused(refusal: &ApiRefusal) -> Response {
 }
 
 fn page(body: Markup) -> Response {
-    response::page(styled_document(TITLE, html! {}, body))
+    response::page(styled_document(
+        TITLE,
+        html! {},
+        html! { main #for-user { (body) } },
+    ))
 }
 
 fn notice(refusal: &ApiRefusal) -> Markup {
     html! { p.notice #refusal { "Nothing can be shown: " (escaped(&refusal.message)) "." } }
+}
+
+/// Sentences are taken out of the terminal's text, so that they wrap and the tables do not.
+fn one_job(mut job: JobSummary) -> Markup {
+    let [warnings, advice, notes] = [&mut job.warnings, &mut job.advice, &mut job.notes].map(take);
+    html! {
+        @for warning in warnings { p.notice { b { "Warning: " } (escaped(&warning)) } }
+        @for advice in advice { p.notice { b { "Advice: " } (escaped(&advice)) } }
+        div.scroll { pre #job { (plain(&text::job(&job))) } }
+        @for note in notes { p.faint { (escaped(&note)) } }
+    }
 }
 
 /// The link keeps the list's filter, for the way back.
@@ -75,19 +90,19 @@ fn form(query: &ApiQuery) -> Markup {
     };
     html! {
         form #filter {
-            (field("From", "from", &query.from, "a week ago"))
+            (field("From", "from", &query.from, "YYYY-MM-DD"))
             (field("To", "to", &query.to, "now"))
             (field("User", "user", &query.user, ""))
             (field("Account", "account", &query.account, ""))
             (field("Partition", "partition", &query.partition, ""))
-            label { "First" select name="sort" {
+            label { "Order" select name="sort" {
                 @for order in JobOrder::value_variants() {
                     @let word = word_for(order);
                     option value=(word) selected[query.sort.as_ref() == Some(&word)] { (meaning(order)) }
                 }
             } }
-            (checkbox("All that I may see", "all_users", query.all_users))
-            (checkbox("Each array element", "expand_arrays", query.expand_arrays))
+            (checkbox("Others' jobs too", "all_users", query.all_users))
+            (checkbox("Expand arrays", "expand_arrays", query.expand_arrays))
             button { "Show" }
         }
     }
@@ -109,8 +124,11 @@ fn table(list: &JobOverview, query: &ApiQuery) -> Markup {
     } = JobTable::of(list);
     let left_out = list_output::lines_left_out(list)
         .map(|note| note + " Choose a shorter time to see the others.");
+    // The sentences come first, because nobody would find them under a thousand rows.
     html! {
-        div.scroll { table #my-jobs {
+        @for warning in list_output::warnings(list, "Follow a job's link to see why.") { p.notice { (escaped(&warning)) } }
+        @for note in list_output::footnotes(list).into_iter().chain(left_out) { p.faint { (escaped(&note)) } }
+        table #my-jobs {
             @if !rows.is_empty() {
                 thead { tr { @for (column, title) in titles.iter().enumerate() {
                     th.figure[column >= text_columns] scope="col" { (escaped(title)) }
@@ -122,8 +140,6 @@ fn table(list: &JobOverview, query: &ApiQuery) -> Markup {
                     td.figure[column >= text_columns] { (escaped(cell)) }
                 }
             } } }
-        } }
-        @for warning in list_output::warnings(list, "Follow a job's link to see why.") { p.notice { (escaped(&warning)) } }
-        @for note in list_output::footnotes(list).into_iter().chain(left_out) { p.faint { (escaped(&note)) } }
+        }
     }
 }

@@ -20,9 +20,16 @@ const PORTAL_PATH: &str = "/portal/energy";
 /// The table cuts a name, so the first attempt fits within what it shows.
 const MARKUP: &str = r#"<img src=x onerror=a=1></pre></td><script>a=1</script>"'&amp;"#;
 
-/// `user1` has the jobs 11 to 13, and `user2` has job 14. Each ran for an hour.
+/// `user1` has the jobs 11 to 13, and `user2` has job 14. Each ran for an hour. Job 10 is
+/// too old for the list, and its node has reported nothing.
 fn history() -> MadeHistory {
     let (mut history, now) = (MadeHistory::new(None), clock::now().wall.seconds() as u64);
+    let long_ago = now - 30 * 86_400;
+    let unreported = SlurmJob {
+        user: "user1".into(),
+        ..slurm_run(10, "physics", "node2", long_ago..long_ago + 3_600)
+    };
+    history.poll(long_ago + 3_600, &[], &[unreported]);
     for (id, name, user, account, state, watts) in [
         (11, "relax", "user1", "physics", "COMPLETED", 300),
         (12, MARKUP, "user1", "optics", "FAILED", 100),
@@ -91,7 +98,7 @@ fn assert_no_markup_got_in(tab: &mut BrowserTab) {
 #[ignore = "needs Chromium; tests/run runs it"]
 fn a_user_lists_filters_and_opens_their_jobs_through_a_proxy() {
     let (history, slurm) = (history(), FakeCommands::new(""));
-    let file = history.path();
+    let (file, unreported) = (history.path(), history.run("job 10 --json").json(1));
     drop(history.writer);
     let config = "PrivateData = jobs\nAccountingStorageType = accounting_storage/none\n";
     slurm.write("config", config);
@@ -141,6 +148,10 @@ fn a_user_lists_filters_and_opens_their_jobs_through_a_proxy() {
     assert!(text(tab, "#refusal").contains("from is wrong"));
     assert_eq!(tab.evaluate("$('[name=user]').value"), mistake);
     assert_no_markup_got_in(tab);
+
+    tab.leave_by("location.search = 'id=10'");
+    let warning = json_str(&unreported["warnings"][0]);
+    assert_eq!(text(tab, ".notice"), format!("Warning: {warning}"));
 
     tab.leave_by("location.search = 'id=14'");
     assert!(text(tab, "#refusal").contains("no job 14 that you may see"));
