@@ -40,6 +40,7 @@ impl UserRequest {
                 hides_nodes: self.rules.hides_nodes_from(&self.user),
                 most_jobs: Some(MOST_JOBS),
                 deadline: Some(Instant::now() + LONGEST_READING),
+                location: Some("the cluster role"),
             },
         }
     }

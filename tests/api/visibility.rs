@@ -84,7 +84,7 @@ fn others_jobs_leave_no_trace_in_any_answer() {
         let [crowded, alone] = servers.each_ref().map(|served| {
             let (status, body) = served.ask("me-user", &format!("/api/v1/{target}"));
             let mut answer: Value = serde_json::from_str(&body).unwrap();
-            for varying in ["location", "created", "polled_time"] {
+            for varying in ["created", "polled_time"] {
                 answer.as_object_mut().unwrap().remove(varying);
             }
             (status, answer)

@@ -32,6 +32,8 @@ const STEPS_BETWEEN_CHECKS: i32 = 1_000;
 
 pub struct HistoryReader {
     pub(super) path: PathBuf,
+    /// Where answers say that it is. This is the path, unless that means nothing to the one who asks.
+    pub location: String,
     pub(super) db: Connection,
     pub(super) facts: Facts,
     /// Only the owners whose jobs may be shown, if `is_restricted`.
@@ -59,6 +61,7 @@ impl HistoryReader {
         let (facts, owners) = read().in_file(path)?;
         Ok(Self {
             path: path.into(),
+            location: path.to_string_lossy().into(),
             db,
             facts,
             owners,

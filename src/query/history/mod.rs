@@ -39,6 +39,8 @@ pub struct ReadingLimits {
     /// The most jobs that are read one by one for an answer, and the most that are added up.
     pub most_jobs: Option<MostJobs>,
     pub deadline: Option<Instant>,
+    /// What answers name as their source, in place of the file's path.
+    pub location: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -102,6 +104,9 @@ impl HistoryFiles {
             if let Some(visible) = &self.limits.visible {
                 history.restrict_to(visible);
             }
+            if let Some(location) = self.limits.location {
+                history.location = location.into();
+            }
             if let Some(deadline) = self.limits.deadline {
                 history.stop_at(deadline)?;
             }
@@ -113,6 +118,6 @@ impl HistoryFiles {
 fn location<'a>(histories: impl IntoIterator<Item = &'a HistoryReader>) -> String {
     let paths = histories
         .into_iter()
-        .map(|history| history.path().to_string_lossy());
+        .map(|history| history.location.as_str());
     Vec::from_iter(paths).join(", ")
 }
