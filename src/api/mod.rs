@@ -24,4 +24,5 @@ pub use identity::{CallerIdentifier, TrustedProxy};
 pub use munge::Munge;
 pub use prices::SitePrices;
 pub use query::{ApiQuery, word_for};
+pub use refusal::ApiRefusal;
 pub use routes::ApiRoutes;

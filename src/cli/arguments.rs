@@ -9,7 +9,9 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::node_flags::NodeFlags;
-use super::{audit, check_split, cluster, demo, doctor, history, job, jobs, probe_flags, report};
+use super::{
+    audit, check_split, cluster, demo, doctor, history, job, jobs, mail, probe_flags, report,
+};
 
 /// Tells a Slurm site what each job and step cost: joules, watts, CPU seconds and clock rate.
 ///
@@ -37,6 +39,12 @@ pub enum Command {
     Jobs(jobs::JobsFlags),
     /// Add up a period's energy by account, user, partition, QOS or job
     Report(report::ReportFlags),
+    /// Send one of Slurm's mails, with the job's final figures if it has ended. The shipped MailProg
+    /// runs this
+    Mail(mail::MailFlags),
+    /// Print an ended job's final figures as plain text, for a site's own MailProg. It always exits
+    /// with 0
+    Summary(mail::SummaryFlags),
     /// Copy the cluster role's history to a new file, even while it is being written
     BackupHistory(history::BackupFlags),
     /// Add nodes' records of ended jobs to the cluster role's history
@@ -75,7 +83,7 @@ pub fn parse() -> (Cli, ArgMatches) {
         .and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
     parsed.unwrap_or_else(|error| {
         let error = with_variable_name(without_secret(error));
-        if is_bare_job_command_in_a_job() {
+        if is_bare_job_command_in_a_job() || is_summary_command() {
             _ = error.print();
             std::process::exit(0);
         }
@@ -87,6 +95,11 @@ pub fn parse() -> (Cli, ArgMatches) {
 fn is_bare_job_command_in_a_job() -> bool {
     let words = Vec::from_iter(std::env::args_os().skip(1));
     job::current_job().is_some() && (words == ["job"] || words == ["job", "--json"])
+}
+
+/// No mistake may stop the script of a site's mailer.
+fn is_summary_command() -> bool {
+    std::env::args_os().nth(1).is_some_and(|it| it == "summary")
 }
 
 /// Adds the variable's name to an error about its value. clap names only the flag, which the user

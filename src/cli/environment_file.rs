@@ -1,5 +1,6 @@
 //! Applies the environment file of jobwatt's systemd service to this process, so that
-//! `jobwatt doctor` checks a node with the settings that the service has.
+//! `jobwatt doctor` checks a node with the settings that the service has. `jobwatt mail` reads a
+//! file of the same format.
 
 use std::env;
 use std::io::ErrorKind;
@@ -20,7 +21,12 @@ const MAX_KIBIBYTES: u64 = 256;
 /// file adds no variable, which is the case after that restart. A file that is missing or may not
 /// be read is an error only if it was `given`.
 pub fn reexec_with(given: Option<&Path>) -> Result<()> {
-    let path = given.unwrap_or(DEFAULT_PATH.as_ref());
+    reexec_with_default(given, DEFAULT_PATH)
+}
+
+/// Like [`reexec_with`], for a command that has a file of its own.
+pub fn reexec_with_default(given: Option<&Path>, default: &str) -> Result<()> {
+    let path = given.unwrap_or(default.as_ref());
     let bytes = match file::read(path, MAX_KIBIBYTES) {
         Err(error)
             if given.is_none()

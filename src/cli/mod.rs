@@ -23,6 +23,7 @@ mod history;
 mod job;
 mod jobs;
 mod listeners;
+mod mail;
 mod node;
 mod node_flags;
 mod otlp_flags;
@@ -83,6 +84,11 @@ pub fn run() -> ExitCode {
         Some(Command::Job(flags)) => job::run(flags, of_command),
         Some(Command::Jobs(flags)) => jobs::run(&flags, of_command),
         Some(Command::Report(flags)) => report::run(flags, of_command),
+        Some(Command::Mail(flags)) => done(mail::run(flags, of_command)),
+        Some(Command::Summary(flags)) => {
+            mail::print_summary(flags, of_command);
+            Ok(CommandOutcome::AllWell)
+        }
         Some(Command::BackupHistory(flags)) => done(history::back_up(&flags)),
         Some(Command::ImportRecords(flags)) => history::import(flags),
         Some(Command::Audit(flags)) => audit::run(&flags),

@@ -3,7 +3,8 @@
 //! `audit` finds impossible figures in sacct's output. `bill` is `jobwatt report`: a period's
 //! energy by account, user or partition. `check_split` tests how well energy is split between two
 //! jobs. `doctor` checks a node's setup, and `job` shows what a job used and lists jobs. `import` adds records to
-//! the history. `cost` turns energy into carbon and money, `rate_file` reads files of prices and
+//! the history, and `mail` a job's figures to Slurm's mail.
+//! `cost` turns energy into carbon and money, `rate_file` reads files of prices and
 //! carbon intensities, and `terminal` and `csv_text` format figures and tables.
 
 pub mod audit;
@@ -14,5 +15,6 @@ mod csv_text;
 pub mod doctor;
 pub mod import;
 pub mod job;
+pub mod mail;
 pub mod rate_file;
 pub mod terminal;

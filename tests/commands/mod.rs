@@ -4,4 +4,5 @@ pub mod audit;
 pub mod doctor;
 pub mod job;
 pub mod job_resources;
+pub mod mail;
 pub mod rate_files;

@@ -16,6 +16,7 @@ mod history_on_slurm;
 mod installed;
 mod kernel;
 mod lab;
+mod mail_on_slurm;
 mod node_states;
 mod otlp_receiver;
 mod packages;

@@ -54,6 +54,8 @@ fn both_packages_hold_the_same_files() {
     for file in [
         "755 /usr/bin/jobwatt",
         "600 /etc/jobwatt/node.env",
+        "600 /etc/jobwatt/cluster.env",
+        "644 /etc/jobwatt/mail.env",
         "644 /usr/lib/systemd/system/jobwatt.service",
         "644 /usr/lib/systemd/system/jobwatt.socket",
         "644 /usr/lib/systemd/system/jobwatt-cluster.socket",
@@ -61,6 +63,7 @@ fn both_packages_hold_the_same_files() {
         "644 /usr/lib/udev/rules.d/90-jobwatt.rules",
         "755 /usr/share/jobwatt/slurm/prolog",
         "755 /usr/share/jobwatt/slurm/epilog",
+        "755 /usr/share/jobwatt/slurm/mail",
         "644 /usr/lib/sysusers.d/jobwatt.conf",
         "644 /usr/share/man/man1/jobwatt.1.gz",
         "644 /usr/share/bash-completion/completions/jobwatt",
@@ -92,7 +95,10 @@ fn both_packages_hold_the_same_files() {
             .split_whitespace()
             .all(|owner| owner == "root")
     );
-    assert!(ask("[%{FILENAMES} %{FILEFLAGS:fflags}\n]").contains("/etc/jobwatt/node.env cn\n"));
+    let flags = ask("[%{FILENAMES} %{FILEFLAGS:fflags}\n]");
+    for name in ["node", "mail"] {
+        assert!(flags.contains(&format!("/etc/jobwatt/{name}.env cn\n")));
+    }
     assert_eq!(ask("%{PAYLOADCOMPRESSOR}"), "xz");
 }
 
