@@ -37,6 +37,7 @@ mod report;
 mod serve;
 mod signals;
 mod state_folder;
+mod syscall;
 mod systemd;
 pub mod values;
 

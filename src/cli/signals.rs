@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::syscall::unblock_signal;
 use crate::model::Micros;
 
 /// Returns a function that sleeps, and that fails once a signal has asked the process to end. The
@@ -11,7 +12,11 @@ pub fn interruptible_pause() -> Result<impl FnMut(Micros) -> Result<()>> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let listen = |kind| runtime.block_on(async { signal(kind) });
+    // slurmctld runs its MailProg with these signals blocked, and bash passes that on.
+    let listen = |kind: SignalKind| {
+        let listener = runtime.block_on(async { signal(kind) });
+        listener.inspect(|_| unblock_signal(kind.as_raw_value()))
+    };
     let mut interrupt = listen(SignalKind::interrupt())?;
     let mut terminate = listen(SignalKind::terminate())?;
     let mut hangup = listen(SignalKind::hangup())?;

@@ -11,6 +11,9 @@ use super::waiting::spool_many;
 use crate::support::command_output::CommandOutput;
 use crate::support::wait_for;
 
+/// How to spoil a site, and the cause that is then reported.
+type SpoiledSite<'a> = (&'a dyn Fn(&MailSite), &'a str);
+
 #[test]
 fn without_an_answer_the_plain_mail_does_not_wait() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -18,7 +21,7 @@ fn without_an_answer_the_plain_mail_does_not_wait() {
         "JOBWATT_SERVER={}\nJOBWATT_QUERY_TIMEOUT=1s",
         silent.local_addr().unwrap()
     );
-    let cases: [(&dyn Fn(&MailSite), _); 5] = [
+    let cases: [SpoiledSite; 5] = [
         (&|site| site.set(&hanging), "cannot ask the cluster role"),
         (&|site| site.refuse_with(401), "the stand-in refuses"),
         (&|site| site.refuse_with(422), "the stand-in refuses"),
@@ -48,7 +51,7 @@ fn one_failure_of_the_cluster_role_frees_every_mail_but_a_refused_job_does_not()
         let site = MailSite::new();
         site.refuse_with(status);
         spool_many(&site, 10);
-        site.all_mails(12);
+        site.all_mails(11);
         assert_eq!(site.questions().len(), questions);
     }
 }
@@ -69,7 +72,7 @@ fn the_script_sends_the_plain_mail_if_jobwatt_cannot_spool_it() {
         let lines = "trap '' XFSZ; ulimit -f 0; exec real \"$@\"";
         write_script(&site.path("bin/jobwatt"), lines);
     };
-    let cases: [(&dyn Fn(&MailSite), _); 8] = [
+    let cases: [SpoiledSite; 8] = [
         (
             &|site| fs::remove_file(site.path("bin/jobwatt")).unwrap(),
             "jobwatt",

@@ -204,8 +204,10 @@ impl MailSite {
         script
     }
 
+    /// Runs jobwatt as a bash script of slurmctld's does, with SIGTERM blocked.
     pub fn jobwatt(&self, arguments: &[&str]) -> Command {
-        let mut command = self.as_slurm(PROGRAM);
+        let mut command = self.as_slurm("/usr/bin/env");
+        command.args(["--block-signal=TERM", PROGRAM]);
         command.env("PATH", self.programs()).args(arguments);
         command
     }

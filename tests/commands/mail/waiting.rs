@@ -1,6 +1,7 @@
 //! Which job a mail is about, and how long it waits for the figures.
 
 use std::fs;
+use std::os::unix::fs::DirBuilderExt;
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -120,7 +121,7 @@ fn at_the_deadline_a_mail_has_incomplete_figures_or_none() {
 fn a_worker_that_is_told_to_stop_sends_what_it_has() {
     let site = MailSite::new();
     site.answer_with(not_final());
-    site.send(SUBJECT, &[]);
+    CommandOutput::of(&mut site.jobwatt(&["mail", "--", SUBJECT, "user1"])).assert(0, &[]);
     site.until_asked();
     site.end_worker(Signal::TERM);
     assert!(site.only_mail().body.starts_with("INCOMPLETE: "));
@@ -152,19 +153,18 @@ fn mails_that_come_at_once_are_each_sent_once() {
     assert!(sent.eq((0..40).map(|it| subject(it / 10, it % 10))));
 }
 
-/// Fills the spool with copies of the stored sample, each about another job, and starts a worker.
+/// Fills the spool with copies of the stored sample, each about another job, and starts a worker
+/// with one more mail.
 pub fn spool_many(site: &MailSite, count: usize) {
-    site.send("first", &[("SLURM_JOB_MAIL_TYPE", "Began")]);
-    site.all_mails(1);
+    let mut folder = fs::DirBuilder::new();
+    folder.mode(0o700).create(site.path("spool")).unwrap();
     let sample = fs::read_to_string(project_file("tests/fixtures/formats/mail-v1.json")).unwrap();
     let mut mail: serde_json::Value = serde_json::from_str(&sample).unwrap();
     mail["time"] = json!(jobwatt::internals::clock::now().wall.seconds());
     for id in 0..count {
         mail["variables"]["SLURM_JOB_ID"] = json!(id.to_string());
-        fs::write(site.path(&format!("spare.{id}")), mail.to_string()).unwrap();
+        fs::write(site.path(&format!("spool/{id:05}.json")), mail.to_string()).unwrap();
     }
-    let waiting = |id| site.path(&format!("spool/{id:05}.json"));
-    (0..count).for_each(|id| fs::rename(site.path(&format!("spare.{id}")), waiting(id)).unwrap());
     site.send("last", &[("SLURM_JOB_MAIL_TYPE", "Began")]);
 }
 
@@ -175,7 +175,7 @@ fn one_answer_from_an_old_poll_stands_for_all_later_mails() {
     spool_many(&site, 60);
     site.until_asked();
     site.end_worker(Signal::TERM);
-    let mails = site.all_mails(62);
+    let mails = site.all_mails(61);
     assert_eq!(
         mails
             .iter()
@@ -197,7 +197,7 @@ fn mails_take_turns_while_the_history_has_none_of_their_jobs() {
     asked.dedup();
     assert_eq!(asked.len(), 30);
     site.answer_with(final_answer());
-    let mails = site.all_mails(32);
+    let mails = site.all_mails(31);
     assert_eq!(
         mails.iter().filter(|it| it.body.contains(JOULES)).count(),
         30
