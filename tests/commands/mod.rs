@@ -4,5 +4,6 @@ pub mod audit;
 pub mod doctor;
 pub mod job;
 pub mod job_resources;
+mod job_waste;
 pub mod mail;
 pub mod rate_files;
