@@ -5,4 +5,5 @@ pub mod doctor;
 pub mod job;
 pub mod job_resources;
 mod job_waste;
+pub mod mail;
 pub mod rate_files;
