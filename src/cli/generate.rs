@@ -14,12 +14,15 @@ use super::output::ignore_closed_pipe;
 /// The sections, in roff, that end every man page.
 const MAN_PAGE_FOOTER: &str = "\
 .SH EXIT STATUS
-0 after SIGTERM or SIGINT, or when a command is done and all is well; 1 if doctor, job, report or audit
+0 after SIGTERM or SIGINT, or when a command is done and all is well; 1 if doctor, job, jobs, report or audit
 has findings or warnings; 2 if it could not run.
 .SH FILES
 .TP
 .I /etc/jobwatt/node.env\\fR, \\fI/etc/jobwatt/cluster.env
 The settings of jobwatt.service and jobwatt\\-cluster.service.
+.TP
+.I /etc/jobwatt/mail.env
+The settings of the MailProg, /usr/share/jobwatt/slurm/mail.
 .TP
 .I /var/lib/jobwatt
 Saved counters, and the records of ended jobs.

@@ -310,8 +310,11 @@ fn every_flag_has_an_environment_form_and_is_documented() {
             "clean-resctrl",
             "doctor",
             "job",
+            "jobs",
             "report",
             "audit",
+            "mail",
+            "summary",
         ]
         .map(help_of)
         .concat(),
