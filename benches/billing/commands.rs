@@ -1,4 +1,4 @@
-//! Measures the file, `report` and `job`. The file is in the page cache and the commands have one
+//! Measures the file, `report`, `job` and `jobs`. The file is in the page cache and the commands have one
 //! thread, so their targets are applied to CPU time, which other programs hardly change.
 
 use std::fs;
@@ -10,6 +10,8 @@ use crate::measure::{BillingTargets, CommandCost};
 
 /// The account with the most jobs.
 const ACCOUNT: &str = "physics";
+/// The user with the most jobs.
+const USER: &str = "user01";
 
 pub fn measure(past: &MadePast, targets: &mut BillingTargets) {
     let (period, totals) = (&past.period, &past.cluster.totals);
@@ -34,6 +36,17 @@ pub fn measure(past: &MadePast, targets: &mut BillingTargets) {
     report(1, "--by job");
     let job = format!("job {}", 1_000_000 + jobs / 2);
     let job = CommandCost::median(&job, 21, &mut past.jobwatt(&job));
+    let [from, to] = [period.start, period.end].map(timestamp);
+    for (runs, flags) in [
+        (5, format!("--to {to} --user {USER}")),
+        (
+            1,
+            format!("--from {from} --to {to} --sort waste --limit 20"),
+        ),
+    ] {
+        let list = format!("jobs {flags}");
+        CommandCost::median(&list, runs, &mut past.jobwatt(&list));
+    }
     report(1, "--by account --price prices.csv --close");
     println!("| The period is closed | | | |");
     report(5, "--by account");
