@@ -87,24 +87,22 @@ impl UserRequest {
             )));
         }
         let mut filter = query.filter();
-        let has_names = !filter.is_empty();
+        // A user who has never run a job, and whose name is added here, has mistyped nothing.
+        let checks_names = !filter.is_empty();
         if filter.users.is_empty() && filter.accounts.is_empty() && query.all_users != Some(true) {
             filter.users.push(self.user.clone());
         }
         let options = JobListOptions {
             period: period::of_job_list(from, to, now()).map_err(ApiRefusal::bad_request)?,
             filter,
+            checks_names,
             folds_arrays: query.expand_arrays != Some(true),
             order: chosen("sort", query.sort.as_deref().unwrap_or("start"))?,
             most_lines,
         };
         let (assumptions, rates) = query.cost_terms(&self.site_terms)?;
         let history = self.history(self.rules.visible_jobs(&self.user));
-        let mut list =
-            JobOverview::read(&history, options, &assumptions, &rates).map_err(refusal)?;
-        // A user who has never run a job has mistyped nothing.
-        list.warnings.retain(|_| has_names);
-        Ok(list)
+        JobOverview::read(&history, options, &assumptions, &rates).map_err(refusal)
     }
 
     pub fn report(&self) -> Result<Bill, ApiRefusal> {

@@ -110,7 +110,7 @@ pub fn run(mut flags: JobFlags, matches: &ArgMatches) -> Result<CommandOutcome> 
             if let Err(error) = flags.print_own_job(id, matches) {
                 _ = writeln!(
                     stderr(),
-                    "jobwatt has no figures for job {id} so far: {error:#}"
+                    "jobwatt has no figures for job {id} so far. Run `jobwatt job {id}` once it has ended.\nThe cause: {error:#}"
                 );
             }
             Ok(CommandOutcome::AllWell)

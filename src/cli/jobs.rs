@@ -107,6 +107,7 @@ impl JobsFlags {
             let options = JobListOptions {
                 period,
                 filter: self.owners.filter(),
+                checks_names: true,
                 folds_arrays: !self.expand_arrays,
                 order: self.sort,
                 most_lines: self.limit.map_or(DEFAULT_LINES, |limit| limit as usize),

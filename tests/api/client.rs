@@ -197,4 +197,8 @@ fn inside_a_job_the_figures_are_so_far_and_the_exit_code_is_0_whatever_is_down()
     run(&[no_exporter, ("SLURM_TASK_PID", "1")]).assert(0, &["1, so far", "server at"]);
     let hanging = [("JOBWATT_SERVER", silent.as_str()), no_exporter];
     assert_no_figures(run(&hanging), "no answer within 5s");
+    assert_no_figures(
+        run(&[no_exporter, ("SLURM_JOB_ID", "99")]),
+        "Run `jobwatt job 99` once it has ended",
+    );
 }

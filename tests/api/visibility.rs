@@ -44,7 +44,12 @@ fn each_role_sees_what_slurm_would_show_it() {
         ),
         (0.into(), 1.into())
     );
-    assert_eq!(own("stranger")["warnings"], Value::Array(Vec::new()));
+    // Job 4 may be anybody's. A user who has run no job is warned of nothing else.
+    let warnings = own("stranger")["warnings"].clone();
+    assert!(
+        matches!(&warnings.as_array().unwrap()[..], [only] if only.to_string().contains("no known owner")),
+        "{warnings}"
+    );
 }
 
 /// Everything that a user can ask is answered the same, whether or not the others' jobs exist.

@@ -223,7 +223,7 @@ fn a_period_that_the_history_lacks_is_named() {
         .assert(1, &["It lacks 1-00:00:00 from 2026-11-05 00:00"]);
     history
         .run("report --from 2026-10 --to 2026-11")
-        .assert(2, &["has no node's energy"]);
+        .assert(2, &["has no node's energy", "--from YYYY-MM"]);
     history
         .run("report --from 2026-11-02T01:01 --to 2026-11-02T01:09")
         .assert(2, &["quarter hours"]);

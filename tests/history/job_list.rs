@@ -121,7 +121,7 @@ fn the_list_is_filtered_sorted_and_cut() {
         );
     history
         .run(&format!("jobs {NEXT_DAY} --user nobody"))
-        .assert(1, &["No such job ran", "called nobody"]);
+        .assert(1, &["No jobs were found", "called nobody"]);
     history
         .run("jobs --from 2026-11-04 --to 2026-11-05")
         .assert(0, &["30   ENDED"]);
@@ -195,6 +195,29 @@ fn a_user_whom_slurm_could_not_look_up_at_first_gets_the_job() {
             .json(0)["rows"],
         &[("a-user", 200), ("unallocated", 240)],
     );
+}
+
+#[test]
+fn a_job_without_an_owner_is_not_left_out_in_silence() {
+    let mut history = some_jobs();
+    history.add("n1", run_entries(50, hours(40, 41), 100));
+    let warning = "no known owner, and are not listed";
+    history
+        .run(&format!("jobs {NEXT_DAY}"))
+        .assert(1, &[warning]);
+    history
+        .run("jobs --from 2026-11-03 --to 2026-11-03T16:00")
+        .assert(0, &["7_[0-2]"]);
+    history.run("job 50").assert(0, &["note: Only nodes"]);
+
+    history.poll(
+        hours(40, 41).end,
+        &[],
+        &[slurm_run(50, "a", "n1", hours(40, 41))],
+    );
+    let list = history.run(&format!("jobs {NEXT_DAY} --json")).json(0);
+    assert_eq!(ids(&list)[0], "50");
+    assert_eq!(history.run("job 50 --json").json(0)["notes"], json!([]));
 }
 
 #[test]

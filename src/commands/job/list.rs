@@ -46,6 +46,7 @@ pub enum JobOrder {
 pub struct JobListOptions {
     pub period: TimeRange,
     pub filter: OwnerFilter,
+    pub checks_names: bool,
     pub folds_arrays: bool,
     pub order: JobOrder,
     pub most_lines: usize,
@@ -98,6 +99,7 @@ impl JobOverview {
         let JobListOptions {
             period,
             filter,
+            checks_names,
             folds_arrays,
             order,
             most_lines,
@@ -105,6 +107,7 @@ impl JobOverview {
         let request = JobListRequest {
             period,
             filter,
+            checks_names,
             folds_arrays,
             newest: (order == JobOrder::Start).then_some(most_lines),
         };

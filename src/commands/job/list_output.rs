@@ -216,7 +216,7 @@ pub fn footnotes(list: &JobOverview) -> Vec<String> {
         + &shared("in", |line| line.labels.account.as_ref());
     let lines = [
         Some(match list.jobs.is_empty() {
-            true => format!("No such job ran {period}."),
+            true => format!("No jobs were found {period}."),
             false => format!("These jobs{owner} ran at some time {period}."),
         }),
         (!list.jobs.is_empty())

@@ -4,13 +4,17 @@
 use super::resources::GpuCounts;
 use super::warnings::nodes_where;
 use crate::commands::terminal::count;
-use crate::query::JobUsage;
+use crate::query::{JobUsage, history};
 
 pub fn of_job(job: &JobUsage, gpus: GpuCounts) -> Vec<String> {
     let corrected = nodes_where(job, |node| node.is_dram_corrected).map(|nodes| {
         format!("The kernel on {nodes} shows a quarter of the memory's energy, and jobwatt has corrected that. Update it to Linux 6.1, or to one with that fix.")
     });
-    Vec::from_iter(unused_gpus(job, gpus).into_iter().chain(corrected))
+    let unlisted = (job.source == history::SOURCE && job.progress.is_none()).then(|| {
+        "Only nodes have reported this job, and Slurm has not, so its owner, state and number of nodes are unknown.".into()
+    });
+    let notes = [unused_gpus(job, gpus), corrected, unlisted];
+    notes.into_iter().flatten().collect()
 }
 
 fn unused_gpus(job: &JobUsage, gpus: GpuCounts) -> Option<String> {

@@ -17,7 +17,7 @@ use crate::history::run::StoredRunState;
 use crate::history::spans::{Span, overlap};
 use crate::history::sql::CachedSql;
 use crate::model::{
-    Assumptions, LONGEST_REQUEUE_WAIT, RatedEnergy, Slot, UnixMicros, VaryingRates,
+    Assumptions, Consumer, LONGEST_REQUEUE_WAIT, RatedEnergy, Slot, UnixMicros, VaryingRates,
 };
 
 /// All that a bill's figures depend on, besides the history and the period.
@@ -112,6 +112,18 @@ impl HistoryReader {
         now: UnixMicros,
     ) -> error::Result<PeriodFigures> {
         self.read_figures(slots, terms, now).in_file(&self.path)
+    }
+
+    /// The share of the jobs' energy in these slots that has no known owner. It covers everybody's
+    /// jobs, whatever this reader is restricted to.
+    pub fn share_without_owner(&self, slots: &Range<Slot>) -> error::Result<f64> {
+        let totals = totals_by_payer(&self.db, &self.kept_part(slots)).in_file(&self.path)?;
+        let energy_of = |is_counted: fn(Payer) -> bool| -> i128 {
+            let counted = totals.iter().filter(|&(&payer, _)| is_counted(payer));
+            counted.map(|(_, it)| it.microjoules(false)).sum()
+        };
+        let of_jobs = energy_of(|payer| payer.consumer() == Consumer::Jobs);
+        Ok(energy_of(|payer| payer == Payer::UNKNOWN_OWNER) as f64 / of_jobs.max(1) as f64)
     }
 
     fn read_figures(

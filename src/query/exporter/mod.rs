@@ -29,7 +29,7 @@ impl ExporterSource {
     /// Scrapes the exporter, and returns its jobs by raw id.
     pub fn all_jobs(&self) -> Result<BTreeMap<u32, JobUsage>> {
         let scrape = Scrape::from_node(&self.client).map_err(|error| match self.is_default {
-            true => anyhow!("{}. Give --exporter if it listens elsewhere or is protected. Away from a compute node, give an id and --prometheus", error.0.cause),
+            true => anyhow!("{}. Give --exporter if it listens elsewhere or is protected. Away from a compute node, give an id and --server or --prometheus", error.0.cause),
             false => anyhow!(error),
         })?;
         // The series `withheld_info{data="jobs"}` says that the exporter hid its jobs from this
@@ -37,7 +37,7 @@ impl ExporterSource {
         // scrape.
         ensure!(
             scrape.find("withheld_info", "data", "jobs").is_none(),
-            "the exporter shows no jobs to a client that has not authenticated, because Slurm has PrivateData=jobs. Give --prometheus, or run as root and give --records"
+            "the exporter shows no jobs to a client that has not authenticated, because Slurm has PrivateData=jobs. Give --server or --prometheus, or run as root and give --records"
         );
         let url = self.client.url.to_string();
         Ok(jobs_in_scrape(&scrape, &url, self.now))

@@ -10,7 +10,8 @@ use super::period::unknown_names;
 use super::usage::usage_of;
 use super::{HistoryFiles, location};
 use crate::history::{HistoryReader, ListedRun};
-use crate::model::UnixMicros;
+use crate::model::{Slot, UnixMicros};
+use crate::query::caveats::TOLERATED_SHARE;
 use crate::query::job_usage::JobUsage;
 use crate::query::period_usage::OwnerFilter;
 use crate::query::time_range::TimeRange;
@@ -18,6 +19,8 @@ use crate::query::time_range::TimeRange;
 pub struct JobListRequest {
     pub period: TimeRange,
     pub filter: OwnerFilter,
+    /// Whether a name in the filter that no job has ever had gets a warning.
+    pub checks_names: bool,
     /// Whether the elements of an array make one line together.
     pub folds_arrays: bool,
     /// If this is set, only so many of each history's lines are read: those that began last.
@@ -47,7 +50,13 @@ impl HistoryFiles {
         mut visit: impl FnMut(Option<&str>, Vec<JobUsage>) -> Result<()>,
     ) -> Result<ListedJobs> {
         let (histories, mut all) = (self.open()?, 0);
+        let mistyped = unknown_names(&histories, &request.filter).filter(|_| request.checks_names);
+        let mut warnings = Vec::from_iter(mistyped);
+        let TimeRange { from, to } = request.period;
+        let slots = Slot::containing_second(from)..Slot::containing_second(to - 1).next();
+        let mut lacks_owners = false;
         for history in &histories {
+            lacks_owners |= history.share_without_owner(&slots)? > TOLERATED_SHARE;
             let mut lines = self.runs_by_line(history, request)?;
             all += lines.len();
             lines.truncate(request.newest.unwrap_or(usize::MAX));
@@ -66,10 +75,13 @@ impl HistoryFiles {
                 }
             }
         }
+        if lacks_owners {
+            warnings.push("Some jobs of this period have no known owner, and are not listed. The cluster role fills in owners from sacct, and its status page says if it cannot.".into());
+        }
         Ok(ListedJobs {
             location: location(&histories),
             lines: all,
-            warnings: Vec::from_iter(unknown_names(&histories, &request.filter)),
+            warnings,
         })
     }
 

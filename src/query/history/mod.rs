@@ -21,7 +21,7 @@ use crate::model::VisibleJobs;
 use crate::model::readable::{decimal, first_few};
 pub use list::JobListRequest;
 
-const SOURCE: &str = "history";
+pub const SOURCE: &str = "history";
 
 pub struct HistoryFiles {
     pub paths: Vec<PathBuf>,

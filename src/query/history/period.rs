@@ -344,7 +344,7 @@ fn ensure_has_energy(usage: &PeriodUsage) -> Result<()> {
         && usage.period.to % Slot::SECONDS == 0;
     ensure!(
         was_watched || !usage.totals.consumers.is_empty() || !usage.corrections.is_empty(),
-        "the history at {location} has no node's energy from {from} to {to}. Without --from, the period is last month. Nodes add to the history at each quarter hour and when a job ends, and the cluster role's status page says if they cannot be collected"
+        "the history at {location} has no node's energy from {from} to {to}. Without --from, the period is last month: for this month so far, give it as --from YYYY-MM. Nodes add to the history at each quarter hour and when a job ends, and the cluster role's status page says if they cannot be collected"
     );
     ensure!(
         !usage.whole_node || was_watched || kinds.contains(&MeterKind::Platform),
