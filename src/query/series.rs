@@ -7,8 +7,9 @@ pub const JOB_ID: &str = "slurm_job_id";
 pub const STEP_ID: &str = "slurm_step_id";
 /// jobwatt's own labels, besides those that begin with `slurm_`. Only the metrics that
 /// `jobwatt job` and `jobwatt report` read are covered.
-const OWN_LABELS: [&str; 9] = [
+const OWN_LABELS: [&str; 10] = [
     "__name__", "domain", "part", "consumer", "meter", "reason", "cpu_mode", "package", "gpu",
+    "hardware",
 ];
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,5 +41,28 @@ impl TimeSeries {
     /// The latest sample's value.
     pub fn value(&self) -> f64 {
         self.samples.last().map_or(0.0, |&(_, value)| value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metrics::ExporterSnapshot;
+    use crate::model::Snapshot;
+
+    /// A series whose label is taken for the site's is not matched with its node's start times.
+    #[test]
+    fn every_series_of_a_job_has_the_target_of_its_node() {
+        let target = |labels: Vec<String>| {
+            let labels = labels.into_iter().chain(["instance".into()]);
+            let labels = labels.map(|name| (name, "x".into())).collect();
+            let samples = Vec::new();
+            TimeSeries { labels, samples }.target()
+        };
+        let metrics = Snapshot::SECTIONS.iter().flat_map(|&(_, metrics)| metrics);
+        for metric in metrics.filter(|metric| metric.has_job_label()) {
+            let labels = metric.label_names().collect();
+            assert_eq!(target(labels), target(Vec::new()), "{}", metric.name);
+        }
     }
 }

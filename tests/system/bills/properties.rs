@@ -127,6 +127,8 @@ impl Tally {
             if history.is_harmless {
                 let step = (&job["steps"][0]["cpu_seconds"], truth.cpu_seconds);
                 self.add_figure(&format!("{what}, its step"), history, step, &warnings);
+                let waste = (&job["total"]["waste_joules"], truth.waste_joules);
+                self.add_figure(&format!("{what}, waste"), history, waste, &warnings);
                 self.add_figure(
                     &format!("{what}, runs"),
                     history,

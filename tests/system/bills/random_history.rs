@@ -71,6 +71,8 @@ impl Event {
 pub struct JobTruth {
     pub joules: f64,
     pub cpu_seconds: f64,
+    /// By the nodes' records, which are whole only in a harmless history.
+    pub waste_joules: f64,
     pub runs: usize,
     pub has_reused_id: bool,
 }
@@ -85,6 +87,15 @@ pub struct HistoryTruth {
     pub joules_by_account: BTreeMap<String, f64>,
     /// The latest job that had each id.
     pub jobs: BTreeMap<u32, JobTruth>,
+}
+
+impl HistoryTruth {
+    fn add_waste(&mut self, ended: Vec<EndedUsage>) {
+        for run in ended.iter().filter(|ended| ended.step.is_none()) {
+            let job = self.jobs.get_mut(&run.job.unwrap().0).unwrap();
+            job.waste_joules += run.usage.cpu_waste.unwrap_or_default().joules();
+        }
+    }
 }
 
 /// Each series, with its labels, and its value.
@@ -238,7 +249,8 @@ impl Cluster<'_> {
                 node.lost_joules.clear();
             }
             if let Some(machine) = &mut node.machine {
-                node.ledger.add_sample(&machine.sample());
+                self.truth
+                    .add_waste(node.ledger.add_sample(&machine.sample()).ended);
             }
         }
         for index in 0..NODES {
@@ -311,7 +323,8 @@ impl Cluster<'_> {
         // An exporter takes a sample as it starts.
         let node = &mut self.nodes[index];
         if let Some(machine) = node.machine.as_mut().filter(|_| node.process_start == now) {
-            node.ledger.add_sample(&machine.sample());
+            self.truth
+                .add_waste(node.ledger.add_sample(&machine.sample()).ended);
         }
     }
 
