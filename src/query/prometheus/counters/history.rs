@@ -65,6 +65,9 @@ struct CounterSegment {
     starts: StartTimes,
     /// Each series' highest value so far.
     highest: SeriesValues,
+    /// The values from which the counter goes on unless it is reset. They are below `highest` after
+    /// a decrease that the start times have shown to be no reset.
+    current: SeriesValues,
     /// The time of the latest scrape that was not stale. Until there is one, the segment's start.
     time: f64,
     /// The newest `sampled_at` of any scrape in this segment.
@@ -91,20 +94,20 @@ fn same_start(a: Option<f64>, b: Option<f64>) -> Option<bool> {
     a.zip(b).map(|(a, b)| is_same_time(a, b))
 }
 
+/// How far `values` are below `earlier`, added up over the series.
+fn shortfall(earlier: &SeriesValues, values: &SeriesValues) -> f64 {
+    let below = values.iter().filter_map(|(series, value)| {
+        let earlier = earlier.get(series)?;
+        (*value < earlier * (1.0 - TOLERATED_FALL)).then_some(earlier - value)
+    });
+    below.sum()
+}
+
 impl CounterSegment {
     /// Whether the scrape is stale: its values were read no later than some that this segment has.
     fn finds_stale(&self, scrape: &ScrapedCounter) -> bool {
         (scrape.sampled_at.zip(self.sampled_at))
             .is_some_and(|(sampled, newest)| !is_later(sampled, newest))
-    }
-
-    /// How far `values` are below the highest values, added up over the series.
-    fn shortfall(&self, values: &SeriesValues) -> f64 {
-        let below = values.iter().filter_map(|(series, value)| {
-            let highest = self.highest.get(series)?;
-            (*value < highest * (1.0 - TOLERATED_FALL)).then_some(highest - value)
-        });
-        below.sum()
     }
 
     /// Whether these start times prove that a scrape belongs to another segment.
@@ -138,8 +141,8 @@ impl CounterSegment {
         if self.finds_stale(scrape) {
             return false;
         }
-        let shortfall = self.shortfall(&scrape.values);
-        let fell_by_half = shortfall > self.highest.values().sum::<f64>() / 2.0;
+        let shortfall = shortfall(&self.current, &scrape.values);
+        let fell_by_half = shortfall > self.current.values().sum::<f64>() / 2.0;
         let fell_in_a_gap = shortfall > 0.0 && scrape.time() - self.time > LONG_GAP_SECONDS;
         let is_like_a_reset = fell_by_half || fell_in_a_gap;
         if rules.may_reset_silently && (scrape.follows_absence || is_like_a_reset) {
@@ -191,7 +194,17 @@ impl CounterSegment {
         sum
     }
 
-    /// Takes each scrape's [`Self::shortfall`] and increase, and returns how much of a decrease to
+    /// The scrape must not be stale.
+    fn update_current(&mut self, scrape: &ScrapedCounter) {
+        // Without start times, a low value may be a reset that only the next scrape will show.
+        let may_lower = self.is_confirmed_by(scrape.starts);
+        for (series, &value) in &scrape.values {
+            let current = self.current.entry(series.clone()).or_insert(value);
+            *current = if may_lower { value } else { current.max(value) };
+        }
+    }
+
+    /// Takes each scrape's [`shortfall`] and increase, and returns how much of a decrease to
     /// report. One low scrape proves nothing, so the scrape after it decides. After 100, 110, 105:
     /// - 130 is where the earlier rate leads, so nothing was lost, and 0 is returned.
     /// - 115 shows that the counter really went back, and 5 is returned.
@@ -232,7 +245,7 @@ pub struct CounterHistory {
 impl CounterHistory {
     /// Whether the counter has been higher than `values` since its latest reset.
     pub fn has_been_above(&self, values: &SeriesValues) -> bool {
-        (self.segments.last()).is_some_and(|segment| segment.shortfall(values) > 0.0)
+        (self.segments.last()).is_some_and(|segment| shortfall(&segment.highest, values) > 0.0)
     }
 
     /// Adds what this scrape shows to `increases`. Scrapes must come in the order of `scraped_at`.
@@ -248,7 +261,7 @@ impl CounterHistory {
         let index = self.find_segment(scrape, rules);
         let index = index.unwrap_or_else(|| self.start_segment(scrape, rules, increases));
         let segment = &mut self.segments[index];
-        let shortfall = segment.shortfall(&scrape.values);
+        let shortfall = shortfall(&segment.highest, &scrape.values);
         let amount = segment.raise_highest(&scrape.values, increases);
         if amount > 0.0 {
             increases.timeline.push(Increase {
@@ -263,6 +276,7 @@ impl CounterHistory {
         if segment.finds_stale(scrape) {
             return;
         }
+        segment.update_current(scrape);
         increases.decrease += segment.confirm_decrease(scrape.time(), shortfall, amount);
         segment.starts = StartTimes {
             accounting: scrape.starts.accounting.or(segment.starts.accounting),
@@ -336,6 +350,7 @@ impl CounterHistory {
             resets_before,
             starts: scrape.starts,
             highest: SeriesValues::new(),
+            current: SeriesValues::new(),
             time: (lower_bounds.into_iter().flatten()).fold(f64::NEG_INFINITY, f64::max),
             sampled_at: None,
             first_sampled_at: scrape.sampled_at,
@@ -449,6 +464,39 @@ mod tests {
     fn a_counter_that_goes_back_says_by_how_much() {
         let found = total_and_decrease(process_started(0.0), &[100.0, 20.0, 30.0, 130.0]);
         assert_eq!(found, (130.0, 80.0));
+    }
+
+    #[test]
+    fn a_restart_after_a_decrease_is_a_reset_only_if_the_counter_falls_again() {
+        for (after_restart, total) in [(85.0, 100.0), (5.0, 105.0)] {
+            let scrapes = [
+                scrape(10.0, process_started(0.0), &[100.0]),
+                scrape(20.0, process_started(0.0), &[80.0]),
+                scrape(30.0, process_started(25.0), &[after_restart]),
+            ];
+            assert_eq!(increases(FROM_ZERO, &scrapes).total(), total);
+        }
+    }
+
+    #[test]
+    fn a_gap_after_a_decrease_is_no_reset_of_a_step() {
+        let rules = CountingRules {
+            may_reset_silently: true,
+            ..FROM_ZERO
+        };
+        let scrapes = [(10.0, 100.0), (20.0, 80.0), (900.0, 85.0)]
+            .map(|(time, value)| scrape(time, process_started(0.0), &[value]));
+        assert_eq!(increases(rules, &scrapes).total(), 100.0);
+    }
+
+    #[test]
+    fn a_reset_in_a_scrape_without_start_times_is_shown_by_the_next() {
+        let scrapes = [
+            scrape(10.0, process_started(0.0), &[100.0]),
+            scrape(20.0, StartTimes::default(), &[5.0]),
+            scrape(30.0, process_started(15.0), &[15.0]),
+        ];
+        assert_eq!(increases(FROM_ZERO, &scrapes).total(), 115.0);
     }
 
     #[test]
