@@ -124,13 +124,12 @@ impl OwnerEnergy {
     }
 }
 
-/// Other jobs that had the same id before this one, with the start and end of the latest of them.
-/// The times are Unix seconds.
+/// Other jobs that had the same id before this one, with the start of the latest of them in Unix
+/// seconds.
 #[derive(Clone, Copy, Debug)]
 pub struct EarlierJobs {
     pub count: usize,
     pub latest_start: f64,
-    pub latest_end: f64,
 }
 
 /// Power from samples of a gauge, which miss whatever happened between them.

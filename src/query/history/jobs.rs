@@ -79,7 +79,6 @@ fn find_in(
             earlier_jobs: earlier.first().map(|latest| EarlierJobs {
                 count: earlier.len(),
                 latest_start: latest.start.seconds(),
-                latest_end: latest.last_seen.seconds(),
             }),
             ..usage_of(history, &jobs[index])?
         });

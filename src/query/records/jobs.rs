@@ -50,7 +50,6 @@ pub fn jobs_with_id(id: u32, mut records: Vec<Record>, lines: &LinesRead) -> Vec
         earlier_jobs = Some(EarlierJobs {
             count: jobs.len(),
             latest_start: start(&records[0]),
-            latest_end: (records.iter().map(|record| record.end_time)).fold(0.0, f64::max),
         });
     }
     jobs

@@ -41,6 +41,8 @@ pub struct RunsOnNode {
     /// `runs`, cut wherever one of them spans several of the controller's runs. Each segment has
     /// the index of its controller's run (`slurm_index`), if that is known.
     pub segments: Vec<RunSegment>,
+    /// Until when an earlier job with the same id may have run on this node.
+    pub earlier_job_end: Option<f64>,
 }
 
 /// A run as the controller or one node reports it.
@@ -130,7 +132,6 @@ fn jobs_with_id(id: u32, mut runs: Vec<ReportedRun>) -> Vec<JobRuns> {
                 EarlierJobs {
                     count,
                     latest_start: previous.start,
-                    latest_end: previous.end_on_nodes(),
                 }
             });
             latest_slurm_run = None;
@@ -154,18 +155,35 @@ fn jobs_with_id(id: u32, mut runs: Vec<ReportedRun>) -> Vec<JobRuns> {
             on_node.segments = join_runs(&on_node.runs, &job.slurm_runs);
         }
     }
+    note_ends_of_earlier_jobs(&mut jobs);
     jobs
 }
 
+/// `jobs` share an id, and are in the order of time. A run of the controller's that not all of its
+/// nodes reported may have been on any node.
+fn note_ends_of_earlier_jobs(jobs: &mut [JobRuns]) {
+    let (mut end_by_node, mut unreported_end) = (BTreeMap::new(), None);
+    for job in jobs {
+        for (name, on_node) in &mut job.on_nodes {
+            let reported_end = end_by_node.insert(name.clone(), on_node.end());
+            let ends = reported_end.into_iter().chain(unreported_end);
+            on_node.earlier_job_end = ends.reduce(f64::max);
+        }
+        unreported_end = job.end_of_last_unreported_run().or(unreported_end);
+    }
+}
+
 impl JobRuns {
-    /// The last end on any node, or `f64::MAX` if a node never reported the end of a run.
-    fn end_on_nodes(&self) -> f64 {
-        let runs = self.on_nodes.values().flat_map(|node| &node.runs);
-        let ends = runs.map(|run| match run.state {
-            RunState::Ended => run.end,
-            RunState::Running | RunState::CutOff => f64::MAX,
-        });
-        ends.fold(f64::MIN, f64::max)
+    /// The end of the controller's last run that had more nodes than reported it.
+    fn end_of_last_unreported_run(&self) -> Option<f64> {
+        let is_unreported = |&(index, run): &(usize, &SlurmRun)| {
+            let is_of_run = |segment: &RunSegment| segment.slurm_index == Some(index);
+            let nodes = self.on_nodes.values();
+            let reporting = nodes.filter(|node| node.segments.iter().any(is_of_run));
+            (reporting.count() as f64) < run.nodes.unwrap_or(1.0)
+        };
+        let (_, run) = self.slurm_runs.iter().enumerate().rfind(is_unreported)?;
+        Some(run.latest_end())
     }
 
     /// Whose job it is, and when it ran on each node. The usage itself is still to be added. `url`
@@ -202,6 +220,12 @@ impl JobRuns {
 }
 
 impl RunsOnNode {
+    /// The end of the last run, or `f64::MAX` if the node never reported it.
+    fn end(&self) -> f64 {
+        let ended = (self.runs.last()).filter(|run| run.state == RunState::Ended);
+        ended.map_or(f64::MAX, |run| run.end)
+    }
+
     fn times(&self, slurm_runs: &[SlurmRun]) -> JobOnNode {
         // A run is *cut off* if its series stop without an end time, as when the node crashed.
         let has_run_that_is = |state| self.runs.iter().any(|run| run.state == state);
@@ -233,5 +257,56 @@ impl RunsOnNode {
             latest,
             mean: cpu_seconds / seconds,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each run has its user, its start, and the one node that reported it, if any. It lasts 10 s.
+    /// This returns `earlier_job_end` for the last job on the node `a`.
+    fn earlier_job_end(runs: &[(&str, f64, Option<&str>)]) -> Option<f64> {
+        let slurm_runs = Vec::from_iter(runs.iter().map(|&(user, start, _)| {
+            let mut run = SlurmRun {
+                start,
+                end: Some(start + 10.0),
+                nodes: Some(1.0),
+                ..SlurmRun::default()
+            };
+            run.owner.user = user.into();
+            run
+        }));
+        let mut reported = Vec::new();
+        for (run, &(_, start, node)) in slurm_runs.iter().zip(runs) {
+            let end = run.latest_end();
+            reported.push(ReportedRun {
+                time: RunTime { start, end },
+                slurm_run: Some(run),
+                on_node: None,
+            });
+            if let Some(node) = node {
+                let node_run = NodeRun::new(0.0, start, end, RunState::Ended);
+                reported.extend(reported_by_node(node, &[node_run], &slurm_runs));
+            }
+        }
+        jobs_with_id(7, reported).last().unwrap().on_nodes["a"].earlier_job_end
+    }
+
+    #[test]
+    fn an_earlier_job_s_run_on_another_node_is_not_on_this_one() {
+        let (a, b) = (Some("a"), Some("b"));
+        assert_eq!(earlier_job_end(&[("x", 0.0, b), ("y", 900.0, a)]), None);
+        for second_user in ["x", "z"] {
+            let runs = [("x", 0.0, a), (second_user, 500.0, b), ("y", 900.0, a)];
+            assert_eq!(earlier_job_end(&runs), Some(10.0));
+        }
+    }
+
+    #[test]
+    fn an_earlier_job_s_run_that_no_node_reported_may_have_been_on_this_one() {
+        let a = Some("a");
+        let runs = [("x", 0.0, a), ("x", 500.0, None), ("y", 900.0, a)];
+        assert_eq!(earlier_job_end(&runs), Some(510.0));
     }
 }

@@ -142,13 +142,14 @@ fn add_counters(scope: ReadScope, since: Option<i64>, jobs: &mut JobsById) -> Re
             }
             node.has_counter_decrease |=
                 increases.decrease > increases.total() * TOLERATED_DECREASE;
-            if let (Some(earlier), Some(since), Some(first)) =
-                (job.earlier_jobs, since, increases.timeline.first())
+            let earlier_end = job.on_nodes[&key.node].earlier_job_end;
+            if let (Some(earlier_end), Some(since), Some(first)) =
+                (earlier_end, since, increases.timeline.first())
             {
                 // The first increase may include some of the earlier job's usage. That takes two
                 // things: it is counted from a time before that job ended, and the series' start
                 // time is from before then too, so that the series was that job's.
-                let earlier_end = earlier.latest_end.min(since as f64);
+                let earlier_end = earlier_end.min(since as f64);
                 node.may_include_earlier_job |= is_later(earlier_end, first.since)
                     && first.job_start.is_some_and(|at| at < earlier_end);
             }
