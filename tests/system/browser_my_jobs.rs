@@ -116,8 +116,8 @@ fn a_user_lists_filters_and_opens_their_jobs_through_a_proxy() {
         ("Job", ["13", "12", "11"]),
         ("Name", ["anneal", "<img src=x onerror=a=1>…", "relax"]),
         ("State", ["TIMEOUT", "FAILED", "COMPLETED"]),
-        ("kWh", ["0.2000", "0.1000", "0.3000"]),
-        ("Cost EUR", ["0.100", "0.0500", "0.150"]),
+        ("kWh", ["0.200", "0.100", "0.300"]),
+        ("Cost EUR", ["0.100", "0.050", "0.150"]),
         ("CPUs busy", ["100.0%"; 3]),
     ] {
         assert_eq!(column(tab, title), json!(cells), "{title}");
