@@ -51,15 +51,16 @@ pub mod internals {
     pub use crate::model::*;
     pub use crate::net::{HttpOrigin, decode, pin, tls};
     pub use crate::probe::{
-        Observation, Paths, PermitPool, ProbeConfig, Probes, capabilities, cgroup, clock, cpu,
-        devices, energy, frequency, gpu_allocations, guard, machine, perf, resctrl,
+        Observation, Paths, PermitPool, ProbeConfig, Probes, capabilities, cgroup, clock,
+        counter_schedule, cpu, devices, energy, frequency, gpu_allocations, guard, machine, perf,
+        resctrl,
     };
     pub use crate::query::{TimeSeries, exporter, prometheus};
     pub use crate::sampler::history::{
         HistoryFeed, HistoryKeeper, HistorySettings, JournalSource, NodeCredentialFiles,
         NodeCredentials, NodeExpectation,
     };
-    pub use crate::sampler::{SnapshotPublisher, mark_unusable_sources};
+    pub use crate::sampler::{SnapshotPublisher, mark_unusable_sources, schedule};
     pub use crate::sim::past_cluster::{PastCluster, PastClusterConfig, PastTotals};
     pub use crate::sim::{cluster, devices::SimDevices, hardware::*, node::*, workload::*};
     pub use crate::slurm::{

@@ -1,6 +1,6 @@
 //! Measures how much energy jobwatt charges to the wrong job.
 //!
-//!     cargo bench --bench accuracy [-- --seed N]
+//!     cargo bench --bench accuracy [-- --seed N --interval SECONDS]
 //!     cargo bench --bench accuracy -- --tables FOLDER
 //!
 //! The first form simulates a node. The second plays tables of power that was measured on real
@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use jobwatt::internals::{Micros, SamplingMode};
 
 #[derive(Parser)]
 struct AccuracyFlags {
@@ -23,6 +24,9 @@ struct AccuracyFlags {
     /// Chooses other random mixes of jobs.
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Simulates `--sample.interval` with this many seconds, in place of the default.
+    #[arg(long, conflicts_with = "tables")]
+    interval: Option<u64>,
     /// `cargo bench` passes this, and `cargo test` does not.
     #[arg(long, hide = true)]
     bench: bool,
@@ -30,9 +34,11 @@ struct AccuracyFlags {
 
 fn main() -> anyhow::Result<ExitCode> {
     let flags = AccuracyFlags::parse();
+    let mode =
+        (flags.interval.map(Micros::from_secs)).map_or(SamplingMode::Adaptive, SamplingMode::Fixed);
     let are_targets_met = match &flags.tables {
         Some(folder) => measured::run(folder, flags.seed)?,
-        None => simulated::run(flags.seed, flags.bench),
+        None => simulated::run(mode, flags.seed, flags.bench),
     };
     Ok(ExitCode::from(u8::from(!are_targets_met)))
 }

@@ -32,7 +32,7 @@ pub fn leaves_nothing(seconds: u64) -> bool {
         }
         let cpu = (cpu_millis(&exporter.process) - cpu_before) / since.elapsed().as_secs_f64();
         // This leaves time for a sample, in which jobwatt lets go of the last job's cgroups.
-        sleep(Duration::from_millis(1_500));
+        sleep(Duration::from_secs(6));
         exporter.scrape();
         let (handles, resident) = (
             exporter.cgroup_handles(),

@@ -15,8 +15,9 @@ use crate::support::exporter::{Process, http};
 
 pub const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
 /// How long a process is measured. It is a whole number of scrape and push intervals, so that each
-/// measurement includes the same number of scrapes or pushes.
-pub const MEASURING_TIME: Duration = Duration::from_secs(30);
+/// measurement includes the same number of scrapes or pushes, and the work that jobwatt does once
+/// a minute.
+pub const MEASURING_TIME: Duration = Duration::from_secs(60);
 const TIMED_SCRAPES: usize = 15;
 
 #[derive(Clone, Copy)]
@@ -85,15 +86,14 @@ pub fn scrape_time(url: &str) -> f64 {
 /// Reads all the node's counters once a second, through files that stay open. Returns the
 /// milliseconds of CPU time that this takes a second.
 pub fn baseline(node: &Node) -> f64 {
+    node.with_counters(read_every_second)
+}
+
+fn read_every_second(files: &[File]) -> f64 {
     const SECONDS: u32 = 15;
-    let files: Vec<_> = node
-        .files()
-        .iter()
-        .map(|path| File::open(path).unwrap())
-        .collect();
     let mut buffer = vec![0; 1 << 17];
     let mut read_and_wait = || {
-        for file in &files {
+        for file in files {
             assert!(file.read_at(&mut buffer, 0).unwrap() > 0);
         }
         sleep(Duration::from_secs(1));

@@ -43,18 +43,11 @@ retention_time = "2s"
 per_resource.cpu_energy = { metric = "rapl_consumed_energy", resource_kind = "local_machine", domain = "package_total" }
 per_consumer.cpu_usage = { metric = "cpu_percent", kind = "total" }
 "#;
-/// Alumet has no setting for how often it pushes. This makes it add up 15 s of values first, so
-/// that it pushes as often as jobwatt.
-const ALUMET_SUMS: &str = r#"
-[plugins.aggregation]
-interval = "15s"
-function = "Sum"
-metrics = ["rapl_consumed_energy", "cpu_time_delta", "attributed_energy"]
-[plugins.filter]
-exclude = ["cpu_percent", "io_pressure_some_total", "io_pressure_full_total"]
-"#;
-/// Settings that both of Alumet's output plugins need. They must follow the plugin's own section.
+/// Settings that Alumet's output plugin needs. They must follow the plugin's own section.
 const ALUMET_NAMES: &str = "prefix = ''\nsuffix = '_alumet'\nadd_attributes_to_labels = true\n";
+
+/// Starts an exporter that is scraped, and returns its process and URL.
+pub type Starter = fn(&Path, &Node) -> (Process, String);
 
 /// Prepares a command that runs the script `mounts` and then `program`, in a private mount
 /// namespace.
@@ -68,7 +61,7 @@ fn in_namespace(mounts: &str, node: &Node, program: &Path) -> Command {
         mounts,
         "sh",
     ]);
-    command.args([&node.cgroups.top, &node.tree.path("sys"), program]);
+    command.args([&node.cgroups.mount, &node.tree.path("sys"), program]);
     command.env_remove("RUST_BACKTRACE").stdin(Stdio::null());
     command.stdout(Stdio::null()).stderr(Stdio::null());
     command
@@ -107,21 +100,12 @@ pub fn alumet_scraped(program: &Path, node: &Node) -> (Process, String) {
         alumet(program, node, &output),
         format!("http://{address}/metrics"),
     );
-    wait_for_series(&url, "attributed_energy", 4 * node.jobs);
+    wait_for_series(&url, "attributed_energy", (4 * node.jobs).max(1));
     (process, url)
 }
 
-/// Starts Alumet so that it pushes to `endpoint`, by OTLP over gRPC.
-pub fn alumet_pushing(program: &Path, node: &Node, endpoint: &str) -> Process {
-    let push = format!("collector_host = '{endpoint}'\nuse_unit_display_name = true\n");
-    alumet(
-        program,
-        node,
-        &format!("{ALUMET_SUMS}[plugins.opentelemetry]\n{push}"),
-    )
-}
-
-/// Starts CEEMS's exporter. Returns its process and URL once it reports every job and the meter.
+/// Starts CEEMS's exporter. Returns its process and URL once it reports the meter and the jobs,
+/// apart from those that have started since.
 pub fn ceems(program: &Path, node: &Node) -> (Process, String) {
     // CEEMS changes to the user nobody, who must be able to read the fake `/sys`.
     fs::set_permissions(
@@ -131,7 +115,7 @@ pub fn ceems(program: &Path, node: &Node) -> (Process, String) {
     .unwrap();
     let (address, mut command) = (free_address(), in_namespace(CEEMS_MOUNTS, node, program));
     command.args(["--collector.slurm", "--collector.cgroups.force-version=v2"]);
-    command.arg("--path.cgroupfs").arg(&node.cgroups.top);
+    command.arg("--path.cgroupfs").arg(&node.cgroups.mount);
     command.arg("--path.sysfs").arg(node.tree.path("sys"));
     let process = Process(
         command
@@ -140,7 +124,11 @@ pub fn ceems(program: &Path, node: &Node) -> (Process, String) {
             .unwrap(),
     );
     let url = format!("http://{address}/metrics");
-    wait_for_series(&url, "ceems_compute_unit_cpu_user_seconds_total", node.jobs);
+    wait_for_series(
+        &url,
+        "ceems_compute_unit_cpu_user_seconds_total",
+        (node.jobs * 3 / 4).max(1),
+    );
     wait_for_series(&url, "ceems_rapl_package_joules_total", 1);
     (process, url)
 }

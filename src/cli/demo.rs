@@ -96,7 +96,8 @@ fn cluster(flags: &DemoFlags, nodes: usize) -> Result<()> {
             process::descriptor_permits();
             kept_history = flags.history.create(folder.as_deref())?;
             let history = kept_history.as_ref().map(|kept| kept.history.clone());
-            let live = LiveCluster::start(config, flags.node.interval, history, pushes);
+            let interval = flags.node.sampling_mode().interval();
+            let live = LiveCluster::start(config, interval, history, pushes);
             let live = live.context("cannot start the simulation")?;
             if let Some(history) = &kept_history {
                 (history.start(&live, &selection)).context("cannot start the history")?;
@@ -146,7 +147,7 @@ fn node(flags: &NodeFlags) -> Result<()> {
                 info,
                 ledger,
                 store,
-                interval: flags.interval,
+                mode: flags.sampling_mode(),
             };
             // Simulated jobs belong to no real user, so Slurm's `PrivateData` on this machine does
             // not apply. The default policy hides nothing.

@@ -11,6 +11,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use tracing::info;
 
 use super::listeners::{DefaultAddress, NODE_PORT};
 use super::node_flags::NodeFlags;
@@ -39,7 +40,15 @@ pub fn run(flags: &NodeFlags, probes: ProbeFlags, devices: DeviceFlags) -> Resul
     if let Some(redfish) = &mut devices.redfish {
         redfish.state_folder = Some(folder.clone());
     }
-    let (probe_config, processor) = probes.probe_config(devices)?;
+    let (mut probe_config, processor) = probes.probe_config(devices)?;
+    probe_config.mode = flags.sampling_mode();
+    probe_config.affinity_from = Some(SlurmConf::of_this_machine());
+    if !probe_config.isolated.is_empty() {
+        info!(
+            "CPUs {} are isolated, so their clock rates are not read. Give --sample.isolated-cpus=on to read them.",
+            probe_config.isolated
+        );
+    }
     let paths = &probe_config.paths;
     clean_resctrl::at_start(paths);
     let needs = NeededPrivileges::only(capabilities::needed(&probe_config)).and_state_in(&folder);
@@ -75,7 +84,7 @@ pub fn run(flags: &NodeFlags, probes: ProbeFlags, devices: DeviceFlags) -> Resul
                 ledger: Ledger::new(flags.ledger_config(&info.cpu_model), saved_state),
                 info,
                 store: Some(store),
-                interval: flags.interval,
+                mode: probe_config.mode,
             };
             let role = StartedRole::node(setup, selection, privacy.clone(), pushes)?;
             if let Err(error) = privacy.follow(SlurmConf::of_this_machine()) {

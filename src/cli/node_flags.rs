@@ -13,7 +13,7 @@ use tracing::info;
 use super::exporter_flags::ExporterFlags;
 use super::values::{self, IdleRule};
 use crate::ledger::LedgerConfig;
-use crate::model::Micros;
+use crate::model::{Micros, SamplingMode};
 use crate::probe::machine;
 
 #[derive(Debug, Args)]
@@ -21,14 +21,15 @@ pub struct NodeFlags {
     #[command(flatten)]
     pub common: ExporterFlags,
 
-    /// Time between samples, from 100ms to 30s
+    /// Time between samples, from 100ms to 30s. Each then reads everything [default: 5s, with
+    /// extra samples as jobs start and end]
     #[arg(
         long = "sample.interval",
         env = "JOBWATT_SAMPLE_INTERVAL",
         value_name = "TIME"
     )]
-    #[arg(default_value = "1s", value_parser = sample_interval)]
-    pub interval: Micros,
+    #[arg(value_parser = sample_interval)]
+    interval: Option<Micros>,
 
     /// The gauges for power and clock rate are means over this time, or over one sample interval if
     /// that is longer
@@ -117,6 +118,10 @@ fn window(text: &str) -> Result<Micros, String> {
 }
 
 impl NodeFlags {
+    pub fn sampling_mode(&self) -> SamplingMode {
+        (self.interval).map_or(SamplingMode::Adaptive, SamplingMode::Fixed)
+    }
+
     /// The name that `--node.name` gives. An empty name counts as none.
     pub fn node_name(&self) -> Option<String> {
         self.node_name.clone().filter(|name| !name.is_empty())
@@ -139,9 +144,10 @@ impl NodeFlags {
         if !self.idle.is_empty() && idle_power == [None; 2] {
             info!("no --power.idle fits the CPU model {cpu_model:?}, so idle power is learned");
         }
+        let interval = self.sampling_mode().interval();
         LedgerConfig {
-            interval: self.interval,
-            window: self.window.max(self.interval),
+            interval,
+            window: self.window.max(interval),
             idle_power,
             // This is how long an ended job or step stays in the metrics.
             linger: self.common.linger,

@@ -54,6 +54,12 @@ pub struct ProbeFlags {
     #[arg(default_value = "auto", value_parser = ["auto", "off"], ignore_case = true, value_name = "WHEN")]
     core_meters: String,
 
+    /// Whether to read the clock counters and core meters of nohz_full and isolated CPUs, which
+    /// interrupts them
+    #[arg(long = "sample.isolated-cpus", env = "JOBWATT_SAMPLE_ISOLATED_CPUS")]
+    #[arg(default_value = "off", value_parser = ["on", "off"], ignore_case = true, value_name = "WHEN")]
+    isolated_cpus: String,
+
     /// Whether to measure each job's memory traffic, by making monitoring groups in
     /// <sysfs>/fs/resctrl
     #[arg(long = "memory.traffic", env = "JOBWATT_MEMORY_TRAFFIC")]
@@ -143,13 +149,16 @@ impl ProbeFlags {
         );
         let paths = self.paths.paths()?;
         let processor = Processor::read(&paths);
-        let probe_config = ProbeConfig {
+        let mut probe_config = ProbeConfig {
             frequency,
             core_meters,
             memory_traffic: self.memory_traffic.eq_ignore_ascii_case("on"),
             devices,
             ..ProbeConfig::new(paths, &processor, process::descriptor_permits())
         };
+        if self.isolated_cpus.eq_ignore_ascii_case("on") {
+            probe_config.isolated = Default::default();
+        }
         Ok((probe_config, processor))
     }
 }

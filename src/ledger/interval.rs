@@ -8,11 +8,9 @@ use crate::model::{Micros, Moment};
 pub const KERNEL_CPU_TIME_LAG: Micros = Micros::from_secs(1);
 /// A sample that is more than this behind its schedule means that jobwatt was down or stalled.
 pub const MAX_SAMPLE_DELAY: Micros = Micros::from_secs(2);
-/// The thread that takes the samples wakes this often, however long the sample interval is, so that
-/// it notices a *stall*: a time in which jobwatt was stopped or got no CPU.
-pub const HEARTBEAT: Micros = Micros::from_secs(1);
-/// A longer time than this between two of that thread's wake-ups was a stall.
-pub const STALL_THRESHOLD: Micros = Micros(HEARTBEAT.0 + MAX_SAMPLE_DELAY.0);
+/// A *stall* is a time in which jobwatt was stopped or got no CPU. One that is no longer than this
+/// does not count.
+pub const STALL_THRESHOLD: Micros = Micros::from_secs(3);
 
 /// The time from one sample to the next. After a restart, it includes the time that jobwatt was
 /// down.

@@ -19,6 +19,7 @@
 mod attribution;
 mod cgroup_wait;
 mod config;
+mod handovers;
 mod interval;
 mod learning;
 mod readings;
@@ -29,11 +30,11 @@ mod state;
 mod usage;
 mod window;
 
-use crate::model::{CgroupUpdate, LedgerSnapshot, Sample};
+use crate::model::{CgroupUpdate, LedgerSnapshot, NodeChange, Sample};
 use cgroup_wait::CgroupWait;
 
 pub use config::LedgerConfig;
-pub use interval::{HEARTBEAT, STALL_THRESHOLD};
+pub use interval::{MAX_SAMPLE_DELAY, STALL_THRESHOLD};
 pub use rows::{OpenRows, RowOutput};
 pub use state::{LedgerState, SampleOutcome};
 
@@ -67,6 +68,24 @@ impl Ledger {
     /// of them.
     pub fn note_stall(&mut self) {
         self.state.note_stall();
+    }
+
+    /// Tells the ledger that clients can see its last sample. Once this has been called, an ended
+    /// job or step is kept until its final values have been published.
+    pub fn note_published(&mut self) {
+        self.state.note_published();
+    }
+
+    /// A start or end since the last sample for which the meters should be read now.
+    pub fn significant_change(&self) -> Option<NodeChange> {
+        self.state
+            .significant_change()
+            .filter(|_| self.wait.is_none())
+    }
+
+    /// Whether more than one job has run since the last sample.
+    pub fn is_node_shared(&self) -> bool {
+        self.state.is_node_shared()
     }
 
     /// Takes CPU times that were read between two samples, when a cgroup was made or removed.

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attribution::{GpuAttribution, Payers, PlatformAttribution, RaplAttribution};
 use super::config::LedgerConfig;
+use super::handovers;
 use super::interval::{MAX_SAMPLE_DELAY, STALL_THRESHOLD, SampleInterval};
 use super::readings::{CgroupReadContext, NodeCpus, RaplMeters, RejectionCounts};
 use super::sorted::find_or_insert;
@@ -24,7 +25,7 @@ use super::usage::{
 };
 use crate::model::{
     CgroupKey, CgroupUpdate, Domain, EndedUsage, LedgerSnapshot, Limit, Limits, Micros, Moment,
-    PlausibilityCheck, RejectionStreak, RootReading, Sample, Source, UnixMicros,
+    NodeChange, PlausibilityCheck, RejectionStreak, RootReading, Sample, Source, UnixMicros,
 };
 
 /// Time spent suspended is the difference of two clocks that are read one after the other, so it
@@ -74,6 +75,9 @@ pub struct LedgerState {
     /// Whether jobwatt has been stalled, or unable to read cgroups, since the last sample.
     #[serde(skip)]
     was_stalled: bool,
+    /// The time since boot of the last sample that was published. `None` stands for every sample.
+    #[serde(skip)]
+    published_at: Option<Micros>,
 }
 
 /// The parts of a [`LedgerState`] from which the journal's rows are made.
@@ -148,6 +152,19 @@ impl LedgerState {
 
     pub(super) fn note_stall(&mut self) {
         self.was_stalled = true;
+    }
+
+    pub(super) fn note_published(&mut self) {
+        self.published_at = self.sampled_at.map(|at| at.boot);
+    }
+
+    pub(super) fn significant_change(&self) -> Option<NodeChange> {
+        handovers::significant_since(self.sampled_at?.boot, &self.roots, self.gpus.has_any())
+    }
+
+    pub(super) fn is_node_shared(&self) -> bool {
+        let jobs = all_jobs(&self.roots).filter(|job| job.cgroup.usage_so_far.is_some());
+        jobs.take(2).count() > 1
     }
 
     /// The longest time between two readings that still counts as normal. A longer interval is
@@ -274,10 +291,12 @@ impl LedgerState {
             // A root that has gone is kept for a while if it still has jobs.
             root.is_worth_keeping(interval.end.boot)
         });
-        self.published.finish_interval(interval, config);
+        let unpublished_from = (self.published_at).map_or(interval.end.boot, |at| at + Micros(1));
+        self.published
+            .finish_interval(interval, unpublished_from, config);
         // Ended jobs and steps stay in the metrics for a while. `Limit::EndedInScrape` says that
         // there were too many, so that some were dropped early.
-        if self.published.drop_excess_ended(interval, config) {
+        if self.published.drop_excess_ended(unpublished_from, config) {
             outcome.limits.insert(Limit::EndedInScrape);
         }
         self.was_stalled = false;

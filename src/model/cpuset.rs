@@ -50,6 +50,19 @@ impl CpuSet {
         self.0.is_empty()
     }
 
+    pub fn contains(&self, cpu: u32) -> bool {
+        let index = self.0.partition_point(|&(_, last)| last < cpu);
+        self.0.get(index).is_some_and(|&(first, _)| first <= cpu)
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        Self::from_ranges([&self.0[..], &other.0].concat())
+    }
+
+    pub fn without(&self, other: &Self) -> Self {
+        self.iter().filter(|&cpu| !other.contains(cpu)).collect()
+    }
+
     pub fn overlaps(&self, other: &Self) -> bool {
         self.common_ranges(other).next().is_some()
     }
@@ -141,6 +154,8 @@ mod tests {
         let [a, b, c] = ["0-3,8-11", "3-8,20", "4-7"].map(|text| text.parse::<CpuSet>().unwrap());
         assert_eq!(a.intersection(&b).to_string(), "3,8");
         assert!(a.overlaps(&b) && !a.overlaps(&c));
+        assert_eq!(a.union(&c).to_string(), "0-11");
+        assert_eq!(a.without(&b).to_string(), "0-2,9-11");
     }
 
     #[test]

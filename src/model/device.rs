@@ -63,6 +63,16 @@ pub struct DeviceReading {
     pub rank: Option<PlatformRank>,
     /// If the value is a mean power over a time that the meter states, that time.
     pub averaged_over: Option<Micros>,
+    /// If the value is a power, and the device has also been read between samples, the mean of all
+    /// those readings.
+    pub mean_power: Option<MeanPower>,
+}
+
+/// A device's mean power from an earlier reading, at the time `since`, up to the present one.
+#[derive(Clone, Copy, Debug)]
+pub struct MeanPower {
+    pub since: Micros,
+    pub power: Microwatts,
 }
 
 impl DeviceReading {
@@ -79,6 +89,7 @@ impl DeviceReading {
             gpu: None,
             rank,
             averaged_over: None,
+            mean_power: None,
         }
     }
 
@@ -90,6 +101,7 @@ impl DeviceReading {
             gpu: Some(gpu),
             rank: None,
             averaged_over: None,
+            mean_power: None,
         }
     }
 

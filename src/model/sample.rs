@@ -112,13 +112,16 @@ pub struct SocketTraffic {
 pub struct RootReading {
     pub key: CgroupKey,
     pub created: Micros,
-    /// Whether `jobs` lists every job, so that a job that is not listed has been removed.
+    /// Whether `jobs` and `other_jobs` list every job, so that a job that is not listed has been removed.
     pub lists_every_job: bool,
     /// This includes the CPU time of all cgroups that have ever been under the root.
     pub cpu: Option<CpuTime>,
     /// The CPU time of Slurm's own cgroups beside the jobs', in which its daemons run.
     pub daemons_cpu: Option<CpuTime>,
     pub jobs: Vec<JobReading>,
+    /// Jobs that were listed before and have not changed. They were read without their steps, only
+    /// so that their CPU time can be subtracted from the root's. A sample has none.
+    pub other_jobs: Vec<CgroupReading>,
 }
 
 #[derive(Clone, Debug)]

@@ -34,6 +34,14 @@ pub fn suspended() -> Micros {
     once().min(once())
 }
 
+/// Sleeps until the wall clock next shows a multiple of `period`, so that periodic work falls at the
+/// same moments on all nodes.
+pub fn sleep_until_wall_boundary(period: Duration) {
+    let (now, period) = (now(), Micros::from(period));
+    let end = now.next_wall_boundary(period, now.boot + Micros(period.0 / 10));
+    std::thread::sleep((end - now.boot).into());
+}
+
 pub fn thread_cpu_time() -> Micros {
     read(ClockId::ThreadCPUTime)
 }

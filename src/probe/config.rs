@@ -5,6 +5,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::affinity::isolated_cpus;
 use super::clock::UserHz;
 use super::devices::DeviceConfig;
 use super::machine::Processor;
@@ -13,6 +14,8 @@ use super::perf::{KernelPerf, Perf, PerfEvent, PerfGroup};
 use super::permits::PermitPool;
 use super::resctrl::{GroupWriter, KernelGroupWriter};
 use super::unusable::Unusable;
+use crate::model::{CpuSet, SamplingMode};
+use crate::slurm::conf_file::SlurmConf;
 
 #[derive(Clone)]
 pub struct ProbeConfig {
@@ -34,13 +37,21 @@ pub struct ProbeConfig {
     pub resctrl: Arc<dyn GroupWriter>,
     /// Which GPUs and meters for the whole node to read.
     pub devices: DeviceConfig,
+    pub mode: SamplingMode,
+    /// The CPUs whose clock counters and core meters are never opened or read.
+    pub isolated: CpuSet,
+    /// If this is set, the process moves to Slurm's specialised cores and off isolated CPUs.
+    pub affinity_from: Option<SlurmConf>,
 }
 
 impl ProbeConfig {
-    /// The default settings, with which every source that the node has is read, apart from its
+    /// Settings with which each sample reads every source that the node has, apart from its
     /// management controller (BMC) and resctrl.
     pub fn new(paths: Paths, processor: &Processor, descriptors: PermitPool) -> Self {
         Self {
+            mode: SamplingMode::Fixed(SamplingMode::FAST_INTERVAL),
+            isolated: isolated_cpus(&paths),
+            affinity_from: None,
             paths,
             is_amd: processor.is_amd,
             user_hz: UserHz::of_this_machine(),

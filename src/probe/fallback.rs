@@ -11,7 +11,7 @@ use super::config::ProbeConfig;
 use super::file::ReadIssues;
 use super::retry::RetryTimer;
 use super::unusable::Unusable;
-use crate::model::{CpuReading, Limits, Micros, Problem, Source, SourceStatus};
+use crate::model::{CpuReading, CpuSet, Limits, Micros, Problem, Source, SourceStatus};
 
 /// The time from the previous sample to this one.
 pub struct CpuInterval<'a> {
@@ -21,6 +21,8 @@ pub struct CpuInterval<'a> {
     /// How long each CPU was busy in it, in the order of the readings. `None` where that is
     /// unknown.
     pub busy: &'a [Option<Micros>],
+    /// The CPUs that must not be interrupted in this sample.
+    pub skipped: &'a CpuSet,
 }
 
 /// One method of filling in a field of each CPU's reading.
@@ -97,6 +99,7 @@ impl FallbackChain {
         &mut self,
         cpus: &mut [CpuReading],
         now: Micros,
+        skipped: &CpuSet,
         limits: &mut Limits,
     ) -> SourceStatus {
         if !cpus.is_empty() && self.retry_timer.restart_if_due(now) {
@@ -113,6 +116,7 @@ impl FallbackChain {
                 end: now,
                 length,
                 busy: &self.busy_in_interval,
+                skipped,
             };
             match method.read(cpus, &interval) {
                 Ok(issues) => {

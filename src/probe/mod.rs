@@ -10,10 +10,12 @@
 //! [`SkipIfStuck`] makes the new thread pass over that probe. The thread's `progress` is how the
 //! hang is noticed.
 
+mod affinity;
 pub mod capabilities;
 pub mod cgroup;
 pub mod clock;
 mod config;
+pub mod counter_schedule;
 pub mod cpu;
 pub mod devices;
 pub mod energy;
@@ -39,11 +41,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::model::{
-    CgroupUpdate, CpuReading, Limits, Micros, Moment, Problem, RootReading, Sample, SocketTraffic,
-    Source, SourceStatus,
+    CgroupUpdate, CpuReading, CpuSet, Limits, Micros, Moment, Problem, RootReading, Sample,
+    SocketTraffic, Source, SourceStatus,
 };
+use affinity::OwnAffinity;
 use cgroup::CgroupProbe;
 pub use config::ProbeConfig;
+use counter_schedule::CounterSchedule;
 use cpu::CpuProbe;
 use devices::DeviceProbe;
 use energy::RaplProbe;
@@ -67,7 +71,6 @@ pub struct Observation {
     /// Which of jobwatt's own limits were reached, such as that on the number of jobs.
     pub limits: Limits,
     /// The time since boot at which to call [`Probes::update_cgroups`] even if nothing has changed.
-    /// It is set while Slurm may still be setting up a new cgroup.
     pub next_update: Option<Micros>,
 }
 
@@ -79,6 +82,8 @@ pub struct Probes {
     /// The CPUs of the last good read, without their busy times. They stand in while `/proc/stat`
     /// hangs.
     last_cpus: Mutex<Vec<CpuReading>>,
+    /// Says which CPUs the next two may interrupt. Nothing is read under this lock.
+    counter_schedule: Mutex<CounterSchedule>,
     /// Fills in each CPU's clock rate. A chain uses the best of several methods that works.
     frequency: SkipIfStuck<FallbackChain>,
     /// Fills in the power of each CPU's core. Only some processors have a meter in each core.
@@ -90,6 +95,8 @@ pub struct Probes {
     traffic: Result<SkipIfStuck<TrafficProbe>, SourceStatus>,
     /// Whether the last sample was taken without `traffic`, because that hung.
     has_skipped_traffic: AtomicBool,
+    /// This too reads Slurm's configuration.
+    affinity: SkipIfStuck<Option<OwnAffinity>>,
     change_fd: Arc<OwnedFd>,
 }
 
@@ -98,7 +105,15 @@ impl Probes {
         let cgroups = CgroupProbe::new(config)?;
         Ok(Self {
             rapl: RaplProbe::new(config),
-            devices: DeviceProbe::new(&config.paths, &config.devices),
+            devices: DeviceProbe::new(&config.paths, &config.devices, config.mode)?,
+            counter_schedule: Mutex::new(CounterSchedule::new(
+                config.mode,
+                config.isolated.clone(),
+            )),
+            affinity: SkipIfStuck::new(
+                (config.affinity_from.clone())
+                    .and_then(|conf| OwnAffinity::new(&config.paths, conf)),
+            ),
             cpus: SkipIfStuck::new(CpuProbe::new(config)),
             last_cpus: Mutex::default(),
             frequency: SkipIfStuck::new(frequency::chain(config)),
@@ -117,6 +132,15 @@ impl Probes {
     /// Becomes readable when [`Self::update_cgroups`] has something to do.
     pub fn change_fd(&self) -> &OwnedFd {
         &self.change_fd
+    }
+
+    /// An eventfd that is written to when a GPU has a new process between two samples.
+    pub fn gpu_process_fd(&self) -> &OwnedFd {
+        self.devices.gpu_process_fd()
+    }
+
+    fn counter_schedule(&self) -> MutexGuard<'_, CounterSchedule> {
+        (self.counter_schedule.lock()).unwrap_or_else(PoisonError::into_inner)
     }
 
     fn last_cpus(&self) -> MutexGuard<'_, Vec<CpuReading>> {
@@ -151,19 +175,29 @@ impl Probes {
                 hung(Source::Cpu, "reading /proc/stat"),
             ),
         };
+        let handed_over = (self.cgroups).with(progress, CgroupProbe::take_handed_over_cpus);
+        let skipped = match progress.is_abandoned() {
+            true => CpuSet::default(),
+            false => {
+                (self.counter_schedule()).begin_sample(at, &cpus, &handed_over.unwrap_or_default())
+            }
+        };
         let cores = (self.cores)
             .with(progress, |chain| {
-                chain.read(&mut cpus, at.boot, &mut limits)
+                chain.read(&mut cpus, at.boot, &skipped, &mut limits)
             })
             .unwrap_or_else(|| hung(Source::CoreEnergy, "reading the cores' meters"));
         let frequency = (self.frequency)
             .with(progress, |chain| {
-                chain.read(&mut cpus, at.boot, &mut limits)
+                chain.read(&mut cpus, at.boot, &skipped, &mut limits)
             })
             .unwrap_or_else(|| hung(Source::Frequency, "reading clock rates"));
+        if !progress.is_abandoned() {
+            self.counter_schedule().end_sample(&mut cpus);
+        }
         let ((roots, cgroup), step_counters, next_update) = (self.cgroups)
             .with(progress, |probe| {
-                let sample = probe.sample(at, &cpus, &mut limits);
+                let sample = probe.sample(at, &cpus, &skipped, &mut limits);
                 (sample, probe.end_step_clocks_sample(), probe.next_update())
             })
             .unwrap_or_else(|| ((None, hung(Source::Cgroup, "reading cgroups")), None, None));
@@ -185,6 +219,9 @@ impl Probes {
             })
             .unwrap_or_else(|| Some(hung(Source::GpuProlog, "reading Slurm's configuration")));
         sources.extend(allocations);
+        self.affinity.with(progress, |affinity| {
+            affinity.iter_mut().for_each(|it| it.update(at.boot, &cpus));
+        });
         Observation {
             sample: Sample {
                 traffic,
@@ -235,7 +272,7 @@ impl Probes {
     }
 
     /// Between samples, reads the cgroups that have changed. The second value is the time since
-    /// boot at which to call it again, if Slurm may still be setting up a new cgroup. Returns
+    /// boot at which to call it again even without a change. Returns
     /// `None` if reading cgroups hangs.
     pub fn update_cgroups(
         &self,

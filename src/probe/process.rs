@@ -1,14 +1,16 @@
 //! jobwatt's own process: its CPU time, memory and open files, for the `process_*` metrics, and its
 //! limit on open files.
 
-use procfs::process::Process;
+use procfs::FromRead;
+use procfs::process::{Process, Schedstat};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::clock::{self, UserHz};
+use super::file::read;
 use super::permits::PermitPool;
-use crate::model::{ProcessStats, UnixMicros};
+use crate::model::{Micros, ProcessStats, UnixMicros};
 
-/// The *probes* read the kernel's files about once a second, and keep them open if they can. They
+/// The *probes* read the kernel's files every few seconds, and keep them open if they can. They
 /// must leave this many file descriptors for connections, the state directory, and files that are
 /// open for one read.
 const RESERVED_DESCRIPTORS: u64 = 256;
@@ -27,6 +29,13 @@ pub fn own_stats(start: Option<UnixMicros>) -> Option<ProcessStats> {
         open_descriptors: process.fd_count().ok()? as u64,
         max_descriptors: getrlimit(Resource::Nofile).current,
     })
+}
+
+/// For how long the calling thread has been ready to run without getting a CPU.
+pub fn time_waiting_for_a_cpu() -> Option<Micros> {
+    let parse = |text: &str| Schedstat::from_read(text.as_bytes()).ok();
+    let stats = read("/proc/thread-self/schedstat".as_ref(), parse).ok()?;
+    Some(Micros(stats.run_delay / 1_000))
 }
 
 /// Raises the soft limit on open files to the hard limit, and returns a pool of permits. A probe

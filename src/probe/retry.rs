@@ -43,6 +43,11 @@ impl RetryTimer {
         (self.last_attempt).is_none_or(|last| now - last >= self.interval)
     }
 
+    /// Whether no wait has begun.
+    pub fn is_unused(self) -> bool {
+        self.last_attempt.is_none()
+    }
+
     /// Begins a new wait at `now`.
     pub fn restart(&mut self, now: Micros) {
         self.last_attempt = Some(now);

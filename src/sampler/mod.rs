@@ -1,7 +1,7 @@
 //! Decides when jobwatt reads a node or asks Slurm, and publishes each result as a snapshot that
 //! cannot be changed, from which scrapes and OTLP pushes are served.
 //!
-//! On a node, the [`Sampler`] reads the energy meters, CPUs and cgroups at a fixed interval. It
+//! On a node, the [`Sampler`] reads the energy meters, CPUs and cgroups on a [`schedule`]. It
 //! adds each such *sample* to the ledger (the accounting), saves the result and publishes it. In
 //! `jobwatt cluster`, the [`poller`] asks Slurm. Neither ever waits for a scrape or a push.
 //! [`privacy`] tracks what Slurm's `PrivateData` hides, and [`history`] collects the nodes'
@@ -16,9 +16,12 @@ pub mod poller;
 pub mod privacy;
 mod sample_loop;
 mod sampled_node;
+pub mod schedule;
+mod stall;
 mod threads;
 mod unusable_sources;
 mod update_budget;
+mod waiter;
 mod watchdog;
 
 pub use latest::{LatestSnapshot, SnapshotPublisher};

@@ -12,16 +12,20 @@ use super::health_log::HealthLog;
 use super::latest::SnapshotPublisher;
 use super::limit_hits::{HitCounts, LimitHits};
 use super::sampled_node::SampledNode;
+use super::schedule::{SampleKind, SampleSchedule};
 use super::unusable_sources::mark_unusable_sources;
 use super::update_budget::UpdateBudget;
-use crate::ledger::{Ledger, STALL_THRESHOLD};
-use crate::model::{Limit, Limits, Micros, NodeInfo, ProcessStats, Snapshot, SourceStatus};
+use crate::ledger::Ledger;
+use crate::model::{
+    Limit, Limits, Micros, NodeInfo, ProcessStats, SamplingMode, Snapshot, SourceStatus,
+};
 use crate::probe::guard::ThreadProgress;
 use crate::probe::{Observation, clock, process};
 use crate::store::{EncodedState, Store};
 
-/// How often the process's own memory and descriptors are read from `/proc`.
-const PROCESS_STATS_INTERVAL: Micros = Micros::from_secs(5);
+/// How often the process's own memory and descriptors are read from `/proc`. That is at every
+/// third sample by default.
+const PROCESS_STATS_INTERVAL: Micros = Micros::from_secs(14);
 
 pub struct SamplerSetup {
     pub node: Box<dyn SampledNode>,
@@ -30,8 +34,7 @@ pub struct SamplerSetup {
     /// Saves the ledger's state, and a record (a JSON line) for each ended job and step. `None` if
     /// nothing is to be saved.
     pub store: Option<Store>,
-    /// The time between two samples.
-    pub interval: Micros,
+    pub mode: SamplingMode,
 }
 
 pub struct SamplePipeline {
@@ -51,8 +54,6 @@ struct PipelineState {
     limit_hits: LimitHits,
     /// Limits the CPU time that is spent on reading cgroups between samples.
     update_budget: UpdateBudget,
-    /// When the sampling thread last woke up or finished a sample.
-    last_active: Micros,
     process_stats: Option<ProcessStats>,
     process_stats_read_at: Micros,
 }
@@ -77,7 +78,6 @@ impl SamplePipeline {
                 health_log: HealthLog::default(),
                 limit_hits: LimitHits::default(),
                 update_budget: UpdateBudget::default(),
-                last_active: Micros::ZERO,
                 process_stats: None,
                 process_stats_read_at: Micros::ZERO,
             }),
@@ -88,9 +88,14 @@ impl SamplePipeline {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Takes, saves and publishes one sample. `buffer` is reused from one save to the next. If
-    /// Slurm may still be setting up a new cgroup, returns when to read that cgroup again.
-    pub fn sample(&self, progress: &ThreadProgress, buffer: &mut EncodedState) -> Option<Micros> {
+    /// Takes and saves one sample, and publishes it if it is a regular one. `buffer` is reused from
+    /// one save to the next. Returns when a cgroup update is due, if one is.
+    pub fn sample(
+        &self,
+        kind: SampleKind,
+        progress: &ThreadProgress,
+        buffer: &mut EncodedState,
+    ) -> Option<Micros> {
         let began = clock::since_boot();
         let Observation {
             sample,
@@ -121,7 +126,10 @@ impl SamplePipeline {
             return None;
         }
 
-        self.publish(sources, limits, began);
+        match kind {
+            SampleKind::Regular => self.publish(sources, limits, began),
+            SampleKind::Extra => self.state().limit_hits.add_sample(limits),
+        }
         next_update
     }
 
@@ -150,37 +158,43 @@ impl SamplePipeline {
             // Data that Slurm's `PrivateData` hides is removed later, from a copy.
             withheld: None,
         };
-        state.last_active = clock::since_boot();
+        state.ledger.note_published();
         self.publisher.publish(Some(snapshot));
     }
 
     /// Adds the CPU time of cgroups that have been made or removed to the ledger, between two
-    /// samples. Returns `None` if the cgroups could not be read.
+    /// samples, and tells `schedule` of a change that calls for a sample. Returns `None` if the
+    /// cgroups could not be read.
     pub fn update_cgroups(
         &self,
         progress: &ThreadProgress,
-        next_sample: Micros,
+        schedule: &mut SampleSchedule,
     ) -> Option<UpdateSchedule> {
         let cpu_time_before = clock::thread_cpu_time();
         let (update, due) = self.node.update_cgroups(progress)?;
         let mut state = self.state();
         state.ledger.add_cgroup_update(&update);
-        let cpu_time = clock::thread_cpu_time() - cpu_time_before;
         let now = clock::since_boot();
-        let not_before = now + state.update_budget.pause_after(cpu_time, next_sample - now);
-        Some(UpdateSchedule { not_before, due })
+        if schedule.takes_changes()
+            && let Some(change) = state.ledger.significant_change()
+        {
+            schedule.note_change(change, state.ledger.is_node_shared(), now);
+        }
+        let cpu_time = clock::thread_cpu_time() - cpu_time_before;
+        let pause = (state.update_budget).pause_after(cpu_time, schedule.next_sample() - now);
+        Some(UpdateSchedule {
+            not_before: now + pause,
+            due,
+        })
     }
 
-    /// Call this at each wake-up. Returns whether the thread slept far longer than it asked to, as
-    /// when the process was stopped. The ledger is then told that cgroup changes may have been
-    /// missed.
-    pub fn detect_stall(&self, now: Micros) -> bool {
-        let mut state = self.state();
-        let was_stalled = now - std::mem::replace(&mut state.last_active, now) > STALL_THRESHOLD;
-        if was_stalled {
-            state.ledger.note_stall();
-        }
-        was_stalled
+    pub fn is_node_shared(&self) -> bool {
+        self.state().ledger.is_node_shared()
+    }
+
+    /// Tells the ledger that changes of cgroups may have been noticed late.
+    pub fn note_stall(&self) {
+        self.state().ledger.note_stall();
     }
 
     pub fn save_at_stop(&self, buffer: &mut EncodedState) {

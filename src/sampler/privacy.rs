@@ -14,6 +14,7 @@ use tracing::{info, warn};
 
 use crate::log_once::LogOnce;
 use crate::model::{PrivateData, Withheld};
+use crate::probe::clock;
 use crate::slurm::conf_file::{ConfSetting, SlurmConf};
 
 /// How often slurm.conf is checked while it is missing, unreadable or changing. In a configless
@@ -108,7 +109,7 @@ impl PrivacyPolicy {
         // An unreadable file may become readable without changing, so it is read at every check.
         let mut must_reread = matches!(setting, ConfSetting::Unreadable(_));
         loop {
-            thread::sleep(match must_reread || setting == ConfSetting::NoFile {
+            clock::sleep_until_wall_boundary(match must_reread || setting == ConfSetting::NoFile {
                 true => FAST_CHECK_INTERVAL,
                 false => SLOW_CHECK_INTERVAL,
             });

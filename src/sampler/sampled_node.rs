@@ -17,9 +17,14 @@ pub trait SampledNode: Send + Sync {
         None
     }
 
-    /// Between two samples, reads the CPU time of the cgroups that have changed. While Slurm may
-    /// still be setting up a new cgroup, the second value says when to call this again, as a time
-    /// since boot. Returns `None` if the cgroups could not be read.
+    /// An eventfd that is written to when a GPU has a new process.
+    fn gpu_process_fd(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// Between two samples, reads the CPU time of the cgroups that have changed. The second value
+    /// says when to call this again even without a change, as a time since boot.
+    /// Returns `None` if the cgroups could not be read.
     fn update_cgroups(&self, _: &ThreadProgress) -> Option<(CgroupUpdate, Option<Micros>)> {
         None
     }
@@ -35,6 +40,10 @@ impl SampledNode for Probes {
 
     fn change_fd(&self) -> Option<BorrowedFd<'_>> {
         Some(self.change_fd().as_fd())
+    }
+
+    fn gpu_process_fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.gpu_process_fd().as_fd())
     }
 
     fn update_cgroups(&self, progress: &ThreadProgress) -> Option<(CgroupUpdate, Option<Micros>)> {

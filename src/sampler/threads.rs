@@ -32,9 +32,9 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn start(setup: SamplerSetup, publisher: SnapshotPublisher) -> io::Result<Self> {
-        let (interval, latest) = (setup.interval, publisher.latest());
+        let (mode, latest) = (setup.mode, publisher.latest());
         let pipeline = SamplePipeline::new(setup, publisher);
-        let sample_loop = Arc::new(SampleLoop::new(pipeline, interval)?);
+        let sample_loop = Arc::new(SampleLoop::new(pipeline, mode)?);
         let (stopped_sender, stopped) = mpsc::sync_channel(1);
         let spawner = ThreadSpawner {
             sample_loop: sample_loop.clone(),
@@ -96,7 +96,7 @@ impl ThreadSpawner {
             progress = loop {
                 match self.spawn() {
                     Ok(progress) => break progress,
-                    Err(_) => thread::sleep(self.sample_loop.interval.into()),
+                    Err(_) => thread::sleep(self.sample_loop.mode.interval().into()),
                 }
             };
         }

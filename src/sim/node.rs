@@ -316,6 +316,7 @@ impl SimNode {
             key: CgroupKey(0),
             created: Micros::ZERO,
             lists_every_job: true,
+            other_jobs: Vec::new(),
             cpu: Some(self.root_cpu),
             daemons_cpu: Some(CpuTime::default()),
             jobs: self.jobs.iter().map(job).collect(),

@@ -2,7 +2,7 @@
 //! meters and jobs, so that counters survive a restart. `docs/reference/files.md` describes it.
 //!
 //! The file is JSON, with a version and a checksum. The ledger inside it is MessagePack in Base64,
-//! because it is saved at every reading of the node (by default each second), and encoding it as
+//! because it is saved at every reading of the node (by default every 5 s), and encoding it as
 //! JSON would take most of that reading's time. MessagePack holds the ledger's structs as arrays,
 //! so a field is known only by its position. The same goes for the journal's open rows and waiting
 //! entries, which are saved beside the ledger.

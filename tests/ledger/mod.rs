@@ -6,6 +6,7 @@ pub mod floor;
 pub mod gpu_holding;
 pub mod gpu_instances;
 pub mod gpu_sharing;
+pub mod handovers;
 pub mod idle;
 pub mod lifecycle;
 pub mod properties;

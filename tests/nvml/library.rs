@@ -3,7 +3,8 @@
 //!
 //! `gpu0`, `gpu1` and so on have a file for each function. If a file is missing the function is not
 //! supported, and if it holds `error N` the function returns that code. A GPU's MIG devices are its
-//! subdirectories `mig0`, `mig1` and so on. Each `nvmlInit` adds a byte to the file `opened`.
+//! subdirectories `mig0`, `mig1` and so on. Each `nvmlInit` adds a byte to the file `opened`. If
+//! there is a file `calls`, each call that would reach NVIDIA's driver adds a byte to that.
 //!
 //! `--cfg long_records` builds the library of drivers 535.43 to 535.86, whose process records have
 //! 32 bytes. `--cfg without_v3` builds that of 535.98, which lacks the `_v3` lists of processes.
@@ -81,6 +82,13 @@ fn folder(device: Handle) -> PathBuf {
 
 /// Passes a device's file to `give`, unless the file is missing or holds an error.
 fn answer(device: Handle, file: &str, give: impl FnOnce(&str) -> Code) -> Code {
+    // The real library answers these by itself, or as a part of another call.
+    if !["count", "uuid", "gpu_instance", "compute_instance"].contains(&file) {
+        let calls = fs::File::options()
+            .append(true)
+            .open(folder(0).join("calls"));
+        _ = calls.and_then(|mut calls| calls.write_all(b"."));
+    }
     match fs::read_to_string(folder(device).join(file)) {
         Err(_) => NOT_SUPPORTED,
         Ok(text) => match text.trim().strip_prefix("error ") {
@@ -347,5 +355,29 @@ unsafe extern "C" fn nvmlDeviceGetProcessUtilization(
             // SAFETY: the caller states its room.
             false => unsafe { list(new, count, out) },
         }
+    })
+}
+
+/// Each word of the file is a percentage. All are given as taken just after `since`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceGetSamples(
+    device: Handle,
+    _kind: u32,
+    since: u64,
+    value_type: &mut u32,
+    count: &mut u32,
+    out: *mut [u64; 2],
+) -> Code {
+    const UNSIGNED_INT: u32 = 1;
+    *value_type = UNSIGNED_INT;
+    answer(device, "busy_samples", |text| {
+        let sample = |word: &str| [since + 1, word.parse().unwrap()];
+        let all = Vec::from_iter(text.split_whitespace().map(sample));
+        if out.is_null() {
+            *count = all.len() as u32;
+            return SUCCESS;
+        }
+        // SAFETY: the caller states its room.
+        unsafe { list(all, count, out) }
     })
 }

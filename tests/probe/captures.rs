@@ -60,7 +60,12 @@ fn rebuild(capture: &str) -> Tree {
 fn assert_read(capture: &str, method: &str, expected: &[&str]) {
     let tree = rebuild(capture);
     let mut probe = CgroupProbe::new(&tree.probe_config()).unwrap();
-    let (roots, status) = probe.sample(clock::now(), &[], &mut Limits::default());
+    let (roots, status) = probe.sample(
+        clock::now(),
+        &[],
+        &Default::default(),
+        &mut Limits::default(),
+    );
     assert_eq!(
         (status.method, status.condition),
         (method, SourceCondition::Up)

@@ -2,6 +2,7 @@
 
 pub mod acpi;
 pub mod apus;
+pub mod between_samples;
 pub mod captures;
 pub mod cgroups;
 pub mod counters;
@@ -13,6 +14,7 @@ pub mod gpu_parts;
 pub mod held_up;
 pub mod hierarchies;
 pub mod hwmon_gpus;
+pub mod interrupts;
 pub mod limits;
 pub mod memory;
 pub mod mi250;

@@ -72,7 +72,9 @@ fn perf_counters_and_pidfds_are_allowed_without_names_that_systemd_may_lack() {
     for key in ["CapabilityBoundingSet", "AmbientCapabilities"] {
         assert!(words(key).contains(&perfmon.to_string()), "{key}");
     }
-    assert!(words("SystemCallFilter").contains(&"pidfd_open".into()));
+    for call in ["pidfd_open", "sched_setaffinity"] {
+        assert!(words("SystemCallFilter").contains(&call.into()));
+    }
 }
 
 #[test]

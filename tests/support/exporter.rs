@@ -56,13 +56,14 @@ pub fn http() -> ureq::Agent {
 /// Prepares a command for `program`, which is [`PROGRAM`], a copy of it, or a wrapper such as
 /// `setpriv`.
 ///
-/// The environment holds only two settings: listen on a free loopback port, and read a slurm.conf
-/// without `PrivateData` instead of this machine's.
+/// The environment holds only three settings: listen on a free loopback port, read a slurm.conf
+/// without `PrivateData` instead of this machine's, and sample every second so that tests are quick.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     command
         .env_clear()
         .env("SLURM_CONF", project_file("tests/fixtures/slurm.conf"))
+        .env("JOBWATT_SAMPLE_INTERVAL", "1s")
         .env("JOBWATT_WEB_LISTEN_ADDRESS", "127.0.0.1:0");
     command.stdin(Stdio::null());
     command

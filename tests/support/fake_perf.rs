@@ -24,6 +24,8 @@ pub struct Machine {
     /// The error with which every `open` fails.
     pub refusal: Option<Errno>,
     pub aperf_stands_still: bool,
+    /// The CPU of each opening and each read, both of which interrupt a real one.
+    pub interrupts: Arc<Mutex<Vec<u32>>>,
 }
 
 struct FakeGroup {
@@ -52,7 +54,12 @@ impl Perf for FakePerf {
             counts: counts.clone(),
             is_stopped: false,
         });
-        Ok(Box::new(move || Ok(*counts.lock().unwrap())))
+        let interrupts = machine.interrupts.clone();
+        interrupts.lock().unwrap().push(cpu);
+        Ok(Box::new(move || {
+            interrupts.lock().unwrap().push(cpu);
+            Ok(*counts.lock().unwrap())
+        }))
     }
 }
 
@@ -70,6 +77,13 @@ impl FakePerf {
             .iter()
             .flat_map(|group| &group.cgroup)
             .count()
+    }
+
+    /// How often a CPU has been interrupted since the last call.
+    pub fn take_interrupts(&self, cpu: u32) -> usize {
+        let interrupts = self.machine().interrupts.clone();
+        let mut all = interrupts.lock().unwrap();
+        all.extract_if(.., |it| *it == cpu).count()
     }
 
     /// `add` gives the nanoseconds and the count for an event of a group, or `None` if it is idle.

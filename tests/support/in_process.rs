@@ -5,7 +5,7 @@ use jobwatt::internals::clock::{self, UserHz};
 use jobwatt::internals::guard::ThreadProgress;
 use jobwatt::internals::{
     EndedUsage, Ledger, LedgerConfig, LedgerState, Limits, Micros, Moment, ProbeConfig, Probes,
-    Problem, Source, SourceCondition, SourceStatus,
+    Problem, Source, SourceCondition, SourceStatus, UnixMicros,
 };
 
 use super::scrape::{Scrape, snapshot};
@@ -16,6 +16,10 @@ pub struct InProcessExporter {
     probes: Probes,
     pub ledger: Ledger,
     pub now: Micros,
+    /// If this is set, the wall clock shows the time since boot. Otherwise it is the real one.
+    pub has_own_wall_clock: bool,
+    /// When the probes last asked for the next cgroup update.
+    pub next_update: Option<Micros>,
     /// Every job and step that has ended so far.
     pub ended: Vec<EndedUsage>,
     pub limits: Limits,
@@ -60,6 +64,7 @@ impl InProcessExporter {
 
     pub fn start(probe_config: &ProbeConfig, state: LedgerState, now: Micros) -> Self {
         let config = LedgerConfig {
+            interval: probe_config.mode.interval(),
             min_step_age: Micros::ZERO,
             ..LedgerConfig::default()
         };
@@ -67,6 +72,8 @@ impl InProcessExporter {
             probes: Probes::new(probe_config).unwrap(),
             ledger: Ledger::new(config, state),
             now,
+            has_own_wall_clock: false,
+            next_update: None,
             ended: Vec::new(),
             limits: Limits::default(),
             sources: Vec::new(),
@@ -77,7 +84,11 @@ impl InProcessExporter {
 
     fn advance(&mut self, seconds: f64) -> Moment {
         self.now += Micros((seconds * 1e6) as u64);
-        let (boot, wall) = (self.now, clock::now().wall);
+        let boot = self.now;
+        let wall = match self.has_own_wall_clock {
+            true => UnixMicros(boot.0),
+            false => clock::now().wall,
+        };
         Moment { boot, wall }
     }
 
@@ -85,10 +96,11 @@ impl InProcessExporter {
     /// between two samples.
     pub fn update_cgroups(&mut self, seconds: f64) {
         let at = self.advance(seconds);
-        let (update, _) = self
+        let (update, next_update) = self
             .probes
             .update_cgroups(at, &ThreadProgress::default())
             .unwrap();
+        self.next_update = next_update;
         self.ledger.add_cgroup_update(&update);
     }
 
@@ -98,7 +110,7 @@ impl InProcessExporter {
         let mut observed = self.probes.sample(at, &ThreadProgress::default());
         (observed.sample.zones.iter_mut()).for_each(|zone| zone.at = at.boot);
         (observed.sample.devices.iter_mut()).for_each(|device| device.at = at.boot);
-        self.sources = observed.sources;
+        (self.sources, self.next_update) = (observed.sources, observed.next_update);
         self.limits.extend(observed.limits);
         self.ended
             .extend(self.ledger.add_sample(&observed.sample).ended);

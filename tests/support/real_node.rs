@@ -51,6 +51,7 @@ pub fn metered_tree() -> Tree {
 /// its default settings.
 pub fn command_with_real_proc(tree: &Tree, cgroupfs: &Path) -> Command {
     let mut command = command(PROGRAM);
+    command.env_remove("JOBWATT_SAMPLE_INTERVAL");
     command.arg("--path.sysfs").arg(tree.path("sys"));
     command.arg("--path.cgroupfs").arg(cgroupfs);
     command.arg("--state.dir").arg(tree.path("state"));

@@ -6,12 +6,14 @@ use jobwatt::internals::{
     CgroupKey, CgroupReading, CgroupState, CgroupUpdate, CpuReading, CpuTime, Domain,
     EnergyCounter, JobId, JobReading, Kilohertz, Ledger, LedgerConfig, LedgerState, Microjoules,
     Micros, Microwatts, Moment, PowerRating, RaplMeterId, RaplMeterView, RootReading, Sample,
-    SocketTraffic, UnixMicros, ZoneId, ZoneReading,
+    SamplingMode, SocketTraffic, UnixMicros, ZoneId, ZoneReading,
 };
 
 use super::tables::{MeasuredMachine, SoloRun, Watts};
 
-/// Each mix runs for this many samples, which are a second apart.
+/// Samples are as far apart as by default. A mix changes at a sample, as jobs of this size do.
+const INTERVAL: Micros = SamplingMode::STEADY_INTERVAL;
+/// Each mix runs for this many samples.
 pub const SAMPLES_IN_A_MIX: u64 = 6;
 /// The standard deviation of the meters' error, as a fraction. It is drawn once for each mix, so
 /// that it does not average out over the mix's samples.
@@ -64,6 +66,7 @@ impl<'a> PlayedNode<'a> {
     /// A node that has just booted, and whose ledger knows nothing.
     pub fn boot(machine: &'a MeasuredMachine, shown: ShownColumns) -> Self {
         let config = LedgerConfig {
+            interval: INTERVAL,
             linger: Micros::ZERO,
             ..LedgerConfig::default()
         };
@@ -86,7 +89,7 @@ impl<'a> PlayedNode<'a> {
     pub fn sleep(&mut self) {
         if let Some(watts) = self.machine.asleep {
             self.replace_jobs(&[]);
-            (0..10).for_each(|_| self.pass_a_second(watts));
+            (0..2).for_each(|_| self.pass_an_interval(watts));
         }
     }
 
@@ -103,9 +106,9 @@ impl<'a> PlayedNode<'a> {
         });
         // Real jobs last far longer than six samples, so the first, which has no bytes, is not
         // scored.
-        self.pass_a_second(watts);
+        self.pass_an_interval(watts);
         let first = self.ledger.snapshot();
-        (1..SAMPLES_IN_A_MIX).for_each(|_| self.pass_a_second(watts));
+        (1..SAMPLES_IN_A_MIX).for_each(|_| self.pass_an_interval(watts));
         let snapshots = [first, self.ledger.snapshot()];
         let charged = |job: &PlayedJob| {
             let [first, last] = snapshots.each_ref().map(|snapshot| {
@@ -113,7 +116,9 @@ impl<'a> PlayedNode<'a> {
                 let parts = view.unwrap().usage.total.rapl.energy.by_domain();
                 parts.map(Option::unwrap_or_default)
             });
-            let watts = |energy: Microjoules| energy.joules() / (SAMPLES_IN_A_MIX - 1) as f64;
+            let watts = |energy: Microjoules| {
+                energy.joules() / (SAMPLES_IN_A_MIX - 1) as f64 / INTERVAL.seconds()
+            };
             ChargedWatts {
                 active: [0, 1].map(|domain| watts(last[domain].active - first[domain].active)),
                 idle: [0, 1].map(|domain| watts(last[domain].idle - first[domain].idle)),
@@ -144,13 +149,12 @@ impl<'a> PlayedNode<'a> {
         self.ledger.add_cgroup_update(&CgroupUpdate { at, roots });
     }
 
-    fn pass_a_second(&mut self, watts: Watts) {
-        let second = Micros::from_secs(1);
-        self.now += second;
-        self.joules = [0, 1].map(|domain| self.joules[domain] + watts[domain]);
+    fn pass_an_interval(&mut self, watts: Watts) {
+        self.now += INTERVAL;
+        self.joules = [0, 1].map(|domain| self.joules[domain] + watts[domain] * INTERVAL.seconds());
         let cores = self.jobs.iter().map(|job| job.run.cores).sum();
-        self.jobs_cpu_time += second.times(cores);
-        (self.busy[..cores as usize].iter_mut()).for_each(|busy| *busy += second);
+        self.jobs_cpu_time += INTERVAL.times(cores);
+        (self.busy[..cores as usize].iter_mut()).for_each(|busy| *busy += INTERVAL);
         self.sample();
     }
 
@@ -186,6 +190,7 @@ impl<'a> PlayedNode<'a> {
             key: CgroupKey(0),
             created: Micros::ZERO,
             lists_every_job: true,
+            other_jobs: Vec::new(),
             cpu: cpu_time(self.jobs_cpu_time),
             daemons_cpu: cpu_time(Micros::ZERO),
             jobs: self.jobs.iter().map(job).collect(),
@@ -233,7 +238,7 @@ impl<'a> PlayedNode<'a> {
             (CgroupKey(job.id.into()), bytes as u64)
         };
         // resctrl has no figure for the interval in which a job starts.
-        let is_counted = |job: &&PlayedJob| self.now - job.start > Micros::from_secs(1);
+        let is_counted = |job: &&PlayedJob| self.now - job.start > INTERVAL;
         SocketTraffic {
             package: 0,
             total: self.jobs.iter().map(|job| of_job(job).1).sum(),

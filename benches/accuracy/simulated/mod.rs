@@ -8,7 +8,10 @@ mod physics;
 mod probes;
 
 use fastrand::Rng;
-use jobwatt::internals::{CgroupUpdate, Consumer, Ledger, LedgerConfig, LedgerState, Micros};
+use jobwatt::internals::schedule::SampleSchedule;
+use jobwatt::internals::{
+    CgroupUpdate, Consumer, Ledger, LedgerConfig, LedgerState, Micros, SamplingMode,
+};
 
 use mix::{JobMix, MixFeatures, SYSTEM, UNALLOCATED};
 use physics::{CORES, CORES_PER_SOCKET, CPUS, NodePhysics, SlicePower, Thread, socket_of};
@@ -107,6 +110,7 @@ impl Reference {
 }
 
 fn simulate(
+    mode: SamplingMode,
     sensors: Sensors,
     features: MixFeatures,
     idle_seconds: f64,
@@ -115,8 +119,9 @@ fn simulate(
     let mut random = Rng::with_seed(seed);
     let physics = NodePhysics::draw(&mut random, !sensors.core_meters);
     let mut mix = JobMix::new(features, random.u64(..), idle_seconds);
-    let mut probes = SimulatedProbes::new(sensors, random.u64(..));
+    let mut probes = SimulatedProbes::new(mode, sensors, random.u64(..));
     let config = LedgerConfig {
+        interval: mode.interval(),
         linger: Micros::from_secs(2 * SECONDS as u64),
         ..LedgerConfig::default()
     };
@@ -124,7 +129,18 @@ fn simulate(
         Ledger::new(config, LedgerState::default()),
         Reference::default(),
     );
-    ledger.add_sample(&probes.sample(&mix.jobs));
+    let mut schedule = SampleSchedule::new(mode);
+    let sample_if_due = |probes: &mut SimulatedProbes,
+                         mix: &JobMix,
+                         ledger: &mut Ledger,
+                         schedule: &mut SampleSchedule| {
+        let at = probes.moment();
+        if at.boot >= schedule.next_sample() {
+            ledger.add_sample(&probes.sample(&mix.jobs));
+            schedule.note_sample(schedule.kind_at(at.boot), at, at.boot);
+        }
+    };
+    sample_if_due(&mut probes, &mix, &mut ledger, &mut schedule);
     let mut charged_while_learning = Vec::new();
     for slice in 1..=2 * SECONDS * SLICES_A_SECOND {
         let now = slice as f64 / SLICES_A_SECOND as f64;
@@ -132,14 +148,16 @@ fn simulate(
         if probes.follow_jobs(&mix.jobs) {
             let (at, roots) = (probes.moment(), probes.roots(&mix.jobs, false));
             ledger.add_cgroup_update(&CgroupUpdate { at, roots });
+            if let Some(change) = ledger.significant_change() {
+                schedule.note_change(change, ledger.is_node_shared(), at.boot);
+            }
+            sample_if_due(&mut probes, &mix, &mut ledger, &mut schedule);
         }
         let (threads, mut watts) = (mix.threads(now), vec![0.0; mix.payers]);
         let draw = physics.run(&threads, &mut watts);
         probes.pass(1.0 / SLICES_A_SECOND as f64, &threads, &draw);
         reference.add(&mix, &draw, &threads, &watts);
-        if slice % SLICES_A_SECOND == 0 {
-            ledger.add_sample(&probes.sample(&mix.jobs));
-        }
+        sample_if_due(&mut probes, &mix, &mut ledger, &mut schedule);
         if slice == SECONDS * SLICES_A_SECOND {
             charged_while_learning = charged(&ledger, mix.payers);
             reference = Reference::default();
@@ -188,11 +206,11 @@ fn row(name: &str, results: &[MisplacedPercent]) -> [f64; 2] {
 }
 
 /// Prints the table, and returns whether the result is good enough. Only a benchmark has all rows.
-pub fn run(seed: u64, is_benchmark: bool) -> bool {
+pub fn run(mode: SamplingMode, seed: u64, is_benchmark: bool) -> bool {
     let first = seed * MIXES;
     let random_mixes = |sensors, idle_seconds| -> Vec<_> {
         let features = |seed: u64| MixFeatures::draw(&mut Rng::with_seed(!seed));
-        let mix = |seed| simulate(sensors, features(seed), idle_seconds, seed);
+        let mix = |seed| simulate(mode, sensors, features(seed), idle_seconds, seed);
         (first..first + MIXES).map(mix).collect()
     };
     println!(
@@ -262,7 +280,7 @@ pub fn run(seed: u64, is_benchmark: bool) -> bool {
                 MixFeatures { smt: true, ..plain },
             ),
         ] {
-            let mix = |seed| simulate(sensors, features, IDLE_SECONDS, seed);
+            let mix = |seed| simulate(mode, sensors, features, IDLE_SECONDS, seed);
             row(
                 name,
                 &(first..first + MIXES_OF_ONE_FEATURE)

@@ -5,11 +5,12 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use jobwatt::internals::counter_schedule::CounterSchedule;
 use jobwatt::internals::{
     CgroupKey, CgroupReading, CgroupState, CpuReading, CpuSet, CpuTime, Domain, EnergyCounter,
     JobId, JobReading, Kilohertz, Microjoules, Micros, Microwatts, Moment, PowerRating,
-    RaplMeterId, RootReading, Sample, SocketTraffic, StepId, StepReading, TimeOnCpu, UnixMicros,
-    ZoneId, ZoneReading,
+    RaplMeterId, RootReading, Sample, SamplingMode, SocketTraffic, StepId, StepReading, TimeOnCpu,
+    UnixMicros, ZoneId, ZoneReading,
 };
 
 use super::mix::{Job, SYSTEM};
@@ -53,8 +54,13 @@ impl ClockedTime {
 struct Cgroup {
     created: Micros,
     seconds: f64,
-    /// Its time on each CPU since the last sample.
+    cpus: CpuSet,
+    /// Its time on each CPU since that CPU's counters were last read.
     recent: Vec<ClockedTime>,
+    /// For each CPU, the fraction of the time that the last read gave, and the clock rate.
+    last_read: Vec<(f64, Option<Kilohertz>)>,
+    /// For each CPU, the seconds that `recent` covers.
+    unread_for: Vec<f64>,
     has_counters: bool,
     /// The gigabytes that it has moved on each socket since the last sample.
     recent_gigabytes: [f64; SOCKETS],
@@ -63,8 +69,16 @@ struct Cgroup {
 pub struct SimulatedProbes {
     sensors: Sensors,
     random: Rng,
+    counter_schedule: CounterSchedule,
+    /// The CPUs whose counters are not read in the present sample.
+    skipped: CpuSet,
+    handed_over: CpuSet,
+    /// When each CPU's counters were last read.
+    read_at: [f64; CPUS],
     now: f64,
     sampled_at: f64,
+    /// The seconds between the last two samples.
+    interval: f64,
     /// For each socket, the energy of its package and of its memory.
     joules: [[f64; 2]; SOCKETS],
     recent_core_joules: [f64; CORES],
@@ -80,10 +94,15 @@ fn micros(seconds: f64) -> Micros {
 }
 
 impl SimulatedProbes {
-    pub fn new(sensors: Sensors, seed: u64) -> Self {
+    pub fn new(mode: SamplingMode, sensors: Sensors, seed: u64) -> Self {
         Self {
             sensors,
             random: Rng::with_seed(seed),
+            counter_schedule: CounterSchedule::new(mode, CpuSet::default()),
+            skipped: CpuSet::default(),
+            handed_over: CpuSet::default(),
+            read_at: [0.0; CPUS],
+            interval: 0.0,
             now: 1.0,
             sampled_at: 0.0,
             joules: Default::default(),
@@ -98,20 +117,27 @@ impl SimulatedProbes {
 
     pub fn moment(&self) -> Moment {
         let boot = micros(self.now);
-        let wall = UnixMicros(boot.0);
+        // A trial begins and ends on the boundaries at which samples are taken.
+        let wall = UnixMicros(boot.0 - 1_000_000);
         Moment { boot, wall }
     }
 
     /// Makes and removes cgroups to match `jobs`. Returns whether any changed.
     pub fn follow_jobs(&mut self, jobs: &[Job]) -> bool {
         let (created, before) = (micros(self.now), self.cgroups.len());
-        (self.cgroups).retain(|&payer, _| jobs.iter().any(|job| job.payer == payer));
+        let has_ended = |&payer: &usize, _: &mut Cgroup| jobs.iter().all(|job| job.payer != payer);
+        for (_, ended) in self.cgroups.extract_if(.., has_ended) {
+            self.handed_over = self.handed_over.union(&ended.cpus);
+        }
         let staying = self.cgroups.len();
         for job in jobs {
             self.cgroups.entry(job.payer).or_insert_with(|| Cgroup {
                 created,
                 seconds: 0.0,
                 recent: vec![ClockedTime::default(); CPUS],
+                cpus: job.held.iter().map(|&cpu| cpu as u32).collect(),
+                last_read: vec![(0.0, None); CPUS],
+                unread_for: vec![0.0; CPUS],
                 has_counters: false,
                 recent_gigabytes: [0.0; SOCKETS],
             });
@@ -144,7 +170,7 @@ impl SimulatedProbes {
     }
 
     /// Reads the cgroups. A step's own counters are opened at the first sample at which it has run,
-    /// and are read only at samples.
+    /// and are read only at samples that do not skip their CPUs.
     pub fn roots(&mut self, jobs: &[Job], is_sample: bool) -> Vec<RootReading> {
         let time = |seconds| {
             let total = micros(seconds);
@@ -157,16 +183,17 @@ impl SimulatedProbes {
             let cgroup = self.cgroups.get_mut(&job.payer).unwrap();
             let mut ran_on = Vec::new();
             if is_sample {
-                let by_cpu = (0..).zip(cgroup.recent.iter_mut().map(std::mem::take));
-                ran_on.extend(
-                    by_cpu
-                        .filter(|(_, ran)| ran.seconds > 0.0)
-                        .map(|(cpu, ran)| TimeOnCpu {
-                            cpu,
-                            time: micros(ran.seconds),
-                            clock: ran.clock(),
-                        }),
-                );
+                for &cpu in &job.held {
+                    cgroup.unread_for[cpu] += self.interval;
+                    if !cgroup.has_counters || !self.skipped.contains(cpu as u32) {
+                        let ran = std::mem::take(&mut cgroup.recent[cpu]);
+                        let span = std::mem::take(&mut cgroup.unread_for[cpu]);
+                        cgroup.last_read[cpu] = (ran.seconds / span, ran.clock());
+                    }
+                    let (fraction, clock) = cgroup.last_read[cpu];
+                    let (cpu, time) = (cpu as u32, micros(fraction * self.interval));
+                    ran_on.extend((fraction > 0.0).then_some(TimeOnCpu { cpu, time, clock }));
+                }
                 let has_run = !ran_on.is_empty();
                 ran_on.retain(|_| cgroup.has_counters);
                 cgroup.has_counters |= has_run && self.sensors.step_clocks;
@@ -175,7 +202,7 @@ impl SimulatedProbes {
                 key: CgroupKey(key as u64),
                 created: cgroup.created,
                 cpu: time(cgroup.seconds),
-                cpus: Some(job.held.iter().map(|&cpu| cpu as u32).collect::<CpuSet>()),
+                cpus: Some(cgroup.cpus.clone()),
                 state: CgroupState::Running,
             };
             JobReading {
@@ -197,6 +224,7 @@ impl SimulatedProbes {
             key: CgroupKey(0),
             created: Micros::ZERO,
             lists_every_job: true,
+            other_jobs: Vec::new(),
             cpu: time(self.root_seconds),
             daemons_cpu: time(0.0),
             jobs: jobs.iter().map(job).collect(),
@@ -232,12 +260,24 @@ impl SimulatedProbes {
             package: Some(socket_of(id) as u32),
             core: (id % CORES) as u32,
             busy: Some(micros((self.busy[id] * 100.0).floor() / 100.0)),
-            clock: self.recent[id].clock().filter(|_| self.sensors.cpu_clocks),
-            core_power: (self.sensors.core_meters)
-                .then(|| Microwatts((self.recent_core_joules[id % CORES] / length * 1e6) as u64)),
+            clock: None,
+            core_power: None,
         };
-        let cpus = (0..CPUS).map(cpu).collect();
-        (self.recent, self.recent_core_joules) = ([ClockedTime::default(); CPUS], [0.0; CORES]);
+        let (mut cpus, at) = (Vec::from_iter((0..CPUS).map(cpu)), self.moment());
+        self.interval = length;
+        self.skipped =
+            (self.counter_schedule).begin_sample(at, &cpus, &std::mem::take(&mut self.handed_over));
+        let core_joules = self.recent_core_joules;
+        for cpu in cpus.iter_mut().filter(|it| !self.skipped.contains(it.id)) {
+            let (id, core) = (cpu.id as usize, cpu.core as usize);
+            let span = self.now - std::mem::replace(&mut self.read_at[id], self.now);
+            let ran = std::mem::take(&mut self.recent[id]);
+            cpu.clock = ran.clock().filter(|_| self.sensors.cpu_clocks);
+            let power = Microwatts((core_joules[core] / span * 1e6) as u64);
+            cpu.core_power = self.sensors.core_meters.then_some(power);
+            self.recent_core_joules[core] = 0.0;
+        }
+        self.counter_schedule.end_sample(&mut cpus);
         let zone = |(socket, domain): (usize, usize)| ZoneReading {
             id: ZoneId {
                 meter: RaplMeterId {

@@ -216,6 +216,7 @@ fn as_jobs(loads: &[Option<RunningLoad>; 2]) -> RootReading {
         key: CgroupKey(0),
         created: Micros::ZERO,
         lists_every_job: true,
+        other_jobs: Vec::new(),
         cpu: None,
         daemons_cpu: None,
         jobs: [0, 1].into_iter().filter_map(job).collect(),

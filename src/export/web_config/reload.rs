@@ -17,6 +17,7 @@ use tracing::{info, warn};
 use super::config::WebConfig;
 use crate::net::file;
 use crate::net::tls::{MAX_FILE_KIBIBYTES, Pem};
+use crate::probe::clock;
 
 const MAX_YAML_KIBIBYTES: u64 = 1024;
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -101,7 +102,7 @@ impl WebConfigFile {
         let updates = self.current.subscribe();
         let follow = move || {
             loop {
-                thread::sleep(CHECK_INTERVAL);
+                clock::sleep_until_wall_boundary(CHECK_INTERVAL);
                 if !self.loaded_files.is_unchanged() {
                     self.reload();
                 }

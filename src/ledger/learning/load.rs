@@ -114,6 +114,8 @@ pub struct ObservedInterval {
     pub time: Micros,
     pub load: SocketLoad,
     pub wakefulness: Wakefulness,
+    /// Whether jobwatt was running throughout.
+    pub is_watched: bool,
     /// Whether almost nothing ran.
     pub is_quiet: bool,
     /// Whether the meter was at the power limit that the hardware states.

@@ -7,14 +7,17 @@
 use serde::{Deserialize, Serialize};
 
 use super::load::{ObservedInterval, SocketLoad};
+use crate::model::Micros;
 
-/// A mix is remembered once it has lasted this many samples.
+/// A mix is remembered once it has lasted this many samples, or two that cover `TIME_NEEDED`.
 const SAMPLES_NEEDED: u32 = 3;
+const TIME_NEEDED: Micros = Micros::from_secs(5);
 /// A mix's means are over about this many of its latest samples.
 const SAMPLES_AVERAGED: u32 = 60;
 /// A load that changes at every sample never makes a mix. This many such samples together count as
-/// one.
+/// one, as do a fifth as many that cover `UNSTEADY_TIME`.
 const UNSTEADY_SAMPLES: u32 = 30;
+const UNSTEADY_TIME: Micros = Micros::from_millis(29_500);
 
 /// A mix is forgotten at this age, which grows by 1 with each newer mix.
 const MAX_AGE: f32 = 48.0;
@@ -63,6 +66,8 @@ struct GrowingMix {
     /// The mean error from sleep, which more samples do not make smaller.
     sleep_error: f32,
     samples: u32,
+    /// Time in which jobwatt was down or stalled is left out, since it may hide many loads.
+    time: Micros,
 }
 
 impl GrowingMix {
@@ -73,8 +78,12 @@ impl GrowingMix {
             variance: 0.0,
             sleep_error: 0.0,
             samples: 0,
+            time: Micros::ZERO,
         });
         mix.samples = mix.samples.wrapping_add(1).max(1);
+        if interval.is_watched {
+            mix.time += interval.time;
+        }
         let step = 1.0 / mix.samples.min(SAMPLES_AVERAGED) as f32;
         // A power that is more than 50% away from the mean counts as just 50% away.
         let half = mix.mean.watts / 2.0;
@@ -87,10 +96,14 @@ impl GrowingMix {
         *mix
     }
 
+    fn has_lasted(&self) -> bool {
+        self.samples >= SAMPLES_NEEDED || (self.samples > 1 && self.time >= TIME_NEEDED)
+    }
+
     /// Each change to the remembered mixes costs a new fit, so a long mix is copied there rarely.
     fn is_due(&self) -> bool {
         let samples = self.samples;
-        matches!(samples, 4..=6 | 12 | 24) || samples.is_multiple_of(SAMPLES_AVERAGED)
+        matches!(samples, 3..=6 | 12 | 24) || samples.is_multiple_of(SAMPLES_AVERAGED)
     }
 }
 
@@ -133,10 +146,11 @@ impl MixHistory {
     /// Takes an interval in which the socket was probably awake throughout.
     pub fn add(&mut self, interval: &ObservedInterval) -> MixChange {
         (self.current).take_if(|mix| !mix.mean.load.is_like(&interval.load));
+        let was_remembered = self.current.is_some_and(|mix| mix.has_lasted());
         let current = GrowingMix::add_to(&mut self.current, interval);
-        match (current.samples, self.mixes.last_mut()) {
-            (..SAMPLES_NEEDED, _) => self.add_unsteady(interval),
-            (SAMPLES_NEEDED, _) => self.remember(current.mean),
+        match (was_remembered, self.mixes.last_mut()) {
+            (false, _) if current.has_lasted() => self.remember(current.mean),
+            (false, _) => self.add_unsteady(interval),
             (_, Some(newest)) if current.is_due() => {
                 *newest = current.mean;
                 match current.samples >= SAMPLES_AVERAGED {
@@ -152,9 +166,11 @@ impl MixHistory {
         if !interval.wakefulness.is_surely_awake() {
             return MixChange::Nothing;
         }
-        match GrowingMix::add_to(&mut self.unsteady, interval) {
-            mix if mix.samples >= UNSTEADY_SAMPLES => self.remember(mix.mean),
-            _ => MixChange::Nothing,
+        let mix = GrowingMix::add_to(&mut self.unsteady, interval);
+        let is_long = mix.samples >= UNSTEADY_SAMPLES / 5 && mix.time >= UNSTEADY_TIME;
+        match is_long || mix.samples >= UNSTEADY_SAMPLES {
+            true => self.remember(mix.mean),
+            false => MixChange::Nothing,
         }
     }
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::cpu::{CpuActivity, SocketActivity};
 use super::cpu_blocks::CpuBlocks;
 use super::rejections::RejectionCounts;
-use super::work::{EnergyPerWork, THOUSAND, core_share, work, work_rate_at};
+use super::work::{EnergyPerWork, THOUSAND, core_share, siblings_busy, work, work_rate_at};
 use crate::ledger::interval::{KERNEL_CPU_TIME_LAG, SampleInterval};
 use crate::ledger::learning::{ClockCurve, ClockTerms, NOMINAL_CLOCK};
 use crate::ledger::window::{RateTotals, RateWindow};
@@ -214,7 +214,7 @@ impl NodeCpus {
             let mut sum = at_mean_clock;
             for cpu in (self.by_id.iter_mut().flatten()).filter(|cpu| cpu.socket == index) {
                 let core = &mut self.cores[cpu.core];
-                let siblings_busy = scale((core.busy - cpu.busy).0, THOUSAND, length.0.max(1));
+                let siblings_busy = siblings_busy(cpu.busy, core.busy - cpu.busy, length);
                 let terms = cpu.clock.map_or(at_mean_clock, ClockTerms::at);
                 cpu.work_rate = work_rate_at(socket.curve, terms);
                 cpu.core_share = core_share(siblings_busy);

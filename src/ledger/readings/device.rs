@@ -150,7 +150,9 @@ impl DeviceMeter {
         let time = reading.at - self.counted_until;
         let (energy, longest_gap) = match self.last_value.zip(reading.value) {
             Some((DeviceValue::Power(earlier), DeviceValue::Power(now))) => {
-                let mean = Microwatts(earlier.0.midpoint(now.0));
+                let of_all = (reading.mean_power).filter(|mean| mean.since == self.counted_until);
+                let of_two = Microwatts(earlier.0.midpoint(now.0));
+                let mean = of_all.map_or(of_two, |mean| mean.power);
                 (mean.during(time), LONGEST_POWER_GAP)
             }
             Some((

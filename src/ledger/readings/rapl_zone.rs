@@ -20,7 +20,8 @@ const UPDATE_LAG: Micros = Micros::from_millis(50);
 /// known about who used the energy.
 const LONGEST_INTERVAL: Micros = Micros::from_secs(3_600);
 /// Packages and memory always draw power, so their counters are broken if they stop for this long.
-const STUCK_AFTER: Micros = Micros::from_secs(5);
+/// It is a little under the default sample interval, so that one such interval always shows it.
+const STUCK_AFTER: Micros = Micros::from_millis(4_500);
 /// The longest time between readings that `--sample.interval` allows, with a margin. A possible
 /// unnoticed wrap counts as the zone's fault only if the zone can wrap within this time. Otherwise
 /// jobwatt must have been stalled.

@@ -22,6 +22,20 @@ pub fn work_rate_at(curve: ClockCurve, clock: ClockTerms) -> u64 {
     (curve.relative_power(clock) * NOMINAL_WORK_RATE as f64) as u64
 }
 
+/// How busy a core's other threads were while one thread ran, in thousandths of a CPU. `own` and
+/// `others` are the busy times in an interval of this `length`.
+///
+/// Threads that were about equally busy are taken to have run at the same moments, as the ranks of
+/// one job do. Any others are taken to be independent.
+pub fn siblings_busy(own: Micros, others: Micros, length: Micros) -> u64 {
+    let independent = scale(others.0, THOUSAND, length.0.max(1));
+    let (less, more) = (own.min(others), own.max(others));
+    match !less.is_zero() && less.times(5) >= more.times(4) {
+        true => independent.max(scale(less.0, THOUSAND, own.0)),
+        false => independent,
+    }
+}
+
 /// What a thread costs, in thousandths of what it would cost alone on its core. `siblings_busy` is
 /// how busy the core's other threads were, added up, in thousandths of a CPU. Threads that run at
 /// the same time share the core's cost equally. With one fully busy sibling, for example, the core
@@ -66,5 +80,14 @@ mod tests {
     fn each_further_thread_adds_a_tenth_of_a_core() {
         let core = |threads| threads * core_share((threads - 1) * THOUSAND);
         assert_eq!([1, 2, 4].map(core), [1_000, 1_100, 1_300]);
+    }
+
+    #[test]
+    fn threads_that_work_in_the_same_bursts_share_their_core_throughout() {
+        let busy = |own, others| siblings_busy(Micros(own), Micros(others), Micros(100));
+        assert_eq!(
+            [busy(40, 40), busy(40, 10), busy(100, 90)],
+            [1_000, 100, 900]
+        );
     }
 }

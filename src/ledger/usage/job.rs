@@ -27,8 +27,8 @@ use crate::ledger::readings::cpu_counter::CpuIncrease;
 use crate::ledger::readings::{CgroupReadContext, NodeCpus};
 use crate::ledger::sorted::find_or_insert;
 use crate::model::{
-    CgroupState, CpuSet, CpuTime, JobCgroupName, JobId, JobReading, JobResources, Micros, Moment,
-    Sluid, StepId, StepReading, Usage,
+    CgroupReading, CgroupState, CpuSet, CpuTime, JobCgroupName, JobId, JobReading, JobResources,
+    Micros, Moment, Sluid, StepId, StepReading, Usage,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -143,16 +143,9 @@ impl AccountedJob {
         }
         self.was_read_since_restart |= reading.cgroup.cpu.is_some();
 
-        let new = (self.cgroup).read(reading.cgroup.cpu, reading.cgroup.state, context);
-        if let CpuIncrease::SinceReset(_) = new.increase {
-            self.add_time_seen_only_in_steps();
-        }
-        if restarted_sum.is_some() || matches!(new.increase, CpuIncrease::SinceReset(_)) {
+        let new = self.read_own_counter(&reading.cgroup, context);
+        if restarted_sum.is_some() {
             (self.waste.iter_mut()).for_each(PendingWaste::note_lost_cpu_time);
-        }
-        if let Some(time) = new.increase.time() {
-            self.leftover.add(time);
-            self.cgroup.add_cpu_time(time, new.is_found_late);
         }
         let is_job_time_known = new.increase != CpuIncrease::Unknown && restarted_sum.is_none();
         self.read_steps(reading, is_job_time_known, context);
@@ -160,6 +153,24 @@ impl AccountedJob {
             self.add_time_seen_only_in_steps();
         }
         self.end_removed_steps(None, is_job_time_known, context);
+        new
+    }
+
+    /// Takes the job's own CPU time. It waits in the leftover until the steps are read.
+    pub fn read_own_counter(
+        &mut self,
+        reading: &CgroupReading,
+        context: &mut CgroupReadContext,
+    ) -> NewCpuTime {
+        let new = self.cgroup.read(reading.cpu, reading.state, context);
+        if let CpuIncrease::SinceReset(_) = new.increase {
+            self.add_time_seen_only_in_steps();
+            (self.waste.iter_mut()).for_each(PendingWaste::note_lost_cpu_time);
+        }
+        if let Some(time) = new.increase.time() {
+            self.leftover.add(time);
+            self.cgroup.add_cpu_time(time, new.is_found_late);
+        }
         new
     }
 

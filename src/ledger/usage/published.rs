@@ -71,18 +71,25 @@ impl PublishedJobs {
         })
     }
 
-    pub fn finish_interval(&mut self, interval: SampleInterval, config: &LedgerConfig) {
+    /// Jobs and steps that ended at `unpublished_from` or later are kept even if `--ended.linger` is
+    /// 0, because no client has been able to see their final values yet.
+    pub fn finish_interval(
+        &mut self,
+        interval: SampleInterval,
+        unpublished_from: Micros,
+        config: &LedgerConfig,
+    ) {
         for job in self.jobs.values_mut() {
             job.finish_interval(interval);
         }
-        // `linger` is `--ended.linger`. The comparison is strict, so that final values are in at
-        // least one snapshot even if `linger` is 0.
-        self.drop_lingering(|it| interval.end.boot - it.ended_at > config.linger);
+        self.drop_lingering(|it| {
+            it.ended_at < unpublished_from && interval.end.boot - it.ended_at > config.linger
+        });
     }
 
     /// Drops lingering jobs and steps early if there are more than `--ended.max`. Returns whether
-    /// there were. Those that ended in this interval are kept even so.
-    pub fn drop_excess_ended(&mut self, interval: SampleInterval, config: &LedgerConfig) -> bool {
+    /// there were. Those that ended at `unpublished_from` or later are kept even so.
+    pub fn drop_excess_ended(&mut self, unpublished_from: Micros, config: &LedgerConfig) -> bool {
         let excess = self.lingering().count().saturating_sub(config.max_ended);
         if excess == 0 {
             return false;
@@ -91,8 +98,7 @@ impl PublishedJobs {
         let (before, &mut last_dropped, _) = all.select_nth_unstable(excess - 1);
         let mut ties_to_drop = excess - before.iter().filter(|&&it| it < last_dropped).count();
         self.drop_lingering(|it| match it.cmp(&last_dropped) {
-            // It ended in this interval, so no snapshot has had its final values yet.
-            _ if it.ended_at == interval.end.boot => false,
+            _ if it.ended_at >= unpublished_from => false,
             Ordering::Equal if ties_to_drop > 0 => {
                 ties_to_drop -= 1;
                 true

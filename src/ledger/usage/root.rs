@@ -10,7 +10,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cgroup::{CgroupStatus, is_created_since};
+use super::cgroup::{CgroupStatus, NewCpuTime, is_created_since};
 use super::job::AccountedJob;
 use super::leftover::LeftoverCpuTime;
 use super::leftover_split::{LeftoverSplit, ONE_CPU};
@@ -89,18 +89,27 @@ impl AccountedRoot {
                 continue;
             }
             let new = job.read_cpu_time(job_reading, context);
-            if new.is_found_late || matches!(new.increase, CpuIncrease::SinceReset(_)) {
-                // The job was running before jobwatt saw it, or its counter was reset. So its
-                // increase does not cover the same span of time as the root's, and the leftover is
-                // unknown.
-                self.leftover = None;
-            } else if let Some(leftover) = &mut self.leftover {
-                leftover.subtract(new.increase.time().unwrap_or_default());
+            self.subtract_from_leftover(&new);
+        }
+        for cgroup in &reading.other_jobs {
+            if let Ok(index) = (self.jobs).binary_search_by_key(&cgroup.key, |job| job.cgroup.key) {
+                let new = self.jobs[index].read_own_counter(cgroup, context);
+                self.subtract_from_leftover(&new);
             }
         }
         if reading.lists_every_job {
             let node_idle = self.read_own_counters(reading, context);
             self.end_removed_jobs(node_idle, context);
+        }
+    }
+
+    fn subtract_from_leftover(&mut self, of_job: &NewCpuTime) {
+        if of_job.is_found_late || matches!(of_job.increase, CpuIncrease::SinceReset(_)) {
+            // The job was running before jobwatt saw it, or its counter was reset. So its increase
+            // does not cover the same span of time as the root's, and the leftover is unknown.
+            self.leftover = None;
+        } else if let Some(leftover) = &mut self.leftover {
+            leftover.subtract(of_job.increase.time().unwrap_or_default());
         }
     }
 

@@ -2,7 +2,7 @@
 //! the limits on jobs and steps, and the problems met so far.
 //!
 //! One context lasts as long as jobwatt follows Slurm's cgroups. It serves both for samples, which
-//! read every job at a fixed interval, and for cgroup updates between samples, which read only the
+//! read every job, and for cgroup updates between samples, which read only the
 //! jobs that have changed.
 
 use std::io;
@@ -11,7 +11,7 @@ use std::path::Path;
 use super::paging::VmStat;
 use super::procfs::Procfs;
 use super::watch::{DirectoryWatch, DirectoryWatcher};
-use crate::model::{Limit, Micros, Moment};
+use crate::model::{CpuSet, Limit, Micros, Moment, SamplingMode};
 use crate::probe::config::{FrequencyMethod, ProbeConfig};
 use crate::probe::file::{FileReader, ReadError};
 use crate::probe::frequency::StepClocks;
@@ -33,6 +33,9 @@ pub struct ReadContext {
     pub online: OnlineCpus,
     /// Whether the online CPUs have changed since the last sample, which changes cpusets.
     pub has_hotplug: bool,
+    pub mode: SamplingMode,
+    /// The CPUs of the steps that have ended lately.
+    pub handed_over: CpuSet,
     pub reader: FileReader,
     pub watcher: DirectoryWatcher,
     pub procfs: Procfs,
@@ -56,6 +59,8 @@ impl ReadContext {
             is_first: true,
             online: OnlineCpus::default(),
             has_hotplug: false,
+            mode: config.mode,
+            handed_over: CpuSet::default(),
             reader: FileReader::new(config.descriptors.clone()),
             watcher: DirectoryWatcher::new()?,
             procfs: Procfs {

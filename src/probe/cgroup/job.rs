@@ -23,12 +23,14 @@ use super::procfs::hidden_problem;
 use super::step::StepDirectory;
 use super::tracked::{CgroupKind, STEADY_READ_ATTEMPTS, TrackedCgroup, midpoint};
 use super::watch::DirectoryWatch;
-use crate::model::{CgroupState, JobCgroupName, JobId, JobReading, Limit, Micros, Sluid, StepId};
+use crate::model::{
+    CgroupState, JobCgroupName, JobId, JobReading, Limit, Micros, SamplingMode, Sluid, StepId,
+};
 use crate::probe::file::{ReadError, ReadFault};
 use crate::probe::retry::RetryTimer;
 
 /// The steps are listed at least this often, in case an inotify event was missed.
-const RELIST_INTERVAL: Micros = Micros::from_secs(60);
+const RELIST_INTERVAL: Micros = Micros::from_secs(300);
 /// If a job's processes cannot be read in `/proc` for this long, that is reported as a problem. For
 /// a shorter time it is probably a race with their start or exit.
 const HIDDEN_AFTER: Micros = Micros::from_secs(3);
@@ -58,6 +60,12 @@ pub struct JobDirectory {
     /// Since when the job's processes could not be read in `/proc`, for their CPU time or the job
     /// id.
     hidden_since: Option<Micros>,
+    /// Whether [`Self::read`] has been called since [`Self::reading`] last was.
+    pub was_read_whole: bool,
+    /// Whether the job's counter has moved in a read that left out the steps.
+    are_steps_behind: bool,
+    /// When to read a figure that would be lost by waiting for the next sample.
+    follow_up: Option<Micros>,
 }
 
 impl JobDirectory {
@@ -93,16 +101,20 @@ impl JobDirectory {
             processes: ProcessTable::default(),
             memory: JobMemory::default(),
             hidden_since: None,
+            are_steps_behind: false,
+            was_read_whole: false,
+            follow_up: None,
         })
     }
 
-    /// When the job or one of its steps must be read again even without an inotify event, because
-    /// it is new and Slurm may still be setting it up. It is a time since boot.
+    /// When the job or one of its steps must be read again even without an inotify event, as
+    /// when it is new and Slurm may still be setting it up. It is a time since boot.
     pub fn next_update(&self) -> Option<Micros> {
         let steps = self.steps.iter().map(|step| &step.cgroup);
         steps
             .chain([&self.cgroup])
             .filter_map(TrackedCgroup::next_update)
+            .chain(self.follow_up)
             .min()
     }
 
@@ -123,7 +135,21 @@ impl JobDirectory {
                 .is_some_and(|due| due <= context.now.boot)
     }
 
+    /// Reads only the job's own counter, for when another job has gone. Returns false if that will
+    /// not do, and [`Self::read`] must be called.
+    pub fn read_without_steps(&mut self, layout: &CgroupLayout, context: &mut ReadContext) -> bool {
+        let before = self.cgroup.cpu.map(|cpu| cpu.total);
+        if before.is_none() || layout.method == CpuTimeMethod::Processes {
+            return false;
+        }
+        self.are_steps_behind |= self.cgroup.read_counter(layout, context);
+        let has_risen = self.cgroup.cpu.map(|cpu| cpu.total) >= before;
+        self.steps.needs_listing |= !has_risen;
+        has_risen && self.cgroup.state == CgroupState::Running
+    }
+
     pub fn read(&mut self, layout: &CgroupLayout, context: &mut ReadContext) {
+        self.was_read_whole = true;
         let may_miss_events = self.watch.is_none() || context.watcher.overflowed;
         if self.watch.is_none() {
             self.watch = context.watch(&self.path(layout));
@@ -185,7 +211,8 @@ impl JobDirectory {
     /// used.
     fn read_counters(&mut self, layout: &CgroupLayout, context: &mut ReadContext) {
         let before = self.cgroup.cpu.map(|cpu| cpu.total);
-        let has_changed = self.cgroup.read_counter(layout, context);
+        let has_changed =
+            self.cgroup.read_counter(layout, context) | std::mem::take(&mut self.are_steps_behind);
         let has_fallen = self.cgroup.cpu.map(|cpu| cpu.total) < before;
         let has_unread_step = self.steps.iter().any(|step| step.cgroup.cpu.is_none());
         if !has_changed && !has_unread_step && !self.steps.needs_listing {
@@ -348,6 +375,18 @@ impl JobDirectory {
         }
     }
 
+    /// Two figures cannot wait for the default mode's samples. A young job's memory is lost with its
+    /// cgroup, and a process's CPU time can be lost when it exits.
+    fn plan_follow_up(&self, layout: &CgroupLayout, context: &ReadContext) -> Option<Micros> {
+        let (now, second) = (context.now, SamplingMode::FAST_INTERVAL);
+        let due = match (context.mode, layout.method) {
+            (SamplingMode::Fixed(_), _) => return None,
+            (_, CpuTimeMethod::Processes) => now.boot,
+            _ => self.memory.due_soon()?,
+        };
+        Some(now.next_wall_boundary(second, due.max(now.boot + Micros(second.0 / 10))))
+    }
+
     /// The final reading of a job that has gone. It includes steps that came and went without being
     /// read.
     pub fn last_reading(&mut self, layout: &CgroupLayout, context: &mut ReadContext) -> JobReading {
@@ -369,6 +408,13 @@ impl JobDirectory {
         if !self.cgroup.is_gone {
             self.memory.read_if_due(&self.cgroup, layout, context);
         }
+        self.follow_up = self.plan_follow_up(layout, context);
+        for step in &self.steps.gone {
+            let cpus = step.cgroup.cpus.as_ref().or(self.cgroup.cpus.as_ref());
+            context.handed_over = context
+                .handed_over
+                .union(cpus.unwrap_or(context.online.set()));
+        }
         // Clock counters are the perf counters that measure a step's clock rate.
         if context.is_sample && !self.cgroup.is_gone {
             let job_cpus = self.cgroup.cpus.as_ref();
@@ -388,6 +434,7 @@ impl JobDirectory {
                 .map(|step| step.reading(false, context)),
         );
         self.steps.forget_gone();
+        self.was_read_whole = false;
         JobReading {
             id: self.id,
             sluid: self.sluid,

@@ -14,6 +14,8 @@ use crate::probe::file::{FileReader, KeptOpenFile, ReadError, optional, parse_va
 
 /// How many cgroups below a job or step to search for a process. Slurm makes one for each task.
 const MAX_SEARCHED_CGROUPS: usize = 1_024;
+/// `cpuacct.stat` counts in ticks of this length, so it is not read for a smaller increase.
+const STAT_TICK: Micros = Micros::from_millis(10);
 
 /// One slurmd's directories in the cgroup v1 hierarchies. Each exists only if the Slurm plugin that
 /// makes it is in use.
@@ -249,7 +251,7 @@ pub enum CpuTimeFiles {
     V1 {
         usage: KeptOpenFile,
         stat: KeptOpenFile,
-        /// The last result. `stat` is not read while `usage` has not changed.
+        /// The result at the last read of `stat`, which gives only the ratio of user to system time.
         last: Option<CpuTime>,
     },
 }
@@ -260,11 +262,13 @@ impl CpuTimeFiles {
             Self::V2(stat) => stat.read(reader, parse::cpu_stat),
             Self::V1 { usage, stat, last } => {
                 let total = usage.read(reader, parse::cpuacct_usage)?;
-                let time = match last.filter(|last| last.total == total) {
-                    Some(unchanged) => unchanged,
-                    None => stat.read(reader, |text| parse::cpuacct_stat(text, total))?,
-                };
-                Ok(*last.insert(time))
+                match last.filter(|last| (last.total..last.total + STAT_TICK).contains(&total)) {
+                    Some(last) => Ok(CpuTime { total, ..last }),
+                    None => {
+                        let time = stat.read(reader, |text| parse::cpuacct_stat(text, total))?;
+                        Ok(*last.insert(time))
+                    }
+                }
             }
         }
     }

@@ -11,7 +11,7 @@ use super::layout::CgroupLayout;
 use super::memory_files::{MemoryCharge, MemoryFiles};
 use super::paging::{NodePaging, page_size};
 use super::tracked::TrackedCgroup;
-use crate::model::{CgroupState, HostMemory, Micros};
+use crate::model::{CgroupState, HostMemory, Micros, SamplingMode};
 use crate::probe::file::ReadError;
 
 const MIN_INTERVAL: Micros = Micros::from_millis(50);
@@ -27,6 +27,8 @@ pub struct JobMemory {
     read_at: Micros,
     due: Micros,
     was_empty: bool,
+    /// Whether the job has been seen to have a memory controller.
+    is_counted: bool,
     /// The last reading, if it had a high-water mark.
     last: Option<(MemoryCharge, NodePaging)>,
     is_limit_final: bool,
@@ -42,6 +44,13 @@ impl JobMemory {
             false => STEP_END_INTERVAL,
         };
         self.due = self.due.min(self.read_at + interval);
+    }
+
+    /// When the next reading is due, if that is less than a steady node's sample interval after the
+    /// last, as in a young job.
+    pub fn due_soon(&self) -> Option<Micros> {
+        let is_soon = self.due - self.read_at < SamplingMode::STEADY_INTERVAL;
+        (is_soon && self.is_counted).then_some(self.due)
     }
 
     pub fn read_if_due(
@@ -84,6 +93,7 @@ impl JobMemory {
         let Some(charge) = files.charge()? else {
             return Ok(());
         };
+        self.is_counted = true;
         let paging = (charge.high_water)
             .and_then(|_| context.vmstat.read(context.now.boot, &mut context.reader));
         let reading = paging.map(|paging| (charge, paging));

@@ -39,7 +39,7 @@ use super::config::ProbeConfig;
 use super::retry::RetryTimer;
 use super::unusable::Unusable;
 use crate::model::{
-    CpuReading, Limits, Micros, Moment, Problem, RootReading, Source, SourceStatus,
+    CpuReading, CpuSet, Limits, Micros, Moment, Problem, RootReading, Source, SourceStatus,
 };
 use context::ReadContext;
 use layout::{CgroupLayout, CpuTimeMethod, V1Trees};
@@ -84,12 +84,17 @@ impl CgroupProbe {
     }
 
     /// The time since boot at which to call [`Self::update`] even if nothing has changed. It is set
-    /// while Slurm may still be setting up a new cgroup.
+    /// while Slurm may still be setting up a new cgroup, or if a job's figures cannot wait.
     pub fn next_update(&self) -> Option<Micros> {
         self.roots
             .iter()
             .filter_map(RootDirectory::next_update)
             .min()
+    }
+
+    /// The CPUs of the steps that have ended since the last call.
+    pub fn take_handed_over_cpus(&mut self) -> CpuSet {
+        std::mem::take(&mut self.context.handed_over)
     }
 
     /// A cgroup update: between samples, reads the jobs that have changed. A reading with no jobs
@@ -103,11 +108,13 @@ impl CgroupProbe {
 
     /// Reads every job. The readings are `None` if there was a problem and no tree's jobs could be
     /// listed in full. The status says whether reading cgroups works. If one of jobwatt's own
-    /// limits was reached, such as that on the number of jobs, it is added to `limits`.
+    /// limits was reached, such as that on the number of jobs, it is added to `limits`. The `skipped`
+    /// CPUs are not interrupted.
     pub fn sample(
         &mut self,
         now: Moment,
         cpus: &[CpuReading],
+        skipped: &CpuSet,
         limits: &mut Limits,
     ) -> (Option<Vec<RootReading>>, SourceStatus) {
         self.begin(now, true);
@@ -118,6 +125,7 @@ impl CgroupProbe {
             clocks.begin_sample(
                 self.found.v2.first().map(|root| root.as_path()),
                 self.context.online.set(),
+                skipped,
                 now.boot,
             );
         }

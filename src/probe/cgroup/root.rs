@@ -131,14 +131,12 @@ impl RootDirectory {
             cpu: None,
             daemons_cpu: None,
             jobs: Vec::new(),
+            other_jobs: Vec::new(),
         };
-        // For each job, in order, whether it goes into the reading.
-        let mut was_read = Vec::new();
         if !reading.lists_every_job {
             self.list(context);
             for job in self.jobs.iter_mut() {
-                was_read.push(job.has_changes(context));
-                if was_read.last() == Some(&true) {
+                if job.has_changes(context) {
                     job.read(&self.layout, context);
                 }
             }
@@ -147,7 +145,6 @@ impl RootDirectory {
         }
         if reading.lists_every_job {
             (reading.cpu, reading.daemons_cpu) = self.read_all(context);
-            was_read = vec![true; self.jobs.iter().len()];
             reading.lists_every_job = self.was_listed;
         }
         if self.is_provisional && (self.has_jobs() || !self.jobs.gone.is_empty()) {
@@ -161,13 +158,16 @@ impl RootDirectory {
         for job in &mut self.jobs.gone {
             reading.jobs.push(job.last_reading(&self.layout, context));
         }
-        reading
-            .jobs
-            .reserve(was_read.iter().filter(|&&read| read).count());
-        let read = self.jobs.iter_mut().zip(was_read).filter(|(_, read)| *read);
-        reading
-            .jobs
-            .extend(read.map(|(job, _)| job.reading(&self.layout, context)));
+        if context.is_sample {
+            reading.jobs.reserve(self.jobs.iter().len());
+        }
+        for job in self.jobs.iter_mut() {
+            if job.was_read_whole {
+                reading.jobs.push(job.reading(&self.layout, context));
+            } else if reading.lists_every_job {
+                reading.other_jobs.push(job.cgroup.reading(false, context));
+            }
+        }
         self.jobs.forget_gone();
         reading
     }
@@ -218,7 +218,15 @@ impl RootDirectory {
             self.jobs.needs_listing |= context.watcher.has_waiting_events();
             self.list(context);
             let daemons = self.read_daemons(context);
-            (self.jobs.iter_mut()).for_each(|job| job.read(&self.layout, context));
+            let needs_all_steps = context.is_sample || context.watcher.overflowed;
+            for job in self.jobs.iter_mut() {
+                if needs_all_steps
+                    || job.was_read_whole
+                    || !job.read_without_steps(&self.layout, context)
+                {
+                    job.read(&self.layout, context);
+                }
+            }
             self.jobs.mark_gone_if(|_, _, job| job.cgroup.is_gone);
             let has_lost_job = !self.jobs.gone.is_empty();
             if !has_lost_job && !may_follow_restart {

@@ -23,8 +23,8 @@ use crate::probe::permits::Permit;
 const MIN_INSPECTION_INTERVAL: Micros = Micros::from_millis(20);
 /// Until a cgroup is this old, its inspections do not wait for the next sample.
 const SETUP_PERIOD: Micros = Micros::from_millis(500);
-/// If the last sample or update is longer ago than this, jobwatt may have been stopped or given no
-/// CPU. A cgroup that it finds now may then be old, even if an inotify event announced it.
+/// After jobwatt has been stopped or given no CPU, it takes a sample. So if the read before a sample
+/// is longer ago than this, a cgroup that is found now may be old even if an event announced it.
 const STALE_EVENT_AGE: Micros = Micros::from_secs(2);
 /// The longest time between two inspections of a job.
 const JOB_INSPECTION_INTERVAL: Micros = Micros::from_secs(5);
@@ -109,7 +109,9 @@ impl TrackedCgroup {
             identity.unwrap_or_else(|| CgroupIdentity::of_removed(&path, context.now));
         // `is_first` marks the first read since jobwatt started, and `previous` is the time of the
         // last sample or update.
-        let may_be_old = context.is_first || context.now.boot - context.previous > STALE_EVENT_AGE;
+        let is_late = context.now.boot - context.previous > STALE_EVENT_AGE;
+        let may_be_old =
+            context.is_first || (is_late && (context.is_sample || found_by != FoundBy::Event));
         // The kernel can forget when a cgroup was made, and report a later time. So the start of
         // its oldest process is used if that is earlier.
         if may_be_old && let Some(oldest) = layout.oldest_process_start(&relative, &context.procfs)

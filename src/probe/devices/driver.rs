@@ -12,6 +12,18 @@ pub trait DeviceDriver: Send {
     /// Reads each device once. It runs on a thread of its own, so it may block for any time.
     fn read(&mut self, report: &mut DriverReport);
 
+    /// Whether the last read found a GPU, or a MIG instance, on which no job has a process, and which
+    /// [`Self::has_new_process`] can watch.
+    fn has_unused_gpu(&self) -> bool {
+        false
+    }
+
+    /// Whether such a GPU has had a new process since the last read. It is called every second, and
+    /// so must cost much less than a read.
+    fn has_new_process(&mut self) -> bool {
+        false
+    }
+
     /// What to report while a read does not return, if the kernel is not the likely cause.
     fn silence_problem(&self) -> Option<Problem> {
         None

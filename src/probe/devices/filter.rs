@@ -67,6 +67,7 @@ impl ReadingFilter {
                     gpu,
                     rank: None,
                     averaged_over: None,
+                    mean_power: None,
                 });
             }
         }

@@ -10,6 +10,7 @@
 //! thread learns that from its `ThreadProgress`, and must then touch nothing more.
 
 mod backoff;
+mod between_samples;
 mod config;
 mod driver;
 pub mod drivers;
@@ -18,14 +19,19 @@ mod hwmon;
 mod owners;
 mod worker;
 
+use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
+
+use rustix::event::{EventfdFlags, eventfd};
 
 use super::guard::{SkipIfStuck, ThreadProgress};
 use super::paths::Paths;
 use super::retry::RetryTimer;
-use crate::model::{DeviceReading, Limits, Micros, Problem, SourceStatus};
+use crate::model::{DeviceReading, Limits, Micros, Problem, SamplingMode, SourceStatus};
+use between_samples::GpuWatch;
 pub use config::DeviceConfig;
 pub use drivers::{
     DRIVERS, DriverEntry, NodeHardware, gpu_meters_help, platform_meters_help, platform_rank,
@@ -43,17 +49,26 @@ pub struct DeviceProbe {
     workers: Mutex<Vec<DeviceWorker>>,
     /// Once it is set, no driver is started.
     is_stopped: AtomicBool,
+    mode: SamplingMode,
+    gpu_process_fd: Arc<OwnedFd>,
 }
 
 impl DeviceProbe {
-    pub fn new(paths: &Paths, config: &DeviceConfig) -> Self {
-        Self {
+    pub fn new(paths: &Paths, config: &DeviceConfig, mode: SamplingMode) -> io::Result<Self> {
+        Ok(Self {
+            mode,
+            gpu_process_fd: Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?),
             paths: paths.clone(),
             config: config.clone(),
             search_timer: SkipIfStuck::new(RetryTimer::default()),
             workers: Mutex::default(),
             is_stopped: AtomicBool::new(false),
-        }
+        })
+    }
+
+    /// An eventfd that is written to when a GPU has a new process between two samples.
+    pub fn gpu_process_fd(&self) -> &OwnedFd {
+        &self.gpu_process_fd
     }
 
     fn workers(&self) -> MutexGuard<'_, Vec<DeviceWorker>> {
@@ -79,8 +94,10 @@ impl DeviceProbe {
         {
             for entry in entries {
                 if workers.iter().all(|worker| worker.source != entry.source()) {
+                    let watch = (self.mode == SamplingMode::Adaptive)
+                        .then(|| GpuWatch::new(self.gpu_process_fd.clone()));
                     // A thread that cannot be started is tried again at the next search.
-                    workers.extend(DeviceWorker::start(entry, (entry.open)(&hardware)).ok());
+                    workers.extend(DeviceWorker::start(entry, (entry.open)(&hardware), watch).ok());
                 }
             }
         }

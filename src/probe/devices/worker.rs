@@ -2,17 +2,18 @@
 //! meters (also called `platform`), and its report holds a reading of each. A BMC or a GPU can take
 //! seconds to answer, or never answer, and a sample must not wait for that.
 //!
-//! The sampler, which is the thread that reads the whole node at a fixed interval, requests a
+//! The sampler, which is the thread that periodically reads the whole node, requests a
 //! report at the start of a sample and collects it at the end. A report that is late goes into a
 //! later sample, and no new request is sent while one is outstanding.
 
 use std::io;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use tracing::warn;
 
+use super::between_samples::GpuWatch;
 use super::driver::{DeviceDriver, DriverReport, ReadInterrupter};
 use super::drivers::{DriverEntry, platform_rank};
 use super::filter::ReadingFilter;
@@ -55,8 +56,30 @@ pub struct DeviceWorker {
     stopped: Receiver<Option<Problem>>,
 }
 
+/// Waits for a request, and does the checks of `watch` meanwhile. Returns `None` at a stop.
+fn next_request(
+    inbox: &Receiver<DriverReport>,
+    driver: &mut dyn DeviceDriver,
+    mut watch: Option<&mut GpuWatch>,
+) -> Option<DriverReport> {
+    while let Some(watch) = &mut watch
+        && let Some(time) = watch.time_until_check(driver)
+    {
+        match inbox.recv_timeout(time) {
+            Err(RecvTimeoutError::Timeout) => watch.check(driver),
+            request => return request.ok(),
+        }
+    }
+    inbox.recv().ok()
+}
+
 impl DeviceWorker {
-    pub fn start(entry: &DriverEntry, mut driver: Box<dyn DeviceDriver>) -> io::Result<Self> {
+    /// Without `watch`, the driver reads only for samples.
+    pub fn start(
+        entry: &DriverEntry,
+        mut driver: Box<dyn DeviceDriver>,
+        mut watch: Option<GpuWatch>,
+    ) -> io::Result<Self> {
         let (requests, inbox) = mpsc::sync_channel::<DriverReport>(1);
         let (outbox, responses) = mpsc::sync_channel(1);
         let (stop_outbox, stopped) = mpsc::sync_channel(1);
@@ -64,8 +87,11 @@ impl DeviceWorker {
         thread::Builder::new()
             .name(entry.name.into())
             .spawn(move || {
-                for mut report in inbox {
+                while let Some(mut report) = next_request(&inbox, &mut *driver, watch.as_mut()) {
                     driver.read(&mut report);
+                    watch
+                        .iter_mut()
+                        .for_each(|it| it.finish_interval(&mut report));
                     let latency = report.requested_instant.elapsed();
                     _ = outbox.send((report, latency));
                 }
@@ -81,7 +107,8 @@ impl DeviceWorker {
             source: entry.source(),
             requests,
             responses,
-            read_timer: RetryTimer::every(entry.read_interval),
+            // Samples that are nominally this far apart can be slightly closer.
+            read_timer: RetryTimer::every(entry.read_interval - Micros(entry.read_interval.0 / 10)),
             outstanding_since: None,
             sent_in_this_sample: None,
             last_latency: None,

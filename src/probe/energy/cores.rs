@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
-use crate::model::{CpuReading, Microjoules, Micros, Microwatts, Problem, Source};
+use crate::model::{CpuReading, CpuSet, Microjoules, Micros, Microwatts, Problem, Source};
 use crate::probe::config::ProbeConfig;
 use crate::probe::fallback::{Candidate, CpuInterval, CpuMethod, FallbackChain};
 use crate::probe::file::{FileReader, KeptOpenFile, ReadIssues, parse_value, read};
@@ -62,7 +62,7 @@ type OpenCoreCounters =
 
 struct CoreMeter {
     counter: CoreCounter,
-    /// When the counter was read, if that was at the last sample.
+    /// When the counter was last read, unless a sample has left it out since for being idle.
     read_at: Option<Micros>,
     last_busy_at: Option<Micros>,
     /// The busy time of the core's busiest thread, in the sample that is being taken.
@@ -103,7 +103,12 @@ impl CoreMeters {
 
     fn open_missing(&mut self, cpus: &[CpuReading]) -> Result<(), Unusable> {
         let core_of = |id| Some(cpus[cpus.binary_search_by_key(&id, |cpu| cpu.id).ok()?].core);
-        let is_wanted = |cpu| core_of(cpu).is_some_and(|core| !self.cores.contains_key(&core));
+        let isolated = cpus
+            .iter()
+            .filter(|it| self.config.isolated.contains(it.id));
+        let isolated_cores: CpuSet = isolated.map(|cpu| cpu.core).collect();
+        let lacks_meter = |core| !self.cores.contains_key(&core) && !isolated_cores.contains(core);
+        let is_wanted = |cpu| core_of(cpu).is_some_and(lacks_meter);
         for (cpu, counter) in (self.open_counters)(&self.config, &is_wanted)? {
             let new = CoreMeter {
                 counter,
@@ -128,11 +133,15 @@ impl CpuMethod for CoreMeters {
         for (cpu, &busy) in cpus.iter().zip(interval.busy) {
             match self.cores.get_mut(&cpu.core) {
                 Some(core) => core.busy = core.busy.max(busy),
-                None => any_lacks_meter = true,
+                None => any_lacks_meter |= !interval.skipped.contains(cpu.id),
             }
         }
-        self.cores.retain(|_, core| {
+        self.cores.retain(|&first_cpu, core| {
             let (busy, has_baseline) = (core.busy.take(), core.read_at.is_some());
+            if interval.skipped.contains(first_cpu) {
+                core.power = None;
+                return true;
+            }
             let is_working = core.read(busy, interval.end, &mut self.reader);
             (self.stuck_detector).note(busy.filter(|_| has_baseline), core.power.is_some());
             is_working

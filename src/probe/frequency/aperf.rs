@@ -46,7 +46,10 @@ pub fn open(config: &ProbeConfig, cpus: &[CpuReading]) -> Result<Box<dyn CpuMeth
 impl Aperf {
     /// Opens a group on each online CPU that has none.
     fn open_missing(&mut self, cpus: &[CpuReading]) -> Result<(), Unusable> {
-        for cpu in cpus {
+        for cpu in cpus
+            .iter()
+            .filter(|cpu| !self.config.isolated.contains(cpu.id))
+        {
             if let Entry::Vacant(entry) = self.groups.entry(cpu.id)
                 && let Some(group) = self.config.open_perf_group(&self.events, cpu.id, None)?
             {
@@ -68,6 +71,9 @@ impl CpuMethod for Aperf {
         // anyway.
         let with_busy_time = cpus.iter_mut().zip(interval.busy);
         for (cpu, &busy) in with_busy_time.filter(|(_, busy)| **busy != Some(Micros::ZERO)) {
+            if interval.skipped.contains(cpu.id) {
+                continue;
+            }
             match self.groups.get_mut(&cpu.id).map(PerfGroup::read) {
                 Some(GroupReading::Increase(counts)) => {
                     // A group that was opened only recently may have counted for under half of the

@@ -110,6 +110,9 @@ impl CpuMethod for Cppc {
         let first = self.next_index.min(cpus.len());
         for index in (first..cpus.len()).chain(0..first) {
             let (cpu, busy) = (&mut cpus[index], interval.busy[index]);
+            if interval.skipped.contains(cpu.id) {
+                continue;
+            }
             let find = || CppcCounters::find(&self.cpus_directory, cpu.id);
             let Some(counters) = self.cpus.entry(cpu.id).or_insert_with(find) else {
                 continue;

@@ -111,6 +111,9 @@ impl CpuMethod for Cpufreq {
         let mut latest = self.shared.lock();
         let mut wanted = Vec::new();
         for (cpu, busy) in cpus.iter_mut().zip(interval.busy) {
+            if interval.skipped.contains(cpu.id) {
+                continue;
+            }
             let tickless = self.tickless.binary_search(&cpu.id).is_ok();
             if busy.is_some_and(|busy| busy.times(2) >= interval.length) && !tickless {
                 let known = latest.clocks.get(&cpu.id);

@@ -3,12 +3,12 @@
 //! A busy step gets a perf counter of x86's APERF register on each CPU of its cpuset. Such a
 //! counter counts cycles and time only while a task of the step's cgroup is on that CPU, so it
 //! tells apart steps that share a CPU. A step without counters gets the clock rates of its CPUs
-//! instead.
+//! instead. So does a step with an isolated CPU.
 
 use std::path::Path;
 
 use super::aperf::msr_pmu;
-use crate::model::{CpuSet, Kilohertz, Limit, Limits, Micros, TimeOnCpu};
+use crate::model::{CpuSet, Kilohertz, Limit, Limits, Micros, TimeOnCpu, scale};
 use crate::probe::config::ProbeConfig;
 use crate::probe::perf::{GroupReading, PerfEvent, PerfGroup};
 use crate::probe::permits::{Permit, PermitPool};
@@ -16,8 +16,8 @@ use crate::probe::retry::RetryTimer;
 use crate::probe::stuck_counters::{MIN_BUSY_TIME, StuckCounterDetector};
 use crate::probe::unusable::Unusable;
 
-/// The limit for all steps together. Each counter is read at every sample (periodic reading of the
-/// node) in which its step used CPU time.
+/// The limit for all steps together. A counter is read only at a sample (periodic reading of the
+/// node) before which its step used CPU time.
 const MAX_COUNTERS: usize = 4_096;
 /// Steps' counters may have a quarter of the file descriptors. The rest are for files and for the
 /// perf counters that cover whole CPUs.
@@ -39,6 +39,8 @@ pub struct StepClocks {
     sampled_at: Micros,
     /// The time between the last two samples.
     interval: Micros,
+    /// The CPUs that must not be interrupted in the present sample.
+    skipped: CpuSet,
     counter_permits: PermitPool,
     /// Notices counters that can be opened but do not count, as in some virtual machines.
     stuck_detector: StuckCounterDetector,
@@ -56,9 +58,46 @@ struct OpenCounters {
     cpus: CpuSet,
     /// The node's online CPUs when the counters were opened.
     online: CpuSet,
-    /// Each CPU's id, with the counter on it.
-    groups: Vec<(u32, PerfGroup)>,
+    counters: Vec<CounterOnCpu>,
     _permit: Permit,
+}
+
+struct CounterOnCpu {
+    cpu: u32,
+    group: PerfGroup,
+    /// What the last read gave, and the length of the sample interval that it was for.
+    last: Option<(TimeOnCpu, Micros)>,
+    /// For how long that has been repeated in place of a read.
+    repeated_for: Micros,
+}
+
+impl CounterOnCpu {
+    /// The step's time on the CPU in the latest `interval`. It is taken to be the same part of each
+    /// interval that one read covers.
+    fn time_in(&mut self, interval: Micros, is_skipped: bool) -> Option<TimeOnCpu> {
+        let part = |time: Micros, of: Micros| Micros(scale(time.0, interval.0, of.0.max(1)));
+        if let Some((last, length)) = self.last.filter(|_| is_skipped) {
+            self.repeated_for += interval;
+            let time = part(last.time, length);
+            return Some(TimeOnCpu { time, ..last });
+        }
+        let repeated_for = std::mem::take(&mut self.repeated_for);
+        self.last = None;
+        let GroupReading::Increase(counts) = self.group.read() else {
+            return None;
+        };
+        let [aperf, ..] = counts.values;
+        let on_cpu = TimeOnCpu {
+            cpu: self.cpu,
+            time: match repeated_for.is_zero() {
+                true => counts.time(),
+                false => part(counts.time(), repeated_for + interval),
+            },
+            clock: counts.rate(aperf).filter(|clock| !clock.is_zero()),
+        };
+        self.last = Some((on_cpu, interval));
+        Some(on_cpu)
+    }
 }
 
 impl StepClocks {
@@ -70,6 +109,7 @@ impl StepClocks {
             retry_timer: RetryTimer::default(),
             sampled_at: Micros::ZERO,
             interval: Micros::ZERO,
+            skipped: CpuSet::default(),
             counter_permits: PermitPool::new(count),
             stuck_detector: StuckCounterDetector::default(),
         }
@@ -77,13 +117,21 @@ impl StepClocks {
 
     /// Finds out whether perf can count for a cgroup, unless that is known. `root` is a cgroup v2
     /// directory with jobs below it, on which a trial counter is opened.
-    pub fn begin_sample(&mut self, root: Option<&Path>, online: &CpuSet, now: Micros) {
+    pub fn begin_sample(
+        &mut self,
+        root: Option<&Path>,
+        online: &CpuSet,
+        skipped: &CpuSet,
+        now: Micros,
+    ) {
+        self.skipped = skipped.clone();
         self.interval = now - std::mem::replace(&mut self.sampled_at, now);
         let needs_trial = match &self.aperf {
             None => true,
             Some(result) => result.as_ref().is_err_and(|why| !why.is_permanent()),
         };
-        if let Some((root, cpu)) = root.zip(online.iter().next())
+        let first_cpu = (online.iter()).find(|&cpu| !self.config.isolated.contains(cpu));
+        if let Some((root, cpu)) = root.zip(first_cpu)
             && needs_trial
             && self.retry_timer.restart_if_due(now)
         {
@@ -134,16 +182,13 @@ impl StepCounters {
             return;
         };
         let (mut counted, mut is_plausible) = (Micros::ZERO, false);
-        for (cpu, group) in &mut open.groups {
-            if let GroupReading::Increase(counts) = group.read()
-                && !counts.time().is_zero()
-            {
-                let [aperf, ..] = counts.values;
-                let clock = counts.rate(aperf).filter(|clock| !clock.is_zero());
-                let (cpu, time) = (*cpu, counts.time());
-                times_on_cpus.push(TimeOnCpu { cpu, time, clock });
-                counted += time;
-                is_plausible |= clock.is_some_and(Kilohertz::is_possible);
+        for counter in &mut open.counters {
+            let is_skipped = cpu_time.is_some() && clocks.skipped.contains(counter.cpu);
+            let on_cpu = counter.time_in(clocks.interval, is_skipped);
+            if let Some(on_cpu) = on_cpu.filter(|it| !it.time.is_zero()) {
+                times_on_cpus.push(on_cpu);
+                counted += on_cpu.time;
+                is_plausible |= on_cpu.clock.is_some_and(Kilohertz::is_possible);
             }
         }
         clocks.stuck_detector.note(Some(counted), is_plausible);
@@ -181,7 +226,10 @@ impl StepCounters {
             return;
         }
         self.last_busy_at = now;
-        if self.open.is_some() || !self.open_timer.is_due(now) {
+        if self.open.is_some()
+            || !self.open_timer.is_due(now)
+            || cpus.overlaps(&clocks.config.isolated)
+        {
             return;
         }
         let Some(_permit) = clocks.counter_permits.take_many(cpus.count() as usize) else {
@@ -191,14 +239,19 @@ impl StepCounters {
         let path = step.root.join(step.relative);
         let open = |cpu| {
             let group = clocks.config.open_perf_group(&[event], cpu, Some(&path));
-            Some(group.transpose()?.map(|group| (cpu, group)))
+            Some(group.transpose()?.map(|group| CounterOnCpu {
+                cpu,
+                group,
+                last: None,
+                repeated_for: Micros::ZERO,
+            }))
         };
         match cpus.iter().filter_map(open).collect() {
-            Ok(groups) => {
+            Ok(counters) => {
                 self.open = Some(OpenCounters {
                     cpus: cpus.clone(),
                     online: step.online.clone(),
-                    groups,
+                    counters,
                     _permit,
                 });
             }

@@ -1,4 +1,4 @@
-//! Reads Slurm's `PrivateData` setting from this machine's slurm.conf.
+//! Reads Slurm's `PrivateData` setting from this machine's slurm.conf, and where slurmd runs.
 //!
 //! A jobwatt on a compute node needs this because it never asks the controller. The jobwatt that
 //! polls the controller needs it if slurmrestd is too old to report the setting. If several files
@@ -12,6 +12,7 @@ mod versions;
 use std::path::{Path, PathBuf};
 
 use crate::model::{PrivateData, Problem, Withheld};
+use settings::SettingsReader;
 pub use versions::CheckedPaths;
 use versions::FileVersion;
 
@@ -81,10 +82,7 @@ impl SlurmConf {
     /// Returns the setting, and the paths that were checked. If any of those changes, read again.
     pub fn read(&self) -> (ConfSetting, CheckedPaths) {
         let mut checked = CheckedPaths::default();
-        let paths = match self {
-            Self::Named(path) => vec![path.clone()],
-            Self::Under(root) => candidates(root, &mut checked),
-        };
+        let paths = self.paths(&mut checked);
         let mut setting = ConfSetting::NoFile;
         for path in paths {
             setting = match (includes::private_data(&path, &mut checked), setting) {
@@ -99,6 +97,29 @@ impl SlurmConf {
             };
         }
         (setting, checked)
+    }
+
+    /// Whether `TaskPluginParam` leaves the specialised cores to daemons other than slurmd.
+    pub fn keeps_slurmd_off_specialised_cores(&self) -> bool {
+        let (mut checked, mut found) = (CheckedPaths::default(), false);
+        let names = ["SlurmdOffSpec", "SlurmdSpecOverride"];
+        let is_one = |option: &str| names.iter().any(|it| it.eq_ignore_ascii_case(option));
+        for path in self.paths(&mut checked) {
+            let folder = path.with_file_name("");
+            // A file that cannot be read is reported by the code that follows `PrivateData`.
+            _ = SettingsReader::new(&folder, &mut checked).read(&path, &mut |line| {
+                let options = line.get("taskpluginparam").unwrap_or_default();
+                found |= options.split(',').any(is_one);
+            });
+        }
+        found
+    }
+
+    fn paths(&self, checked: &mut CheckedPaths) -> Vec<PathBuf> {
+        match self {
+            Self::Named(path) => vec![path.clone()],
+            Self::Under(root) => candidates(root, checked),
+        }
     }
 }
 

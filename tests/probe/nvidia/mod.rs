@@ -81,7 +81,7 @@ impl BareProbe {
         let mut config = tree.probe_config_with_devices().devices;
         config.nvml = Some(tree.path(LIBRARY));
         let mut bare = Self {
-            probe: DeviceProbe::new(&tree.paths(), &config),
+            probe: DeviceProbe::new(&tree.paths(), &config, tree.probe_config().mode).unwrap(),
             now: Micros::ZERO,
             readings: Vec::new(),
             failure: String::new(),

@@ -66,7 +66,12 @@ impl PolledBmc {
     fn with(bmc: &MockBmc, edit: impl FnOnce(&mut RedfishConfig)) -> Self {
         let tree = node_with_credentials();
         Self {
-            probe: DeviceProbe::new(&tree.paths(), &device_config(&tree, bmc, edit)),
+            probe: DeviceProbe::new(
+                &tree.paths(),
+                &device_config(&tree, bmc, edit),
+                tree.probe_config().mode,
+            )
+            .unwrap(),
             tree,
             now: Micros::ZERO,
         }

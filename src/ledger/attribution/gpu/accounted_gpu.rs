@@ -181,6 +181,8 @@ impl AccountedGpu {
     ) -> bool {
         let so_far = self.unidentified_for.or(has_list.then_some(Micros::ZERO));
         self.unidentified_for = so_far.map(|time| match is_unidentified {
+            // One reading shows only a moment, however long ago the last one was.
+            true if time.is_zero() && span.is_watched => span.length().min(Micros::from_secs(1)),
             true => time + span.length(),
             false => Micros::ZERO,
         });

@@ -98,6 +98,11 @@ impl GpuAttribution {
         self.gpus.is_empty()
     }
 
+    /// Unlike [`Self::is_empty`], this leaves out GPUs that are known only from the saved state.
+    pub fn has_any(&self) -> bool {
+        self.expected().next().is_some()
+    }
+
     /// Marks as present each GPU of which `later` expects readings. This is needed while no cgroup
     /// can be read. `self` then gets no readings, which go to its copy `later`.
     pub fn copy_presence_from(&mut self, later: &Self) {

@@ -81,6 +81,7 @@ impl EnergyToShare {
             time: meter.latest.measured,
             load: load_of(socket, total, core_energy, is_package, interval.length()),
             wakefulness: socket.wakefulness,
+            is_watched: !interval.is_unwatched,
             is_quiet: nothing_ran,
             is_at_limit: meter.is_at_power_limit(),
         };

@@ -24,7 +24,7 @@ use crate::probe::devices::driver::DeviceDriver;
 use crate::probe::devices::hwmon::{self, Chip};
 use crate::probe::paths::Paths;
 
-/// A sample is jobwatt's periodic reading of the whole node, once a second by default.
+/// A sample is jobwatt's periodic reading of the whole node.
 const EVERY_SAMPLE: Micros = Micros::ZERO;
 
 /// In the order in which `doctor` and the help texts list them.

@@ -11,8 +11,11 @@ use super::power::{energy_or_power, milliwatts};
 use super::problems::{self, explain, is_unsupported};
 use super::processes::{self, ProcessList};
 use super::superchip::SuperchipModule;
-use super::utilisation::ProcessUtilisation;
-use crate::model::{DeviceReading, DeviceValue, GpuLayout, GpuProcess, GpuState, Problem};
+use super::syscall::{self, ContextKind};
+use super::utilisation::{BusyTime, ProcessUtilisation};
+use crate::model::{
+    DeviceReading, DeviceValue, GpuLayout, GpuPart, GpuProcess, GpuState, Problem, ProcessOwner,
+};
 use crate::probe::devices::driver::DriverReport;
 use crate::probe::devices::owners::OwnerLookup;
 use crate::probe::paths::Paths;
@@ -34,7 +37,10 @@ pub struct NvidiaGpu {
     /// What `layout` was made from.
     layout_basis: LayoutBasis,
     pub superchip: Option<SuperchipModule>,
+    busy_time: BusyTime,
     utilisation: ProcessUtilisation,
+    /// The processes at the last read, if the GPU or one of its MIG instances then had none of a job.
+    pub pids_while_unused: Option<Vec<u32>>,
 }
 
 #[derive(Default)]
@@ -93,7 +99,7 @@ impl NvidiaGpu {
         owners: &mut OwnerLookup,
         report: &mut DriverReport,
     ) {
-        self.needs_reopening = false;
+        (self.needs_reopening, self.pids_while_unused) = (false, None);
         if let Some(module) = &mut self.superchip {
             module.value = None;
         }
@@ -102,8 +108,7 @@ impl NvidiaGpu {
         let at = report.now();
         let mut state = GpuState::default();
         if let Some(device) = &device {
-            let rates = device.utilization_rates().ok();
-            state.busy_percent = rates.map(|it| it.gpu).filter(|&percent| percent <= 100);
+            state.busy_percent = self.busy_time.percent(device);
             let limit = device.enforced_power_limit().ok();
             state.limit = limit.filter(|&limit| limit > 0).map(milliwatts);
             let users = self.users(device, state.busy_percent, paths, owners);
@@ -169,7 +174,31 @@ impl NvidiaGpu {
             memory,
             ..owners.user(pid, self.utilisation.of(pid))
         };
-        Ok(list.into_iter().map(user).collect())
+        let pids = Vec::from_iter(list.keys().map(|&(pid, _)| pid));
+        let users = Vec::from_iter(list.into_iter().map(user));
+        let is_used = |part: &GpuPart| {
+            let mut here = users.iter().filter(|user| user.part == part.id);
+            here.any(|user| matches!(user.owner, ProcessOwner::Job(..)))
+        };
+        self.pids_while_unused = (!self.layout.parts.iter().all(is_used)).then_some(pids);
+        Ok(users)
+    }
+
+    /// Returns `None` if the GPU is in use or cannot be asked.
+    pub fn has_new_process(&mut self, nvml: &Nvml, paths: &Paths) -> Option<bool> {
+        let is_empty = self.pids_while_unused.as_ref()?.is_empty();
+        let device = nvml.device_by_index(self.index?).ok()?;
+        // One call is enough for an empty GPU, because an MPS client's server is in this list too.
+        if is_empty && matches!(self.layout_basis, LayoutBasis::Whole) {
+            return Some(
+                !syscall::processes(&device, ContextKind::Compute)
+                    .ok()?
+                    .is_empty(),
+            );
+        }
+        let list = self.processes(&device, paths).ok()?;
+        let known = self.pids_while_unused.as_ref()?;
+        Some(list.keys().any(|(pid, _)| !known.contains(pid)))
     }
 
     fn processes(&mut self, device: &Device, paths: &Paths) -> Result<ProcessList, NvmlError> {

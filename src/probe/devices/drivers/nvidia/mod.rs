@@ -170,4 +170,15 @@ impl DeviceDriver for Nvidia {
         // Notes a problem if a process on a GPU stays missing from `/proc`.
         self.owners.report_hidden(report);
     }
+
+    fn has_unused_gpu(&self) -> bool {
+        self.gpus.iter().any(|gpu| gpu.pids_while_unused.is_some())
+    }
+
+    fn has_new_process(&mut self) -> bool {
+        let Some(Ok(nvml)) = &self.nvml else {
+            return false;
+        };
+        (self.gpus.iter_mut()).any(|gpu| gpu.has_new_process(nvml, &self.paths) == Some(true))
+    }
 }
