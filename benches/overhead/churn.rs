@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::cost::{cpu_millis, mebibytes};
 use crate::support::exporter::Exporter;
 use crate::support::real_node::{
-    SimulatedMeter, TestCgroups, command_with_real_proc, metered_tree,
+    SimulatedMeter, TestCgroups, command_with_default_sampling, metered_tree,
 };
 
 /// Runs jobs of three steps, one after another, for `seconds`. It prints jobwatt's use of resources
@@ -15,7 +15,7 @@ use crate::support::real_node::{
 pub fn leaves_nothing(seconds: u64) -> bool {
     let (tree, cgroups) = (metered_tree(), TestCgroups::of_newest_version());
     let _meter = SimulatedMeter::drive(&tree);
-    let exporter = Exporter::start(&mut command_with_real_proc(&tree, &cgroups.top));
+    let exporter = Exporter::start(&mut command_with_default_sampling(&tree, &cgroups.top));
     let (handles_before, began) = (exporter.cgroup_handles(), Instant::now());
     let (mut jobs, mut memory, mut handles_are_steady) = (0, Vec::new(), true);
     println!(

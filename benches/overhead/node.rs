@@ -151,6 +151,8 @@ impl Node {
         _ = fs::remove_dir_all(self.tree.path("state"));
         let mut command = command(&arguments.jobwatt);
         command.env_remove("JOBWATT_SAMPLE_INTERVAL");
+        // A machine's own GPUs must not be part of the figures.
+        command.env("JOBWATT_GPU_METERS", "off");
         command.arg("--path.sysfs").arg(self.tree.path("sys"));
         command.arg("--path.procfs").arg(self.procfs());
         command.arg("--path.cgroupfs").arg(&self.cgroups.mount);

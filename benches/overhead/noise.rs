@@ -172,6 +172,7 @@ pub fn nvml_calls(arguments: &Arguments, flags: &[&str], is_used: bool) -> f64 {
         crate::support::tree::replace_file(&energy, &millijoules.to_string());
     });
     let mut command = node.jobwatt(arguments);
+    command.arg("--gpu.meters=auto");
     command
         .arg("--gpu.nvml-library")
         .arg(node.tree.path(LIBRARY));

@@ -7,7 +7,7 @@ use jobwatt::internals::{
 };
 
 use crate::support::assert_near;
-use crate::support::simulation::{Simulation, known_idle};
+use crate::support::simulation::{Simulation, known_idle, plain_hardware};
 
 pub fn with_gpus(count: usize) -> Simulation {
     let mut node = Simulation::plain();
@@ -335,4 +335,24 @@ fn an_estimate_keeps_what_rapl_and_gpus_measured_while_the_meter_is_silent() {
             20.0
         );
     }
+}
+
+#[test]
+fn processes_that_exit_between_two_distant_samples_still_share_by_their_use() {
+    let mut config = known_idle();
+    config.interval = Micros::from_secs(5);
+    let mut node = Simulation::new(plain_hardware(1), config);
+    node.node.devices = SimDevices::with_gpus(1);
+    node.run(1.0);
+    for (job, percent) in [(1, 90), (2, 10)] {
+        node.start_job(job, "0");
+        compute(&mut node, job, Batch, 0, percent);
+    }
+    node.run(1.0);
+    node.node.advance(Micros::from_secs(4));
+    (1..=2).for_each(|job| node.node.devices.stop(JobId(job), None));
+    let scrape = node.spoilt_second(|_| {});
+    let of_job = |job| scrape.sum(&format!("job_gpu_energy_joules_total job={job}"));
+    assert_near(of_job(1), 0.9 * (5.0 * 400.0 + 60.0), 0.01);
+    assert_near(of_job(2), 0.1 * (5.0 * 400.0 + 60.0), 0.01);
 }

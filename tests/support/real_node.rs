@@ -47,15 +47,21 @@ pub fn metered_tree() -> Tree {
 }
 
 /// Prepares a jobwatt that reads this machine's real `/proc`, the real cgroups under `cgroupfs`,
-/// and the fake `/sys` in `tree`. It is told the simulated socket's idle power, and otherwise has
-/// its default settings.
+/// and the fake `/sys` in `tree`. It is told the simulated socket's idle power, and samples
+/// every second.
 pub fn command_with_real_proc(tree: &Tree, cgroupfs: &Path) -> Command {
     let mut command = command(PROGRAM);
-    command.env_remove("JOBWATT_SAMPLE_INTERVAL");
     command.arg("--path.sysfs").arg(tree.path("sys"));
     command.arg("--path.cgroupfs").arg(cgroupfs);
     command.arg("--state.dir").arg(tree.path("state"));
     command.arg(format!("--power.idle=package={IDLE_WATTS}"));
+    command
+}
+
+/// Like [`command_with_real_proc`], but jobwatt samples as it does by default.
+pub fn command_with_default_sampling(tree: &Tree, cgroupfs: &Path) -> Command {
+    let mut command = command_with_real_proc(tree, cgroupfs);
+    command.env_remove("JOBWATT_SAMPLE_INTERVAL");
     command
 }
 

@@ -15,7 +15,7 @@ use super::succeed;
 use crate::support::command_output::CommandOutput;
 use crate::support::devices::LIBRARY;
 use crate::support::exporter::{Exporter, PROGRAM, command, records};
-use crate::support::real_node::{SimulatedMeter, command_with_real_proc, metered_tree};
+use crate::support::real_node::{SimulatedMeter, command_with_default_sampling, metered_tree};
 use crate::support::tree::Tree;
 use crate::support::{assert_near, project_file, wait_for};
 
@@ -59,7 +59,7 @@ fn lab_with_gpus(tree: &Tree, gres: &str, gres_conf: &str) -> (Lab, Exporter) {
             &(hook(tree, "prolog") + &hook(tree, "epilog")),
         ),
     ]);
-    let mut node = command_with_real_proc(tree, "/sys/fs/cgroup".as_ref());
+    let mut node = command_with_default_sampling(tree, "/sys/fs/cgroup".as_ref());
     node.env("JOBWATT_GPU_NVML_LIBRARY", tree.path(LIBRARY));
     let exporter = Exporter::start(node.env("JOBWATT_GPU_ALLOCATIONS", tree.path("gpus")));
     exporter.after_samples(2);

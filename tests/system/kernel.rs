@@ -21,7 +21,7 @@ use crate::sampler::history::{collected, until_collected};
 use crate::support::exporter::{Exporter, record_cpu_seconds, record_microjoules, records};
 use crate::support::mock_journal::{MockJournal, MockNodes};
 use crate::support::real_node::{
-    SimulatedMeter, TestCgroups, command_with_real_proc, metered_tree,
+    SimulatedMeter, TestCgroups, command_with_default_sampling, metered_tree,
 };
 use crate::support::scrape::Scrape;
 use crate::support::tree::{INTEL_RANGE, SCOPE, Tree};
@@ -40,7 +40,7 @@ fn until_job_ends(exporter: &Exporter, job: u32) -> Scrape {
 fn short_steps_and_jobs_get_their_cpu_seconds_within_2_percent() {
     for (version, cgroups) in TestCgroups::of_each_version() {
         let tree = metered_tree();
-        let exporter = Exporter::start(&mut command_with_real_proc(&tree, &cgroups.top));
+        let exporter = Exporter::start(&mut command_with_default_sampling(&tree, &cgroups.top));
         let _meter = SimulatedMeter::drive(&tree);
         let mut kernel_counts = BTreeMap::new();
         let batch = cgroups.spawn("job_1/step_batch", "read");
@@ -94,7 +94,7 @@ fn short_steps_and_jobs_get_their_cpu_seconds_within_2_percent() {
 fn after_10000_tiny_steps_the_job_is_exact_and_nothing_is_left_behind() {
     for (version, cgroups) in TestCgroups::of_each_version() {
         let tree = metered_tree();
-        let exporter = Exporter::start(&mut command_with_real_proc(&tree, &cgroups.top));
+        let exporter = Exporter::start(&mut command_with_default_sampling(&tree, &cgroups.top));
         let _meter = SimulatedMeter::drive(&tree);
         let handles_before = exporter.cgroup_handles();
         let batch = cgroups.spawn("job_1/step_batch", "read");
@@ -133,7 +133,7 @@ fn after_10000_tiny_steps_the_job_is_exact_and_nothing_is_left_behind() {
 fn lost_events_lose_no_job() {
     let (tree, cgroups) = (metered_tree(), TestCgroups::of_newest_version());
     let _batch = cgroups.spawn("job_1/step_batch", "read");
-    let exporter = Exporter::start(&mut command_with_real_proc(&tree, &cgroups.top));
+    let exporter = Exporter::start(&mut command_with_default_sampling(&tree, &cgroups.top));
     let queue = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
     exporter.signal(rustix::process::Signal::STOP);
     // Each round queues two events: one for making the cgroup and one for removing it.
@@ -151,7 +151,7 @@ fn lost_events_lose_no_job() {
 #[ignore = "needs root; tests/run runs it"]
 fn without_watches_jobs_are_found_by_rescanning() {
     let (tree, cgroups) = (metered_tree(), TestCgroups::of_newest_version());
-    let plain = command_with_real_proc(&tree, &cgroups.top);
+    let plain = command_with_default_sampling(&tree, &cgroups.top);
     let script = "echo 0 >/proc/sys/user/max_inotify_watches && exec \"$@\"";
     let mut limited = crate::support::exporter::command("/usr/bin/unshare");
     limited.args(["--map-root-user", "/bin/sh", "-c", script, "sh"]);
@@ -189,7 +189,7 @@ fn kill_9_at_random_moments_loses_and_doubles_nothing() {
         "--steps.min-age=200ms",
         "--ended.linger=1h",
     ];
-    let start = || Exporter::start(command_with_real_proc(&tree, &cgroups.top).args(flags));
+    let start = || Exporter::start(command_with_default_sampling(&tree, &cgroups.top).args(flags));
     let mut last_values = BTreeMap::new();
     let mut assert_no_counter_fell = |scrape: &Scrape| {
         let is_saved = |name: &str| {

@@ -18,7 +18,7 @@ use crate::support::exporter::{
 };
 use crate::support::prometheus::Prometheus;
 use crate::support::real_node::{
-    SimulatedMeter, command_with_real_proc, kernel_cpu_seconds, metered_tree,
+    SimulatedMeter, command_with_default_sampling, kernel_cpu_seconds, metered_tree,
 };
 use crate::support::shipped::json_items;
 use crate::support::{assert_near, wait_for};
@@ -182,7 +182,7 @@ fn assert_job_command_agrees(prometheus: &Prometheus, exporter: &Exporter, state
 fn run_and_check_jobs(gather_plugin: &str, method: &str, tolerance: f64) {
     let tree = metered_tree();
     // jobwatt starts before Slurm, so it has to notice Slurm's cgroups when they appear.
-    let exporter = Exporter::start(&mut command_with_real_proc(
+    let exporter = Exporter::start(&mut command_with_default_sampling(
         &tree,
         Path::new("/sys/fs/cgroup"),
     ));
@@ -313,7 +313,7 @@ fn a_job_is_followed_through_suspension_and_requeue() {
             .contains("1.0")
             .then_some(())
     });
-    let exporter = Exporter::start(&mut command_with_real_proc(
+    let exporter = Exporter::start(&mut command_with_default_sampling(
         &tree,
         Path::new("/sys/fs/cgroup"),
     ));

@@ -11,7 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::sections::GpuSection;
 use crate::ledger::readings::device::ReadingInterval;
 use crate::ledger::usage::{AccountedJob, UsageSoFar};
-use crate::model::{CgroupKey, Consumer, GpuProcess, ProcessOwner};
+use crate::model::{CgroupKey, Consumer, GpuProcess, Micros, ProcessOwner};
+
+/// If two readings are further apart, a process that has exited between them must not be left out.
+/// It is taken to have worked on for half of that time.
+const LONG_SPAN: Micros = Micros::from_secs(2);
 
 /// A job, or a step of it, that holds the GPU.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -24,6 +28,9 @@ pub struct GpuAssignment {
     /// The id of the part of the GPU, such as a MIG instance, that it is on.
     #[serde(default)]
     pub part: u32,
+    /// Whether the last reading listed one of its processes.
+    #[serde(skip)]
+    was_listed: bool,
 }
 
 /// The index in `jobs` of the job that a process belongs to.
@@ -50,6 +57,7 @@ impl GpuAssignment {
             step: step.map(|(step, _)| step.cgroup.key),
             utilisation: user.utilisation,
             part: user.part,
+            was_listed: true,
         })
     }
 
@@ -130,10 +138,16 @@ pub fn update(
         let is_listed = listed.iter().any(|new| new.has_same_holder(earlier));
         // A holder that has just ended is no longer listed, but used the GPU until its end.
         let has_ended = earlier.has_ended(jobs);
+        let was_listed = std::mem::take(&mut earlier.was_listed);
+        let has_just_left = was_listed && span.is_watched && span.length() > LONG_SPAN;
         if !has_ended {
-            earlier.utilisation = 0;
+            earlier.utilisation = if has_just_left {
+                earlier.utilisation / 2
+            } else {
+                0
+            };
         }
-        !is_listed && (has_ended || !(span.is_watched && is_released))
+        !is_listed && (has_ended || has_just_left || !(span.is_watched && is_released))
     });
     assignments.extend(listed);
     unheld_goes_to
