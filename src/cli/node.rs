@@ -9,6 +9,7 @@
 //! `serve` runs the HTTP server and the OTLP pushes for any *role*: this one, or `jobwatt cluster`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tracing::info;
@@ -20,7 +21,7 @@ use super::probe_flags::{DeviceFlags, ProbeFlags};
 use super::serve::{StartedRole, serve};
 use super::{clean_resctrl, state_folder};
 use crate::ledger::Ledger;
-use crate::model::NodeInfo;
+use crate::model::{NodeInfo, SamplingMode};
 use crate::probe::{Probes, capabilities, machine};
 use crate::sampler::{Sampler, SamplerSetup};
 use crate::slurm::conf_file::SlurmConf;
@@ -34,6 +35,9 @@ const ADDRESS: DefaultAddress = DefaultAddress {
     retries_a_taken_port: true,
 };
 
+/// A device that misses a sample is a whole interval late, so with samples 5 s apart it gets longer.
+const ADAPTIVE_DEVICE_TIMEOUT: Duration = Duration::from_millis(500);
+
 pub fn run(flags: &NodeFlags, probes: ProbeFlags, devices: DeviceFlags) -> Result<()> {
     let folder = (flags.state_folder.clone()).unwrap_or_else(state_folder::default);
     let mut devices = devices.device_config()?;
@@ -42,6 +46,9 @@ pub fn run(flags: &NodeFlags, probes: ProbeFlags, devices: DeviceFlags) -> Resul
     }
     let (mut probe_config, processor) = probes.probe_config(devices)?;
     probe_config.mode = flags.sampling_mode();
+    if probe_config.mode == SamplingMode::Adaptive {
+        probe_config.devices.timeout = ADAPTIVE_DEVICE_TIMEOUT;
+    }
     probe_config.affinity_from = Some(SlurmConf::of_this_machine());
     if !probe_config.isolated.is_empty() {
         info!(

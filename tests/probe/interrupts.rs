@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use jobwatt::internals::{Micros, ProbeConfig, SamplingMode};
+use jobwatt::internals::{Micros, PermitPool, ProbeConfig, SamplingMode};
 
 use crate::support::assert_near;
 use crate::support::fake_perf::{FakePerf, MSR, MSR_EVENTS, POWER_CORE};
@@ -149,4 +149,38 @@ fn isolated_cpus_are_never_interrupted_and_have_no_clock_rate() {
         assert_near(scrape.sum("job_cpu_frequency_hertz job=1"), 3e9, 1e6);
         assert_near(scrape.sum("job_cpu_seconds_total job=2"), 100.0, 1e-6);
     }
+}
+
+#[test]
+fn a_wide_step_whose_load_wobbles_keeps_its_counters_and_stays_steady() {
+    const CPUS: usize = 64;
+    let (tree, perf) = (Tree::new(1, CPUS), FakePerf::default());
+    tree.add_pmu("msr", MSR, &MSR_EVENTS, None);
+    tree.add_jobs(1, 1);
+    let config = ProbeConfig {
+        perf: Arc::new(perf.clone()),
+        mode: SamplingMode::Adaptive,
+        descriptors: PermitPool::new(1_000),
+        ..tree.probe_config()
+    };
+    let mut exporter = InProcessExporter::start(&config, Default::default(), Micros(0));
+    exporter.has_own_wall_clock = true;
+    let (step, mut busy) = (format!("{SCOPE}/job_1/step_0"), 0.0);
+    for sample in 1..=36 {
+        let seconds = SECONDS * [0.96, 0.98][sample % 2];
+        busy += seconds;
+        perf.pass(SECONDS);
+        (0..CPUS).for_each(|cpu| perf.run(&tree.path(&step), cpu as u32, seconds, 3.0));
+        for cgroup in [SCOPE, &format!("{SCOPE}/job_1"), &step] {
+            tree.set_cpu_stat(cgroup, 1.0 + busy * CPUS as f64);
+        }
+        tree.set_busy_ticks(&[(busy * 100.0).round() as u64; CPUS]);
+        exporter.pass(SECONDS);
+        if sample == 12 {
+            perf.take_interrupts(1);
+        }
+    }
+    assert_eq!(perf.cgroup_counters(), CPUS);
+    // In two minutes, the CPU's counters and the step's are each read four times.
+    assert_eq!(perf.take_interrupts(1), 8);
 }

@@ -12,6 +12,8 @@ use crate::model::Micros;
 /// A mix is remembered once it has lasted this many samples, or two that cover `TIME_NEEDED`.
 const SAMPLES_NEEDED: u32 = 3;
 const TIME_NEEDED: Micros = Micros::from_secs(5);
+/// A longer sample may hide many loads, so its time counts for nothing.
+const LONGEST_TIMED_SAMPLE: Micros = Micros::from_secs(6);
 /// A mix's means are over about this many of its latest samples.
 const SAMPLES_AVERAGED: u32 = 60;
 /// A load that changes at every sample never makes a mix. This many such samples together count as
@@ -66,7 +68,7 @@ struct GrowingMix {
     /// The mean error from sleep, which more samples do not make smaller.
     sleep_error: f32,
     samples: u32,
-    /// Time in which jobwatt was down or stalled is left out, since it may hide many loads.
+    /// Time in which jobwatt was down or stalled is left out.
     time: Micros,
 }
 
@@ -81,7 +83,7 @@ impl GrowingMix {
             time: Micros::ZERO,
         });
         mix.samples = mix.samples.wrapping_add(1).max(1);
-        if interval.is_watched {
+        if interval.is_watched && interval.time <= LONGEST_TIMED_SAMPLE {
             mix.time += interval.time;
         }
         let step = 1.0 / mix.samples.min(SAMPLES_AVERAGED) as f32;

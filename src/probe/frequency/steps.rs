@@ -182,6 +182,8 @@ impl StepCounters {
             return;
         };
         let (mut counted, mut is_plausible) = (Micros::ZERO, false);
+        let is_repeated = |it: &CounterOnCpu| !it.repeated_for.is_zero();
+        let spans_repeats = open.counters.iter().any(is_repeated);
         for counter in &mut open.counters {
             let is_skipped = cpu_time.is_some() && clocks.skipped.contains(counter.cpu);
             let on_cpu = counter.time_in(clocks.interval, is_skipped);
@@ -195,7 +197,12 @@ impl StepCounters {
         // A counter stops for good once its CPU has been offline. That shows as CPU time which no
         // counter saw, so the counters are then closed, to be opened again.
         let missing = cpu_time.unwrap_or_default() - counted;
-        if missing >= MIN_BUSY_TIME && missing > counted.min(Micros(clocks.interval.0 / 2)) {
+        // Repeated times are only near the true ones, and their errors add up over many CPUs.
+        let tolerance = match spans_repeats || open.counters.iter().any(is_repeated) {
+            true => counted,
+            false => counted.min(Micros(clocks.interval.0 / 2)),
+        };
+        if missing >= MIN_BUSY_TIME && missing > tolerance {
             self.open = None;
         }
     }

@@ -34,8 +34,9 @@ const CHANNELS: [(&str, &str); 2] = [
     ("energy2_input", "power2_max"),
 ];
 /// Finding new [`DrmClient`]s means reading every descriptor of every job's processes, which is too
-/// costly for each sample.
-const SCAN_INTERVAL: Micros = Micros::from_secs(5);
+/// costly for each second. This is a little under the default sample interval, so that no such sample
+/// goes without.
+const SCAN_INTERVAL: Micros = Micros::from_millis(4_500);
 /// The most descriptors that are scanned in one process. A process opens its GPUs early, and
 /// descriptors are listed from the lowest.
 const MAX_SCANNED_DESCRIPTORS: usize = 1_024;

@@ -27,8 +27,8 @@ use session::BmcSession;
 /// The value of the label `meter` in the BMC's metrics.
 pub const METER: &str = "redfish";
 
-/// A BMC may answer one poll at once and take 8 s over the next. With this interval, the two
-/// readings are still within the 10 s for which the ledger lets a meter be silent.
+/// The least time between two polls, each of which is made for a sample. A BMC may answer one at once
+/// and take 8 s over the next. The two readings are then still within the 10 s for which the ledger lets a meter be silent.
 pub const POLL_INTERVAL: Micros = Micros::from_secs(2);
 
 pub const SLOW_REMEDY: &str = "A slow BMC takes up to a minute for its first reading, so give doctor --doctor.watch=1m. If it stays silent, check the network and reset the BMC.";
